@@ -1,0 +1,122 @@
+//! Describes a client, and connects it.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use mcplane_core::{
+    Era, Revision,
+    types::{Implementation, LogLevel},
+};
+use mcplane_runtime::{Limits, Transport};
+
+use crate::{
+    Client, ClientError, Command, Handler,
+    connection::{Connection, Settings},
+    era::{self, Session},
+    error::Result,
+    handler::Mute,
+};
+
+/// A client that is being described. [`Client::builder`] makes one.
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder(Settings);
+
+impl ClientBuilder {
+    pub(crate) fn new(info: Implementation) -> Self {
+        Self(Settings {
+            info,
+            handler: Arc::new(Mute),
+            revision: None,
+            log_level: None,
+            limits: Limits::default(),
+            timeout: Duration::from_secs(60),
+            max_time: Duration::from_secs(3600),
+            connect_timeout: Duration::from_secs(60),
+            probe_timeout: Duration::from_secs(3),
+        })
+    }
+
+    /// Answers the server's questions. Without a handler the client declares that it cannot.
+    pub fn handler(mut self, handler: impl Handler) -> Self {
+        self.0.handler = Arc::new(handler);
+        self
+    }
+
+    /// Opens with this revision, or the newest of an [`Era`], and does not probe. A legacy server
+    /// may still answer with another legacy revision.
+    pub fn revision(mut self, revision: impl Into<Revision>) -> Self {
+        self.0.revision = Some(revision.into());
+        self
+    }
+
+    /// Asks for the server's logs from this level up. They go to [`Handler::log`].
+    pub fn log_level(mut self, level: LogLevel) -> Self {
+        self.0.log_level = Some(level);
+        self
+    }
+
+    /// Changes the limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.0.limits = limits;
+        self
+    }
+
+    /// How long a request may go without a sign of life. The time that the handler takes to answer
+    /// does not count. Default: 60 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.0.timeout = timeout;
+        self
+    }
+
+    /// How long progress and questions can keep a request alive. Default: one hour.
+    pub fn max_time(mut self, ceiling: Duration) -> Self {
+        self.0.max_time = ceiling;
+        self
+    }
+
+    /// How long a server may take to start and open the connection. Default: 60 seconds.
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.0.connect_timeout = timeout;
+        self
+    }
+
+    /// How long `server/discover` may go unanswered before `initialize` is tried too. Default: 3
+    /// seconds.
+    pub fn probe_timeout(mut self, timeout: Duration) -> Self {
+        self.0.probe_timeout = timeout;
+        self
+    }
+
+    /// Connects over `transport`.
+    pub async fn connect(self, transport: impl Transport) -> Result<Client> {
+        let connection = Connection::start(self.0, transport);
+        let greeting = era::open(&connection).await?;
+        Ok(Client(Arc::new(Session::new(connection, greeting))))
+    }
+
+    /// Starts a server as a child, and connects to it over stdio.
+    ///
+    /// When the client goes, the child's input is closed. If it does not exit then, it is
+    /// terminated and at last killed, and so is everything else in its process group.
+    pub async fn spawn(self, command: Command) -> Result<Client> {
+        let child = command.start()?;
+        let stderr = child.stderr();
+        match self.clone().connect(child).await {
+            // Some older servers exit on any first message but `initialize`.
+            Err(ClientError::Exited { .. }) if self.0.revision.is_none() => {
+                self.revision(Era::Legacy).connect(command.start()?).await
+            }
+            Err(error @ ClientError::Timeout(_)) => {
+                tracing::warn!(stderr = ?stderr.text(), "the server did not open the connection");
+                Err(error)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("name", &self.0.info.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,160 @@
+//! How to start a server.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fmt, io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    sync::Arc,
+};
+
+use process_wrap::tokio::CommandWrap;
+
+use super::{
+    Child,
+    tail::{OnStderr, Tail},
+};
+use crate::{ClientError, error::Result};
+
+/// The command line and environment of a stdio server.
+#[derive(Clone)]
+#[must_use]
+pub struct Command {
+    program: OsString,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+    inherits_env: bool,
+    folder: Option<PathBuf>,
+    on_stderr: Option<OnStderr>,
+}
+
+impl Command {
+    /// Runs `program`, found through `PATH` and, on Windows, `PATHEXT`. No shell is involved.
+    pub fn new(program: impl Into<OsString>) -> Self {
+        let (program, args, env) = (program.into(), Vec::new(), Vec::new());
+        Self { program, args, env, inherits_env: true, folder: None, on_stderr: None }
+    }
+
+    /// Adds an argument.
+    pub fn arg(self, arg: impl Into<OsString>) -> Self {
+        self.args([arg])
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives the child only the variables set with [`env`](Self::env).
+    pub fn env_clear(mut self) -> Self {
+        self.inherits_env = false;
+        self
+    }
+
+    /// Sets the working folder.
+    pub fn current_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.folder = Some(folder.into());
+        self
+    }
+
+    /// Takes each line that the child writes to standard error, with control characters escaped.
+    /// Otherwise only the last lines are kept, for [`ClientError::Exited`].
+    pub fn on_stderr(mut self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.on_stderr = Some(Arc::new(report));
+        self
+    }
+
+    fn variable(&self, name: &str) -> Option<OsString> {
+        let own = self.env.iter().rfind(|(set, _)| set.eq_ignore_ascii_case(name));
+        own.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    }
+
+    pub(crate) fn start(&self) -> Result<Child> {
+        let found = self.variable("PATHEXT").filter(|_| cfg!(windows)).and_then(|endings| {
+            with_ending(&self.program, &self.variable("PATH")?, &endings.to_string_lossy())
+        });
+        let mut command = CommandWrap::with_new(
+            found.as_ref().map_or(&*self.program, |path| path.as_os_str()),
+            |command| {
+                if !self.inherits_env {
+                    command.env_clear();
+                }
+                if let Some(folder) = &self.folder {
+                    command.current_dir(folder);
+                }
+                command.args(&self.args).envs(self.env.iter().cloned());
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+            },
+        );
+        #[cfg(unix)]
+        command.wrap(process_wrap::tokio::ProcessGroup::leader());
+        #[cfg(windows)]
+        command.wrap(process_wrap::tokio::KillOnDrop).wrap(process_wrap::tokio::JobObject);
+        let group = command.spawn().map_err(|error| self.failure(&error))?;
+        Ok(Child { group, stderr: Tail::new(self.on_stderr.clone()), is_killed: false })
+    }
+
+    fn failure(&self, error: &io::Error) -> ClientError {
+        let cause = match &self.folder {
+            Some(folder) if !folder.is_dir() => {
+                format!("its working folder {folder:?} does not exist")
+            }
+            _ if error.kind() == io::ErrorKind::NotFound => {
+                "there is no such program; check its name and `PATH`".to_owned()
+            }
+            _ => error.to_string(),
+        };
+        let message = format!("cannot start {:?}: {cause}", self.program);
+        ClientError::Transport(Arc::new(io::Error::new(error.kind(), message)))
+    }
+}
+
+/// Finds `npx.cmd` for `npx`. The standard library tries only `.exe`.
+fn with_ending(program: &OsStr, path: &OsStr, endings: &str) -> Option<PathBuf> {
+    let is_bare = Path::new(program).components().count() == 1;
+    let folders: Vec<_> = match is_bare {
+        true => std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect(),
+        false => vec![PathBuf::new()],
+    };
+    let candidates = folders.iter().flat_map(|folder| {
+        endings.split(';').filter(|ending| !ending.is_empty()).map(|ending| {
+            let mut name = program.to_owned();
+            name.push(ending.to_ascii_lowercase());
+            folder.join(name)
+        })
+    });
+    candidates.into_iter().find(|candidate| candidate.is_file())
+}
+
+/// Leaves out the arguments and the environment, which may hold secrets.
+impl fmt::Debug for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Command").field("program", &self.program).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_is_found_by_its_ending_in_path_order() {
+        let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        for file in
+            [first.path().join("npx"), first.path().join("npx.cmd"), second.path().join("npx.exe")]
+        {
+            std::fs::write(file, "").unwrap();
+        }
+        let path = std::env::join_paths([first.path(), second.path()]).unwrap();
+        let find = |name: &str| with_ending(name.as_ref(), &path, ".EXE;.CMD");
+        assert_eq!(find("npx"), Some(first.path().join("npx.cmd")));
+        assert_eq!(find("uvx"), None);
+    }
+}

@@ -1,0 +1,98 @@
+//! A server in a child process, as a transport.
+
+mod command;
+mod tail;
+
+use std::{io, pin::pin, process::ExitStatus, time::Duration};
+
+use mcplane_runtime::{Link, Transport, lines};
+use process_wrap::tokio::ChildWrapper;
+use tokio::time::timeout;
+
+pub use self::command::Command;
+use self::tail::Tail;
+use crate::ClientError;
+
+/// How long a child gets to exit after its input closes, and again after it is told to.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// Dropping it kills the process group, also when the runtime is shutting down.
+pub(crate) struct Child {
+    group: Box<dyn ChildWrapper>,
+    stderr: Tail,
+    is_killed: bool,
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Child {
+    pub fn stderr(&self) -> Tail {
+        self.stderr.clone()
+    }
+
+    /// Kills the group only once, since its id may be given to another afterwards.
+    fn kill(&mut self) {
+        if !std::mem::replace(&mut self.is_killed, true) {
+            let _ = self.group.start_kill();
+        }
+    }
+
+    /// Waits for the child itself, whatever its own children do.
+    async fn exit(&mut self) -> io::Result<ExitStatus> {
+        self.group.inner_mut().wait().await
+    }
+
+    async fn stop(&mut self) -> io::Result<ExitStatus> {
+        if timeout(GRACE, self.exit()).await.is_err() {
+            #[cfg(unix)]
+            {
+                const SIGTERM: i32 = 15;
+                let _ = self.group.signal(SIGTERM);
+                let _ = timeout(GRACE, self.exit()).await;
+            }
+        }
+        self.kill();
+        self.exit().await
+    }
+}
+
+impl Transport for Child {
+    async fn run(mut self, link: Link) -> io::Result<()> {
+        let pipes =
+            (self.group.stdin().take(), self.group.stdout().take(), self.group.stderr().take());
+        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+            return Err(io::Error::other("the child's streams are not piped"));
+        };
+        let draining = tokio::spawn(self.stderr().drain(stderr));
+        let reader = link.clone();
+        let mut reading = tokio::spawn(async move { lines::read(stdout, &reader).await });
+        {
+            let mut writing = pin!(lines::write(stdin, &link));
+            tokio::select! {
+                _ = &mut writing => {}
+                _ = &mut reading => {}
+                _ = self.exit() => {}
+                // A child that does not read must not keep the client from closing.
+                () = link.closing() => drop(timeout(GRACE, writing).await),
+            }
+        }
+        let status = self.stop().await?;
+        // Its last answers and words may still be in the pipes. A process that left the group could
+        // hold those open for ever.
+        let (stop_reading, stop_draining) = (reading.abort_handle(), draining.abort_handle());
+        let rest = async {
+            if !reading.is_finished() {
+                let _ = reading.await;
+            }
+            draining.await
+        };
+        let _ = timeout(GRACE / 4, rest).await;
+        stop_reading.abort();
+        stop_draining.abort();
+        Err(io::Error::other(ClientError::Exited { status, stderr: self.stderr.text() }))
+    }
+}

@@ -1,0 +1,151 @@
+//! One connection to a server, and single requests on it.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use mcplane_core::{
+    jsonrpc::{Payload, RequestId, encode},
+    types::{Implementation, LogLevel},
+};
+use mcplane_runtime::{
+    ExchangeError, Limits, Peer, Side, Transport,
+    task::{after, lock},
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    ClientError,
+    error::Result,
+    handler::Answerer,
+    inbox::{Inbox, Tracker},
+};
+
+/// What a [`ClientBuilder`](crate::ClientBuilder) has been told.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub info: Implementation,
+    pub handler: Arc<dyn Answerer>,
+    pub revision: Option<mcplane_core::Revision>,
+    pub log_level: Option<LogLevel>,
+    pub limits: Limits,
+    pub timeout: Duration,
+    pub max_time: Duration,
+    pub connect_timeout: Duration,
+    pub probe_timeout: Duration,
+}
+
+/// Dropping it closes the connection.
+pub(crate) struct Connection {
+    pub peer: Peer,
+    pub inbox: Arc<Inbox>,
+    pub settings: Settings,
+    /// Its sender is dropped when the transport has ended.
+    running: watch::Receiver<()>,
+}
+
+/// How one request is to be made.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub timeout: Option<Duration>,
+    pub tracker: Option<Arc<Tracker>>,
+    /// Members for `_meta`, as JSON text.
+    pub meta: Vec<String>,
+}
+
+impl Connection {
+    pub fn start(settings: Settings, transport: impl Transport) -> Self {
+        let inbox =
+            Arc::new(Inbox::new(settings.handler.clone(), settings.limits.watched_resources));
+        let limits = settings.limits.clone();
+        let (peer, session) =
+            mcplane_runtime::start(transport, inbox.clone(), Side::Client, limits);
+        let (alive, running) = watch::channel(());
+        tokio::spawn(async move {
+            // The requests that it fails carry the error.
+            let _ = session.await;
+            drop(alive);
+        });
+        Self { peer, inbox, settings, running }
+    }
+
+    /// Resolves when the transport has ended.
+    pub fn ended(&self) -> impl Future<Output = ()> + use<> {
+        let mut running = self.running.clone();
+        async move { while running.changed().await.is_ok() {} }
+    }
+
+    /// Why the connection has ended.
+    pub fn reason(&self) -> ClientError {
+        let unknown = || Arc::new(std::io::ErrorKind::NotConnected.into());
+        ExchangeError::Transport(self.peer.pending().closed().unwrap_or_else(unknown)).into()
+    }
+
+    pub fn set_revision(&self, revision: mcplane_core::Revision) {
+        *lock(&self.inbox.revision) = revision;
+    }
+
+    /// Encodes a request. `params` is a JSON object, and `meta` are members for its `_meta`.
+    pub fn encode<'a>(
+        id: &RequestId,
+        method: &str,
+        params: &str,
+        meta: impl IntoIterator<Item = &'a str>,
+    ) -> Vec<u8> {
+        encode::call(Some(id), method, |out| {
+            out.reserve(params.len() + 256);
+            out.extend_from_slice(params.as_bytes());
+            let mut meta = meta.into_iter().filter(|members| !members.is_empty()).peekable();
+            if meta.peek().is_some() {
+                encode::extend_object(out, r#""_meta":{}"#);
+                out.pop();
+                meta.for_each(|members| encode::extend_object(out, members));
+                out.push(b'}');
+            }
+        })
+    }
+
+    /// Sends one request and awaits its result. `era_meta` is what the era adds to `_meta`.
+    pub async fn exchange(
+        &self,
+        method: &str,
+        params: &str,
+        era_meta: &str,
+        options: &Options,
+    ) -> Result<Payload> {
+        let id = self.peer.next_id();
+        let tracking = options.tracker.as_ref().map(|tracker| self.inbox.track(&id, tracker));
+        let token =
+            tracking.as_ref().map(|_| format!(r#""progressToken":{id}"#)).unwrap_or_default();
+        let meta = options.meta.iter().map(String::as_str).chain([&*token, era_meta]);
+        let message = Self::encode(&id, method, params, meta);
+        let mut exchange = pin!(async { self.peer.request(id, message).await.await });
+
+        let (start, patience) = (Instant::now(), options.timeout.unwrap_or(self.settings.timeout));
+        let most = self.settings.max_time.max(patience);
+        let mut deadline = after(start, patience);
+        loop {
+            if let Ok(outcome) = timeout_at(deadline, &mut exchange).await {
+                return Ok(outcome?);
+            }
+            let progress = options.tracker.as_ref().and_then(|tracker| *lock(&tracker.last));
+            let sign_of_life = progress.max(self.inbox.last_answering()).unwrap_or(start);
+            let extended = after(sign_of_life, patience).min(after(start, most));
+            if extended <= deadline {
+                return Err(ClientError::Timeout(if deadline - start >= most {
+                    most
+                } else {
+                    patience
+                }));
+            }
+            deadline = extended;
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.peer.outbox().close();
+    }
+}

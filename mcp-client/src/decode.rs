@@ -1,0 +1,47 @@
+//! Turns results into the types that callers asked for.
+
+use mcplane_core::{jsonrpc::Payload, types::CallToolResult};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{ClientError, error::Result};
+
+/// Decodes the result of a request for `method`.
+pub(crate) fn result<T: DeserializeOwned>(method: &str, result: &Payload) -> Result<T> {
+    result.parse().map_err(|error| ClientError::unreadable(method, error))
+}
+
+/// Decodes a value, and says where it does not fit.
+pub(crate) fn value<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
+}
+
+/// Reads a tool's output as `T`: its structured content, or else its text, as it is or as JSON.
+pub(crate) fn output<T: DeserializeOwned>(mut result: CallToolResult) -> Result<T> {
+    if result.failed() {
+        return Err(ClientError::Tool(Box::new(result)));
+    }
+    let text = result.text();
+    let as_json = serde_json::from_str::<Value>(&text).ok();
+    let mut readings = Vec::new();
+    if let Some(structured) = result.structured_content.take() {
+        // For a legacy client, servers wrap what is not an object and leave the text unwrapped.
+        let lone = structured.as_object().filter(|members| members.len() == 1);
+        let inner = lone.and_then(|members| members.get("result")).cloned();
+        let was_wrapped = inner.is_some() && inner == as_json;
+        readings.extend((!was_wrapped).then_some(structured).into_iter().chain(inner));
+    }
+    readings.extend(result.content.is_empty().then_some(Value::Null));
+    readings.extend(as_json.clone().filter(|json| json.is_object() || json.is_array()));
+    readings.push(text.into());
+    readings.extend(as_json);
+    let mut first_error = None;
+    for reading in &readings {
+        match value(reading) {
+            Ok(output) => return Ok(output),
+            Err(error) => first_error.get_or_insert(error),
+        };
+    }
+    let (wanted, error) = (std::any::type_name::<T>(), first_error.unwrap_or_default());
+    Err(ClientError::Conversion(format!("the tool's output is not a `{wanted}`: {error}")))
+}

@@ -1,0 +1,66 @@
+//! Finds out which era a server speaks.
+
+use std::pin::pin;
+
+use mcplane_core::{Era, Revision, types::RpcError};
+use tokio::time::timeout;
+
+use super::{Greeting, legacy, modern};
+use crate::{ClientError, connection::Connection, error::Result};
+
+pub(crate) async fn open(connection: &Connection) -> Result<Greeting> {
+    let limit = connection.settings.connect_timeout;
+    let opening = async {
+        match connection.settings.revision {
+            Some(revision) if revision.era() == Era::Legacy => {
+                legacy::open(connection, revision).await
+            }
+            Some(revision) => modern::open(connection, revision).await,
+            None => detect(connection).await,
+        }
+    };
+    timeout(limit, opening).await.unwrap_or(Err(ClientError::Timeout(limit)))
+}
+
+/// Whether only a modern server could have given this error.
+fn is_modern(error: &ClientError) -> bool {
+    use RpcError as E;
+    matches!(
+        error.code(),
+        Some(E::UNSUPPORTED_VERSION | E::MISSING_CAPABILITY | E::HEADER_MISMATCH)
+    )
+}
+
+/// The newest revision that both we and the server that gave this refusal speak.
+fn counter_offer(error: &ClientError) -> Option<Revision> {
+    let ClientError::Rpc(error) = error else { return None };
+    let supported = error.data.as_ref()?.get("supported")?.as_array()?;
+    supported.iter().filter_map(|version| Revision::parse(version.as_str()?)).max()
+}
+
+async fn detect(connection: &Connection) -> Result<Greeting> {
+    let newest = Era::Modern.newest();
+    let mut probe = pin!(modern::open(connection, newest));
+    let mut handshake = pin!(legacy::open(connection, Era::Legacy.newest()));
+    let answer = match timeout(connection.settings.probe_timeout, &mut probe).await {
+        Ok(answer) => answer,
+        // The server may ignore what it does not know, or it may be slow to start.
+        Err(_) => tokio::select! {
+            biased;
+            answer = &mut probe => answer,
+            outcome = &mut handshake => match outcome {
+                Err(refusal) if is_modern(&refusal) => return modern::open(connection, newest).await,
+                outcome => return outcome,
+            },
+        },
+    };
+    match answer {
+        Err(refusal) if is_modern(&refusal) => match counter_offer(&refusal) {
+            Some(revision) if revision.era() == Era::Legacy => handshake.await,
+            Some(revision) => modern::open(connection, revision).await,
+            None => Err(refusal),
+        },
+        Err(ClientError::Rpc(_) | ClientError::Protocol(_)) => handshake.await,
+        outcome => outcome,
+    }
+}

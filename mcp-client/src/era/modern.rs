@@ -1,0 +1,178 @@
+//! Discovery, input rounds, and subscriptions that are requests of their own.
+
+use std::{sync::Arc, time::Duration};
+
+use mcplane_core::{
+    Era, Revision, json,
+    jsonrpc::{Notification, Payload, RequestId, encode},
+    meta, method,
+    types::{
+        Change, DiscoverResult, InputRequiredResult, JsonObject, ListenParams, SubscriptionFilter,
+    },
+    wire::{self, ResultType},
+};
+use serde_json::json;
+
+use super::{Greeting, Session};
+use crate::{
+    ClientError, Subscription,
+    connection::{Connection, Options, Settings},
+    decode,
+    error::Result,
+    subscription::{Listener, Listeners},
+};
+
+/// The members of `_meta` that every request carries.
+pub(super) fn meta(settings: &Settings, revision: Revision) -> String {
+    let mut members = json!({
+        meta::PROTOCOL_VERSION: revision.as_str(),
+        meta::CLIENT_CAPABILITIES: settings.handler.capabilities(),
+        meta::CLIENT_INFO: settings.info,
+    });
+    if let Some(level) = settings.log_level {
+        members[meta::LOG_LEVEL] = json!(level);
+    }
+    let object = members.to_string();
+    object[1..object.len() - 1].to_owned()
+}
+
+pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<Greeting> {
+    let (id, meta) = (connection.peer.next_id(), meta(&connection.settings, revision));
+    let message = Connection::encode(&id, method::DISCOVER, "{}", [&*meta]);
+    let result = connection.peer.request(id, message).await.uncancellable().await?;
+    let result: DiscoverResult = decode::result(method::DISCOVER, &result)?;
+    let offered = result.supported_versions.iter().filter_map(|version| Revision::parse(version));
+    let Some(revision) =
+        offered.filter(|other| other.era() == Era::Modern && *other <= revision).max()
+    else {
+        let versions = json::quote(&result.supported_versions.join(", "));
+        return Err(ClientError::Protocol(format!("the server speaks only {versions}")));
+    };
+    let server = result.meta.and_then(|mut meta| meta.shift_remove(meta::SERVER_INFO));
+    let server = server.and_then(|info| serde_json::from_value(info).ok());
+    Ok(Greeting {
+        revision,
+        server,
+        capabilities: result.capabilities,
+        instructions: result.instructions,
+    })
+}
+
+pub(super) async fn request(
+    session: &Session,
+    method: &str,
+    params: &str,
+    options: &Options,
+) -> Result<Payload> {
+    let (connection, mut retry) = (&session.connection, None::<String>);
+    let limit = connection.settings.limits.input_rounds;
+    for round in 0.. {
+        let sent = retry.as_deref().unwrap_or(params);
+        let result = connection.exchange(method, sent, &session.meta, options).await?;
+        match ResultType::of(result.get())
+            .map_err(|cause| ClientError::unreadable(method, cause))?
+        {
+            ResultType::Complete => return Ok(result),
+            ResultType::InputRequired if round == limit => break,
+            ResultType::InputRequired => {
+                let asking = decode::result(method, &result)?;
+                retry = Some(Box::pin(with_answers(session, params, asking)).await?);
+            }
+        }
+    }
+    Err(ClientError::Protocol(format!("the server still wanted input after {limit} rounds")))
+}
+
+/// The parameters for the next round.
+async fn with_answers(
+    session: &Session,
+    params: &str,
+    asking: InputRequiredResult,
+) -> Result<String> {
+    let (handler, mut answers) = (&session.connection.inbox.handler, JsonObject::new());
+    for (key, question) in asking.input_requests.unwrap_or_default() {
+        let answer = handler.answer(question, session.greeting.revision).await;
+        answers.insert(key, answer.map_err(|error| ClientError::Input(Box::new(error)))?);
+    }
+    let mut params = params.as_bytes().to_vec();
+    if !answers.is_empty() {
+        encode::extend_object(&mut params, &format!(r#""inputResponses":{}"#, json!(answers)));
+    }
+    if let Some(state) = asking.request_state {
+        encode::extend_object(&mut params, &format!(r#""requestState":{}"#, json!(state)));
+    }
+    Ok(String::from_utf8_lossy(&params).into_owned())
+}
+
+pub(super) fn steer(listeners: &Listeners, notification: &Notification) {
+    if notification.method == method::CANCELLED {
+        let id = json::member(notification.params.get(), "requestId").and_then(RequestId::from_raw);
+        if let Some(listener) = id.and_then(|id| listeners.get(&id)) {
+            listener.end(None);
+        }
+    } else if let Some(listener) =
+        wire::subscription_id(notification).and_then(|id| listeners.get(&id))
+    {
+        let granted =
+            notification.params.parse::<ListenParams>().map(|params| params.notifications);
+        listener.granted.send_replace(Some(granted.unwrap_or_default().changes().collect()));
+    }
+}
+
+pub(super) async fn subscribe(
+    session: &Arc<Session>,
+    changes: Vec<Change>,
+) -> Result<Subscription> {
+    let listener = Listener::new(changes);
+    let (mut subscription, dropped) = Subscription::new(listener.clone());
+    let (keeper, kept) = (session.clone(), listener.clone());
+    tokio::spawn(async move {
+        tokio::select! {
+            () = dropped => {}
+            outcome = keep_listening(&keeper, &kept) => kept.end(outcome.err()),
+        }
+    });
+    let (limit, mut granted) = (session.connection.settings.timeout, listener.granted.subscribe());
+    let granted = tokio::time::timeout(limit, granted.wait_for(Option::is_some)).await;
+    let granted = granted.map_err(|_| ClientError::Timeout(limit))?;
+    subscription.granted = granted.ok().and_then(|granted| granted.clone()).unwrap_or_default();
+    match listener.take_failure() {
+        Some(error) => Err(error),
+        None => Ok(subscription),
+    }
+}
+
+/// Listens until the server ends the subscription. A stream that breaks is opened again.
+async fn keep_listening(session: &Session, listener: &Arc<Listener>) -> Result<()> {
+    const PAUSES: std::ops::Range<Duration> = Duration::from_millis(100)..Duration::from_secs(30);
+    let connection = &session.connection;
+    let filter = SubscriptionFilter::from_iter(listener.wanted.iter().cloned());
+    let (params, mut pause) = (json!(ListenParams::new(filter)).to_string(), PAUSES.start);
+    loop {
+        let id = connection.peer.next_id();
+        let _registered = connection.inbox.listeners.add(Some(id.clone()), listener.clone());
+        let mut granted = listener.granted.subscribe();
+        let is_retry = granted.borrow().is_some();
+        let message = Connection::encode(&id, method::LISTEN, &params, [&*session.meta]);
+        let mut listening = connection.peer.request(id, message).await;
+        let outcome = tokio::select! {
+            biased;
+            _ = granted.changed(), if is_retry => {
+                pause = PAUSES.start;
+                listener.missed_changes();
+                listening.await
+            }
+            outcome = &mut listening => outcome,
+        };
+        let is_passing =
+            listener.granted.borrow().is_some() && connection.peer.pending().closed().is_none();
+        match outcome.map_err(ClientError::from) {
+            Err(error) if is_passing && error.is_transient() => {
+                tracing::debug!(%error, ?pause, "a subscription broke and will be opened again");
+            }
+            outcome => return outcome.map(drop),
+        }
+        tokio::time::sleep(pause).await;
+        pause = PAUSES.end.min(pause * 2);
+    }
+}

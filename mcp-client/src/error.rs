@@ -1,0 +1,84 @@
+//! How a client's request fails.
+
+use std::{io, process::ExitStatus, sync::Arc, time::Duration};
+
+use mcplane_core::{
+    json,
+    types::{CallToolResult, RpcError},
+};
+use mcplane_runtime::ExchangeError;
+
+/// Why a request has no result. A server's text in it is escaped when it is displayed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// The server answered with a protocol error.
+    #[error("the server answered with an error: {0}")]
+    Rpc(Box<RpcError>),
+    /// The tool reported a failure, in a typed call.
+    #[error("the tool failed: {}", json::printable(&.0.text()))]
+    Tool(Box<CallToolResult>),
+    /// No answer came in time. The request has been cancelled, but may have had its effect.
+    #[error("the server did not answer within {0:?}")]
+    Timeout(Duration),
+    /// The server's process has ended.
+    #[error("the server's process ended ({status}){}", last_words(stderr))]
+    #[non_exhaustive]
+    Exited {
+        /// How it ended.
+        status: ExitStatus,
+        /// The last that it wrote to standard error, up to 8 KiB.
+        stderr: String,
+    },
+    /// The server could not be started or reached, or the connection broke.
+    #[error(transparent)]
+    Transport(Arc<io::Error>),
+    /// The server broke the protocol, or does not offer what the request needs.
+    #[error("{}", json::printable(.0))]
+    Protocol(String),
+    /// The server asked for input, and the [`Handler`](crate::Handler) gave this error.
+    #[error("the server's request for input was not met: {0}")]
+    Input(Box<RpcError>),
+    /// The arguments could not be encoded, or the result does not fit the type asked for.
+    #[error("{}", json::printable(.0))]
+    Conversion(String),
+}
+
+fn last_words(stderr: &str) -> String {
+    match stderr.trim() {
+        "" => String::new(),
+        words => format!("; its last output was:\n{}", json::printable(words)),
+    }
+}
+
+impl ClientError {
+    /// The JSON-RPC code, if the server answered with an error.
+    pub fn code(&self) -> Option<i64> {
+        if let Self::Rpc(error) = self { Some(error.code) } else { None }
+    }
+
+    /// Whether the same request might succeed a little later.
+    pub(crate) fn is_transient(&self) -> bool {
+        matches!(self, Self::Transport(_)) || self.code() == Some(RpcError::BUSY)
+    }
+
+    pub(crate) fn unreadable(what: &str, cause: impl std::fmt::Display) -> Self {
+        Self::Protocol(format!("the server's answer to {what} cannot be read: {cause}"))
+    }
+}
+
+impl From<ExchangeError> for ClientError {
+    fn from(error: ExchangeError) -> Self {
+        match error {
+            ExchangeError::Rpc(error) => Self::Rpc(error),
+            ExchangeError::Unreadable(cause) => Self::unreadable("the request", cause),
+            // Our own transports say more than an `io::Error` can.
+            ExchangeError::Transport(error) => {
+                let own = error.get_ref().and_then(|inner| inner.downcast_ref::<Self>());
+                own.cloned().unwrap_or(Self::Transport(error))
+            }
+        }
+    }
+}
+
+pub(crate) type Result<T, E = ClientError> = std::result::Result<T, E>;

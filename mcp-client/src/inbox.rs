@@ -1,0 +1,157 @@
+//! Routes what a server sends on its own: requests, progress, logs and changes.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+};
+
+use mcplane_core::{
+    Era, Revision,
+    jsonrpc::{Notification, Request, RequestId, encode},
+    method,
+    types::{Progress, RpcError},
+    wire,
+};
+use mcplane_runtime::{
+    Peer, Reply,
+    task::{BoxFuture, lock},
+};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{handler::Answerer, subscription::Listeners};
+
+pub(crate) type OnProgress = Box<dyn FnMut(Progress) + Send>;
+
+/// Follows the progress of one call.
+pub(crate) struct Tracker {
+    report: Mutex<OnProgress>,
+    pub last: Mutex<Option<Instant>>,
+}
+
+impl Tracker {
+    pub fn new(report: OnProgress) -> Arc<Self> {
+        Arc::new(Self { report: Mutex::new(report), last: Mutex::default() })
+    }
+}
+
+/// The server's requests that wait for us, during which it is not the server that is slow.
+#[derive(Default)]
+struct Answering {
+    open: usize,
+    last_closed: Option<Instant>,
+}
+
+struct OpenQuestion(Arc<Mutex<Answering>>);
+
+impl Drop for OpenQuestion {
+    fn drop(&mut self) {
+        let mut answering = lock(&self.0);
+        answering.open -= 1;
+        answering.last_closed = Some(Instant::now());
+    }
+}
+
+pub(crate) struct Inbox {
+    pub handler: Arc<dyn Answerer>,
+    pub revision: Mutex<Revision>,
+    pub listeners: Listeners,
+    /// An entry lives as long as its [`Tracking`].
+    trackers: Mutex<HashMap<RequestId, Arc<Tracker>>>,
+    answering: Arc<Mutex<Answering>>,
+}
+
+/// Keeps a tracker registered under a progress token.
+pub(crate) struct Tracking<'a>(&'a Inbox, RequestId);
+
+impl Drop for Tracking<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.trackers).remove(&self.1);
+    }
+}
+
+impl Inbox {
+    pub fn new(handler: Arc<dyn Answerer>, most_changes: usize) -> Self {
+        Self {
+            handler,
+            revision: Mutex::new(Era::Legacy.newest()),
+            listeners: Listeners::new(most_changes),
+            trackers: Mutex::default(),
+            answering: Arc::default(),
+        }
+    }
+
+    pub fn track(&self, token: &RequestId, tracker: &Arc<Tracker>) -> Tracking<'_> {
+        lock(&self.trackers).insert(token.clone(), tracker.clone());
+        Tracking(self, token.clone())
+    }
+
+    /// The last moment at which the server was waiting for an answer from us.
+    pub fn last_answering(&self) -> Option<Instant> {
+        let answering = lock(&self.answering);
+        if answering.open > 0 { Some(Instant::now()) } else { answering.last_closed }
+    }
+
+    fn progress(&self, progress: Progress) {
+        let tracker = lock(&self.trackers).get(&progress.progress_token).cloned();
+        if let Some(tracker) = tracker {
+            *lock(&tracker.last) = Some(Instant::now());
+            lock(&tracker.report)(progress);
+        }
+    }
+}
+
+impl mcplane_runtime::Handler for Inbox {
+    fn request(&self, Request { id, method, params }: Request, _: &Peer) -> Reply {
+        let (handler, revision) = (self.handler.clone(), *lock(&self.revision));
+        // A server that pings would otherwise keep a stuck call from ever timing out.
+        let question = (method != method::PING).then(|| {
+            lock(&self.answering).open += 1;
+            OpenQuestion(self.answering.clone())
+        });
+        Reply::Call(Box::pin(async move {
+            let request = params.parse().and_then(|params: Value| {
+                serde_json::from_value(json!({ "method": method, "params": params }))
+            });
+            let answer = match request {
+                _ if question.is_none() => Ok(json!({})),
+                Ok(request) => handler.answer(request, revision).await,
+                Err(error) => Err(RpcError::invalid_params(error.to_string())),
+            };
+            match answer {
+                Ok(result) => encode::result(&id, |out| encode::append(out, &result)),
+                Err(error) => encode::error(Some(&id), &error),
+            }
+        }))
+    }
+
+    fn notification(&self, notification: Notification, _: &Peer) {
+        let (params, era) = (&notification.params, lock(&self.revision).era());
+        let outcome = match &*notification.method {
+            method::PROGRESS => params.parse().map(|progress| self.progress(progress)),
+            method::LOG => params.parse().map(|message| self.handler.log(message)),
+            method::ACKNOWLEDGED | method::CANCELLED => {
+                return crate::era::steer_subscription(&self.listeners, era, &notification);
+            }
+            other => {
+                return match wire::decode_change(&notification) {
+                    Some(change) => {
+                        self.listeners.tell(wire::subscription_id(&notification), &change)
+                    }
+                    None => self.handler.notification(other, params.get()),
+                };
+            }
+        };
+        if let Err(error) = outcome {
+            tracing::warn!(method = ?notification.method, %error, "skipping a malformed notification");
+        }
+    }
+
+    fn accepts_batches(&self) -> bool {
+        true
+    }
+
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
+}

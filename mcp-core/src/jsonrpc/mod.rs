@@ -1,0 +1,10 @@
+//! The JSON-RPC 2.0 envelope.
+
+pub mod encode;
+mod error;
+mod id;
+mod message;
+
+pub use error::RpcError;
+pub use id::RequestId;
+pub use message::{Frame, Malformed, Message, Notification, Payload, Request, Response};

@@ -1,0 +1,47 @@
+//! The names of methods.
+
+use std::borrow::Cow;
+
+macro_rules! methods {
+    ($($name:ident = $text:literal,)*) => {
+        $(#[doc = concat!("`", $text, "`")] pub const $name: &str = $text;)*
+
+        /// Keeps a method name without allocating, if it is one of the protocol's.
+        pub(crate) fn intern(name: Cow<'_, str>) -> Cow<'static, str> {
+            match &*name {
+                $($text => Cow::Borrowed($text),)*
+                _ => Cow::Owned(name.into_owned()),
+            }
+        }
+    };
+}
+
+methods! {
+    CALL_TOOL = "tools/call",
+    LIST_TOOLS = "tools/list",
+    READ_RESOURCE = "resources/read",
+    LIST_RESOURCES = "resources/list",
+    LIST_TEMPLATES = "resources/templates/list",
+    SUBSCRIBE = "resources/subscribe",
+    UNSUBSCRIBE = "resources/unsubscribe",
+    GET_PROMPT = "prompts/get",
+    LIST_PROMPTS = "prompts/list",
+    COMPLETE = "completion/complete",
+    LISTEN = "subscriptions/listen",
+    DISCOVER = "server/discover",
+    INITIALIZE = "initialize",
+    PING = "ping",
+    SET_LEVEL = "logging/setLevel",
+    ELICIT = "elicitation/create",
+    CREATE_MESSAGE = "sampling/createMessage",
+    LIST_ROOTS = "roots/list",
+    INITIALIZED = "notifications/initialized",
+    CANCELLED = "notifications/cancelled",
+    PROGRESS = "notifications/progress",
+    LOG = "notifications/message",
+    ACKNOWLEDGED = "notifications/subscriptions/acknowledged",
+    RESOURCE_UPDATED = "notifications/resources/updated",
+    TOOLS_CHANGED = "notifications/tools/list_changed",
+    RESOURCES_CHANGED = "notifications/resources/list_changed",
+    PROMPTS_CHANGED = "notifications/prompts/list_changed",
+}

@@ -1,0 +1,41 @@
+//! The objects of the protocol, in the shape of the newest revision that has each.
+
+mod cache;
+mod capabilities;
+mod completion;
+mod content;
+mod elicitation;
+mod input;
+mod lifecycle;
+mod logging;
+mod progress;
+mod prompt;
+mod resource;
+mod roots;
+mod sampling;
+mod subscription;
+mod tool;
+
+pub use self::{
+    cache::*, capabilities::*, completion::*, content::*, elicitation::*, input::*, lifecycle::*,
+    logging::*, progress::*, prompt::*, resource::*, roots::*, sampling::*, subscription::*,
+    tool::*,
+};
+pub use crate::jsonrpc::{RequestId, RpcError};
+
+/// A JSON object, which keeps its members in order.
+pub type JsonObject = serde_json::Map<String, serde_json::Value>;
+
+/// Reads a member whose `null` differs from its absence.
+fn nullable<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<serde_json::Value>, D::Error> {
+    serde::Deserialize::deserialize(deserializer).map(Some)
+}
+
+/// Reads the variant that a tag selected from the members beside the tag.
+fn variant<T: serde::de::DeserializeOwned, E: serde::de::Error>(
+    members: JsonObject,
+) -> Result<T, E> {
+    serde_json::from_value(members.into()).map_err(E::custom)
+}

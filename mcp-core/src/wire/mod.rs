@@ -1,0 +1,23 @@
+//! The form that messages take in each revision.
+//!
+//! Handlers and callers work with the newest shape of everything. These functions turn that into
+//! what an older or newer peer can read.
+
+mod content;
+mod input;
+mod notification;
+mod result;
+mod tool;
+
+pub use content::prompt_result;
+pub use input::{Unaskable, input_request, sampling_result};
+pub use notification::{decode_change, encode_change, subscription_id, subscription_meta};
+pub use result::{ResultObject, ResultType, Stamp, error, has_cache_hints, resource_result};
+pub use tool::{tool, tool_result, wraps_output};
+
+use crate::Revision;
+
+/// Whether a peer may send an array of messages.
+pub fn has_batches(revision: Revision) -> bool {
+    revision == Revision::V2025_03_26
+}

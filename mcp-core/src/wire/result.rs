@@ -1,0 +1,149 @@
+//! What every modern response carries and no legacy one does.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{
+    Era, Revision,
+    jsonrpc::{RequestId, RpcError, encode},
+    meta,
+    types::{
+        CacheScope, CallToolResult, CompleteResult, DiscoverResult, EmptyResult, GetPromptResult,
+        Implementation, InputRequiredResult, JsonObject, ReadResourceResult,
+    },
+};
+
+/// The `resultType` of a modern result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResultType {
+    /// The request is answered.
+    Complete,
+    /// The request must be sent again with answers.
+    InputRequired,
+}
+
+impl ResultType {
+    /// Reads the type of a raw result. A result that names none is complete.
+    pub fn of(result: &str) -> Result<Self, String> {
+        match crate::json::member(result, "resultType").and_then(crate::json::string).as_deref() {
+            None | Some("complete") => Ok(Self::Complete),
+            Some("input_required") => Ok(Self::InputRequired),
+            Some(other) => Err(format!("unknown resultType {}", crate::json::quote(other))),
+        }
+    }
+
+    fn member(self) -> &'static str {
+        match self {
+            Self::Complete => r#""resultType":"complete""#,
+            Self::InputRequired => r#""resultType":"input_required""#,
+        }
+    }
+}
+
+/// A result that a [`Stamp`] can send.
+pub trait ResultObject: Serialize {
+    /// Its `resultType`.
+    const TYPE: ResultType;
+
+    /// Its `_meta` and its unknown members.
+    fn open_parts(&mut self) -> (&mut Option<JsonObject>, &mut JsonObject);
+}
+
+macro_rules! results {
+    ($($name:ident => $kind:ident,)*) => {$(
+        impl ResultObject for $name {
+            const TYPE: ResultType = ResultType::$kind;
+
+            fn open_parts(&mut self) -> (&mut Option<JsonObject>, &mut JsonObject) {
+                (&mut self.meta, &mut self.extra)
+            }
+        }
+    )*};
+}
+
+results! {
+    CallToolResult => Complete,
+    CompleteResult => Complete,
+    DiscoverResult => Complete,
+    EmptyResult => Complete,
+    GetPromptResult => Complete,
+    ReadResourceResult => Complete,
+    InputRequiredResult => InputRequired,
+}
+
+/// Encodes one server's responses, adding `resultType` and its identity to modern ones.
+#[derive(Debug)]
+pub struct Stamp {
+    server: Value,
+    meta_member: String,
+}
+
+impl Stamp {
+    /// A stamp for the server `info`. It leaves out the icons and prose, as it is on every result.
+    pub fn new(info: &Implementation) -> Self {
+        let server = json!({ "name": info.name, "version": info.version });
+        Self { meta_member: format!(r#""_meta":{}"#, json!({ meta::SERVER_INFO: server })), server }
+    }
+
+    /// The response that carries `result`.
+    pub fn result<R: ResultObject>(
+        &self,
+        id: &RequestId,
+        revision: Revision,
+        mut result: R,
+    ) -> Vec<u8> {
+        let modern = revision.era() == Era::Modern;
+        let (meta, extra) = result.open_parts();
+        // A result that came from another server still has that server's.
+        extra.shift_remove("resultType");
+        if let Some(meta) = meta.as_mut().filter(|_| modern) {
+            meta.entry(meta::SERVER_INFO).or_insert_with(|| self.server.clone());
+        }
+        let has_meta = meta.is_some();
+        encode::result(id, |out| {
+            encode::append(out, &result);
+            if modern {
+                self.press(out, R::TYPE, has_meta);
+            }
+        })
+    }
+
+    /// The response that carries a complete result which is JSON already and has no `_meta`.
+    pub fn raw_result(&self, id: &RequestId, revision: Revision, result: &[u8]) -> Vec<u8> {
+        encode::result(id, |out| {
+            out.extend_from_slice(result);
+            if revision.era() == Era::Modern {
+                self.press(out, ResultType::Complete, false);
+            }
+        })
+    }
+
+    fn press(&self, out: &mut Vec<u8>, kind: ResultType, has_meta: bool) {
+        encode::extend_object(out, kind.member());
+        if !has_meta {
+            encode::extend_object(out, &self.meta_member);
+        }
+    }
+}
+
+/// Whether lists and reads carry `ttlMs` and `cacheScope`.
+pub fn has_cache_hints(revision: Revision) -> bool {
+    revision.era() == Era::Modern
+}
+
+/// Gives a read the cache hints that `revision` demands, or takes those that it lacks.
+pub fn resource_result(result: &mut ReadResourceResult, revision: Revision) {
+    let wanted = has_cache_hints(revision);
+    result.ttl_ms = wanted.then(|| result.ttl_ms.unwrap_or(0).max(0));
+    result.cache_scope = wanted.then(|| result.cache_scope.take().unwrap_or(CacheScope::PRIVATE));
+}
+
+/// Replaces an error code that `revision` forbids or lacks.
+pub fn error(error: &mut RpcError, revision: Revision) {
+    error.code = match (revision.era(), error.code) {
+        (Era::Modern, RpcError::RESOURCE_NOT_FOUND) => RpcError::INVALID_PARAMS,
+        (Era::Modern, -32099..=-32023) => RpcError::INTERNAL_ERROR,
+        (Era::Legacy, RpcError::MISSING_CAPABILITY) => RpcError::INVALID_REQUEST,
+        (_, code) => code,
+    };
+}

@@ -1,0 +1,27 @@
+//! Turns doc comments into descriptions.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Attribute, Expr, ExprLit, Lit};
+
+/// An expression for the text of the doc comments, without their common indentation.
+pub fn description(attributes: &[Attribute]) -> Option<TokenStream> {
+    let docs = attributes.iter().filter(|attribute| attribute.path().is_ident("doc"));
+    let docs: Vec<_> =
+        docs.filter_map(|doc| Some(&doc.meta.require_name_value().ok()?.value)).collect();
+    let literal = |doc: &&Expr| match doc {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Some(text.value()),
+        _ => None,
+    };
+    let Some(parts) = docs.iter().map(literal).collect::<Option<Vec<_>>>() else {
+        // Such as `#[doc = include_str!(…)]`.
+        return Some(quote!(::core::concat!(#(#docs, "\n"),*).trim()));
+    };
+    let text = parts.join("\n");
+    let indent = |line: &str| line.len() - line.trim_start_matches([' ', '\t']).len();
+    let common = text.lines().filter(|line| !line.trim().is_empty()).map(indent).min()?;
+    let lines: Vec<_> =
+        text.lines().map(|line| line.get(common..).unwrap_or("").trim_end()).collect();
+    let text = lines.join("\n").trim().to_owned();
+    Some(quote!(#text))
+}

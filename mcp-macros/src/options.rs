@@ -1,0 +1,191 @@
+//! Reads the options inside an attribute's parentheses.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{
+    Expr, ExprLit, Ident, Lit, LitStr, Token,
+    ext::IdentExt,
+    parse::{ParseStream, Parser},
+};
+
+use crate::errors::{Errors, nearest};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Tool,
+    Resource,
+    Prompt,
+}
+
+/// What may follow an option's name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Takes {
+    /// Nothing, `= true` or `= false`.
+    Flag,
+    /// A string literal; this is an example.
+    Text(&'static str),
+    /// Any expression; this is an example.
+    Value(&'static str),
+}
+
+pub type Known = (&'static str, Takes);
+
+pub const CRATE: Known = ("crate", Takes::Value("mcplane"));
+
+impl Kind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Resource => "resource",
+            Self::Prompt => "prompt",
+        }
+    }
+
+    pub fn options(self) -> Vec<Known> {
+        use Takes::{Flag, Text, Value};
+        let own: &[Known] = match self {
+            Self::Tool => &[
+                ("read_only", Flag),
+                ("destructive", Flag),
+                ("idempotent", Flag),
+                ("open_world", Flag),
+                ("allow_unknown", Flag),
+            ],
+            Self::Resource => &[
+                ("mime", Text("text/plain")),
+                ("list", Value("list_instances")),
+                ("cache", Value("CacheHint::private(Duration::from_secs(60))")),
+                ("annotations", Value("Annotations::new().priority(0.5)")),
+            ],
+            Self::Prompt => &[("allow_unknown", Flag)],
+        };
+        let shared = [
+            ("name", Text("my-name")),
+            ("title", Value("\"My title\"")),
+            ("description", Value("\"What it does.\"")),
+            ("icon", Value("\"https://example.com/icon.png\"")),
+            ("meta", Value("my_meta()")),
+            ("rename_all", Text("camelCase")),
+            CRATE,
+        ];
+        [own, &shared].concat()
+    }
+}
+
+#[derive(Default)]
+pub struct Options {
+    /// A string that stands before the named options.
+    pub leading: Option<LitStr>,
+    given: Vec<(Ident, Option<Expr>)>,
+}
+
+impl Options {
+    /// Reads the options of `#[attribute(…)]`, and drops those that are wrong.
+    pub fn parse(
+        attribute: &str,
+        known: &[Known],
+        tokens: TokenStream,
+        errors: &mut Errors,
+    ) -> Self {
+        let Self { leading, given } = errors.keep(Self::syntax.parse2(tokens)).unwrap_or_default();
+        let mut options = Self { leading, given: Vec::new() };
+        for (name, value) in given {
+            let problem = match known.iter().find(|(known, _)| name == known) {
+                None => Some(unknown(attribute, &name.to_string(), known)),
+                Some(_) if options.given.iter().any(|(earlier, _)| *earlier == name) => {
+                    Some(format!("`{name}` is given twice; remove one"))
+                }
+                Some((_, takes)) => misuse(&name, *takes, value.as_ref()),
+            };
+            match problem {
+                Some(problem) => errors.at(name, problem),
+                None => options.given.push((name, value)),
+            }
+        }
+        options
+    }
+
+    fn syntax(input: ParseStream<'_>) -> syn::Result<Self> {
+        let mut options = Self { leading: None, given: Vec::new() };
+        while !input.is_empty() {
+            if input.peek(LitStr) && options.leading.is_none() && options.given.is_empty() {
+                options.leading = Some(input.parse()?);
+            } else {
+                let name = Ident::parse_any(input)?;
+                let value =
+                    input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
+                options.given.push((name, value));
+            }
+            if !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
+                return Err(
+                    input.error("write options as `name` or `name = value`, with commas between")
+                );
+            }
+        }
+        Ok(options)
+    }
+
+    /// The option's name as it was written, for an error to point at.
+    pub fn token(&self, name: &str) -> Option<&Ident> {
+        self.given.iter().map(|(given, _)| given).find(|given| *given == name)
+    }
+
+    pub fn value(&self, name: &str) -> Option<&Expr> {
+        self.given.iter().find(|(given, _)| given == name)?.1.as_ref()
+    }
+
+    pub fn text(&self, name: &str) -> Option<&LitStr> {
+        match self.value(name)? {
+            Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.token(name).map(|_| self.value(name).and_then(boolean).unwrap_or(true))
+    }
+
+    /// The path of `crate = path`, which may be in quotes as serde has it.
+    pub fn facade(&self) -> Option<syn::Path> {
+        let value = self.value("crate")?;
+        self.text("crate").map_or_else(|| syn::parse2(quote!(#value)), LitStr::parse).ok()
+    }
+}
+
+fn boolean(value: &Expr) -> Option<bool> {
+    if let Expr::Lit(ExprLit { lit: Lit::Bool(flag), .. }) = value {
+        Some(flag.value)
+    } else {
+        None
+    }
+}
+
+fn unknown(attribute: &str, name: &str, known: &[Known]) -> String {
+    let names = || known.iter().map(|(name, _)| *name);
+    let advice = match (name, nearest(name, names())) {
+        ("complete", _) if attribute != "tool" => {
+            "put `#[param(complete = path)]` on the parameter to complete".to_owned()
+        }
+        ("uri", _) => r#"the URI comes first: `#[resource("scheme://path")]`"#.to_owned(),
+        (_, Some(meant)) => format!("did you mean `{meant}`?"),
+        (_, None) => format!("the options are `{}`", names().collect::<Vec<_>>().join("`, `")),
+    };
+    format!("`#[{attribute}]` has no option `{name}`; {advice}")
+}
+
+fn misuse(name: &Ident, takes: Takes, value: Option<&Expr>) -> Option<String> {
+    match (takes, value) {
+        (Takes::Flag, Some(value)) if boolean(value).is_none() => {
+            Some(format!("write `{name}` alone, or `{name} = false`"))
+        }
+        (Takes::Flag, _)
+        | (Takes::Text(_), Some(Expr::Lit(ExprLit { lit: Lit::Str(_), .. })))
+        | (Takes::Value(_), Some(_)) => None,
+        (Takes::Text(example), _) => {
+            Some(format!("`{name}` takes a string: `{name} = \"{example}\"`"))
+        }
+        (Takes::Value(example), None) => {
+            Some(format!("`{name}` takes a value: `{name} = {example}`"))
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The bound of every queue, buffer and table.
+
+use std::time::Duration;
+
+const MIB: usize = 1 << 20;
+
+macro_rules! limits {
+    ($($(#[doc = $doc:literal])* $name:ident: $ty:ty = $default:expr,)*) => {
+        /// The bounds that a server or client keeps to. Start from the default and change a few.
+        #[derive(Clone, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Limits {
+            $($(#[doc = $doc])* pub $name: $ty,)*
+        }
+
+        impl Default for Limits {
+            fn default() -> Self {
+                Self { $($name: $default,)* }
+            }
+        }
+
+        impl Limits {
+            $(
+                $(#[doc = $doc])*
+                #[must_use]
+                pub fn $name(mut self, limit: $ty) -> Self {
+                    self.$name = limit;
+                    self
+                }
+            )*
+        }
+    };
+}
+
+limits! {
+    /// The largest message that a server reads. Default: 16 MiB.
+    request_bytes: usize = 16 * MIB,
+    /// The largest response that a server sends, and message that a client reads. Default: 64 MiB.
+    response_bytes: usize = 64 * MIB,
+    /// How deep a message may nest. Default: 128, which is also the most that JSON is decoded to.
+    nesting: usize = 128,
+    /// How many messages a batch may hold. Default: 256.
+    batch_messages: usize = 256,
+    /// How many requests of one connection run at once. Default: 256.
+    running_requests: usize = 256,
+    /// How many more wait for their turn. Default: 1,024.
+    queued_requests: usize = 1024,
+    /// How many bytes of waiting requests close the queue. Default: 16 MiB.
+    queued_bytes: usize = 16 * MIB,
+    /// How many unsent bytes make a connection's senders wait. Default: 1 MiB.
+    outbox_bytes: usize = MIB,
+    /// How many subscriptions one connection may hold. Default: 256.
+    subscriptions: usize = 256,
+    /// How many resources one subscription or legacy session may watch. Default: 1,024.
+    watched_resources: usize = 1024,
+    /// The longest URI that may be read or watched. Default: 8 KiB.
+    uri_bytes: usize = 8192,
+    /// How many times one call may stop to ask its client. Default: 32.
+    input_rounds: usize = 32,
+    /// How long a client has to answer. Default: 15 minutes.
+    input_time: Duration = Duration::from_secs(15 * 60),
+    /// How long accepted requests may go on once a connection is closing. Default: 10 seconds.
+    drain_time: Duration = Duration::from_secs(10),
+    /// How long a committed handler may go on once its caller has gone. Default: 60 seconds.
+    commit_time: Duration = Duration::from_secs(60),
+    /// How many entries a server puts on one page of a list. Default: 1,000.
+    page_size: usize = 1000,
+    /// How many pages of one list a client follows. Default: 1,000.
+    list_pages: usize = 1000,
+}

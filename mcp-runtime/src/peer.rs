@@ -1,0 +1,177 @@
+//! The other side of a connection: sending to it, and awaiting its responses.
+
+use std::{
+    collections::HashMap,
+    io,
+    pin::Pin,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+    task::{Context, Poll, ready},
+};
+
+use mcplane_core::{
+    jsonrpc::{Payload, RequestId, Response, RpcError, encode},
+    method,
+    types::CancelledParams,
+};
+use tokio::sync::oneshot;
+
+use crate::{Outbox, task::lock};
+
+/// Why a request got no result.
+#[derive(Debug)]
+pub enum ExchangeError {
+    /// The peer answered with an error.
+    Rpc(Box<RpcError>),
+    /// The peer's answer could not be read.
+    Unreadable(String),
+    /// The request or its answer was lost.
+    Transport(Arc<io::Error>),
+}
+
+type Outcome = Result<Payload, ExchangeError>;
+
+/// The requests that await a response. Each entry lives as long as its [`Exchange`].
+#[derive(Debug, Default)]
+pub struct Pending {
+    last_id: AtomicU64,
+    table: Mutex<Table>,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    waiting: HashMap<RequestId, oneshot::Sender<Outcome>>,
+    closed: Option<Arc<io::Error>>,
+}
+
+impl Pending {
+    /// Hands a response to the request that it answers. A late or unknown one is ignored.
+    pub fn resolve(&self, response: Response) {
+        match (response.id, response.outcome) {
+            (Some(id), outcome) => self.settle(&id, outcome.map_err(ExchangeError::Rpc)),
+            (None, Err(error)) => tracing::warn!(%error, "the peer could not read a message"),
+            (None, Ok(_)) => {}
+        }
+    }
+
+    /// Ends the wait of the request `id`.
+    pub fn settle(&self, id: &RequestId, outcome: Outcome) {
+        let waiter = lock(&self.table).waiting.remove(id);
+        if let Some(waiter) = waiter {
+            let _ = waiter.send(outcome);
+        }
+    }
+
+    /// Fails every request, now and later. The first reason given stands.
+    pub fn close(&self, reason: Arc<io::Error>) {
+        let mut table = lock(&self.table);
+        let reason = table.closed.get_or_insert(reason).clone();
+        for (_, waiter) in table.waiting.drain() {
+            let _ = waiter.send(Err(ExchangeError::Transport(reason.clone())));
+        }
+    }
+
+    /// Why no response will come any more, if that is so.
+    pub fn closed(&self) -> Option<Arc<io::Error>> {
+        lock(&self.table).closed.clone()
+    }
+
+    /// Whether no request awaits a response.
+    pub fn is_empty(&self) -> bool {
+        lock(&self.table).waiting.is_empty()
+    }
+}
+
+/// A handle for talking to the other side.
+#[derive(Clone, Debug)]
+pub struct Peer(Arc<Channel>);
+
+#[derive(Debug)]
+struct Channel {
+    outbox: Outbox,
+    pending: Arc<Pending>,
+}
+
+impl Peer {
+    /// A peer with an outbox of its own, whose responses arrive through `pending`.
+    pub fn new(outbox_bytes: usize, pending: Arc<Pending>) -> Self {
+        Self(Arc::new(Channel { outbox: Outbox::new(outbox_bytes), pending }))
+    }
+
+    /// The messages on their way to the peer.
+    pub fn outbox(&self) -> &Outbox {
+        &self.0.outbox
+    }
+
+    /// The requests that it has yet to answer.
+    pub fn pending(&self) -> &Pending {
+        &self.0.pending
+    }
+
+    /// An id that no request to this peer has had.
+    pub fn next_id(&self) -> RequestId {
+        (self.pending().last_id.fetch_add(1, Ordering::Relaxed) + 1).into()
+    }
+
+    /// Sends `message`, the request `id`, once there is room for it.
+    pub async fn request(&self, id: RequestId, message: Vec<u8>) -> Exchange {
+        self.outbox().room().await;
+        let (waiter, outcome) = oneshot::channel();
+        let mut table = lock(&self.pending().table);
+        if let Some(reason) = &table.closed {
+            let _ = waiter.send(Err(ExchangeError::Transport(reason.clone())));
+        } else {
+            let was_idle = table.waiting.is_empty();
+            table.waiting.insert(id.clone(), waiter);
+            drop(table);
+            self.outbox().push(message);
+            if was_idle {
+                // A reader that stopped at a full queue must go on, to reach the response.
+                self.outbox().signal();
+            }
+        }
+        Exchange { peer: self.clone(), id: Some(id), outcome, cancels: true }
+    }
+}
+
+/// A request that has been sent. Dropping it frees its entry and tells the peer.
+#[derive(Debug)]
+pub struct Exchange {
+    peer: Peer,
+    id: Option<RequestId>,
+    outcome: oneshot::Receiver<Outcome>,
+    cancels: bool,
+}
+
+impl Exchange {
+    /// Keeps a drop from telling the peer, for the requests that open a connection.
+    #[must_use]
+    pub fn uncancellable(mut self) -> Self {
+        self.cancels = false;
+        self
+    }
+}
+
+impl Future for Exchange {
+    type Output = Outcome;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let outcome = ready!(Pin::new(&mut self.outcome).poll(cx));
+        self.id = None;
+        let lost = |_| Err(ExchangeError::Transport(Arc::new(io::ErrorKind::NotConnected.into())));
+        Poll::Ready(outcome.unwrap_or_else(lost))
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        let Some(id) = self.id.take() else { return };
+        let unanswered = lock(&self.peer.pending().table).waiting.remove(&id).is_some();
+        if unanswered && self.cancels {
+            let cancel = encode::notification(method::CANCELLED, &CancelledParams::new(id));
+            self.peer.outbox().push(cancel);
+        }
+    }
+}

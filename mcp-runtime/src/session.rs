@@ -1,0 +1,289 @@
+//! One connection, from its first message to its last.
+
+use std::{
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+};
+
+use mcplane_core::{
+    jsonrpc::{Frame, Malformed, Message, Notification, Request, RequestId, RpcError, encode},
+    method,
+};
+use tokio::time::timeout;
+
+use crate::{
+    Batch, ExchangeError, Limits, Link, Peer, Running, Transport,
+    scheduler::{Job, Scheduler},
+    task::{BoxFuture, poll_once},
+};
+
+/// Which end of the connection this is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// It tells the peer of requests that it cannot read.
+    Server,
+    /// It never answers what it cannot read, since a server may print anything.
+    Client,
+}
+
+/// How a request will be answered. Each form ends in an encoded response.
+pub enum Reply {
+    /// At once.
+    Ready(Vec<u8>),
+    /// By work that waits its turn under the running limit.
+    Call(BoxFuture<'static, Vec<u8>>),
+    /// By work that starts before the next message is read, and may last until
+    /// [`Handler::close`]. It counts against the limit on subscriptions.
+    Subscription(BoxFuture<'static, Vec<u8>>),
+}
+
+/// What a server or client does with its peer's messages. They come in order, from the reader, so
+/// no method may block.
+pub trait Handler: Send + Sync + 'static {
+    /// Takes a request.
+    fn request(&self, request: Request, peer: &Peer) -> Reply;
+
+    /// Takes a notification.
+    fn notification(&self, notification: Notification, peer: &Peer);
+
+    /// Whether the peer may send batches.
+    fn accepts_batches(&self) -> bool;
+
+    /// Ends what outlives a request, once the last call has been answered.
+    fn close(&self) -> BoxFuture<'_, ()>;
+}
+
+pub(crate) struct Session {
+    pub peer: Peer,
+    pub limits: Limits,
+    pub side: Side,
+    pub scheduler: Arc<Scheduler>,
+    handler: Arc<dyn Handler>,
+    running: Arc<Running>,
+    subscriptions: AtomicUsize,
+    input_ended: AtomicBool,
+}
+
+/// Joins `handler` to a transport. The future runs the connection, and dropping it ends it.
+pub fn start(
+    transport: impl Transport,
+    handler: Arc<dyn Handler>,
+    side: Side,
+    limits: Limits,
+) -> (Peer, impl Future<Output = Result<(), Arc<io::Error>>> + Send + 'static) {
+    let peer = Peer::new(limits.outbox_bytes, Arc::default());
+    let session = Arc::new(Session {
+        scheduler: Scheduler::new(limits.clone(), peer.clone()),
+        peer: peer.clone(),
+        limits,
+        side,
+        handler,
+        running: Arc::default(),
+        subscriptions: AtomicUsize::new(0),
+        input_ended: AtomicBool::new(false),
+    });
+    let wire = Box::pin(transport.run(Link::new(session.clone())));
+    (peer, Ending(session).run(wire))
+}
+
+/// Releases everyone who waits on a session, however it ends.
+struct Ending(Arc<Session>);
+
+impl Ending {
+    async fn run(self, wire: BoxFuture<'static, io::Result<()>>) -> Result<(), Arc<io::Error>> {
+        let session = &self.0;
+        let outcome = tokio::select! {
+            outcome = wire => outcome.map_err(Arc::new),
+            error = session.drain() => Err(Arc::new(error)),
+        };
+        session.abort(outcome.clone().err().unwrap_or_else(closed));
+        session.handler.close().await;
+        outcome
+    }
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.abort(closed());
+    }
+}
+
+fn closed() -> Arc<io::Error> {
+    Arc::new(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection is closed"))
+}
+
+impl Session {
+    pub fn end_input(&self) {
+        self.peer.pending().close(closed());
+        self.input_ended.store(true, Ordering::Release);
+        self.peer.outbox().signal();
+    }
+
+    fn abort(&self, reason: Arc<io::Error>) {
+        self.peer.pending().close(reason);
+        self.peer.outbox().close();
+        self.running.cancel_all();
+    }
+
+    /// Winds down after the peer's last message. Returns only if the transport then stalls.
+    async fn drain(&self) -> io::Error {
+        let (outbox, limit) = (self.peer.outbox(), self.limits.drain_time);
+        outbox.until(|| self.input_ended.load(Ordering::Acquire)).await;
+        let idle = || outbox.until(|| self.scheduler.is_idle());
+        // A server has no use for answers once it has stopped writing.
+        if self.side == Side::Server && timeout(limit, idle()).await.is_err() {
+            let error = RpcError::internal(format!(
+                "The connection closed, and the request did not finish within {limit:?}"
+            ));
+            for id in self.running.cancel_all() {
+                outbox.push(encode::error(Some(&id), &error));
+            }
+            // Committed handlers detach themselves as they are dropped, and `close` waits for them.
+            let _ = timeout(limit, idle()).await;
+        }
+        self.handler.close().await;
+        let ended = outbox.until(|| self.subscriptions.load(Ordering::Acquire) == 0);
+        let _ = timeout(limit, ended).await;
+        outbox.close();
+        tokio::time::sleep(limit).await;
+        io::Error::new(io::ErrorKind::TimedOut, "the peer did not read the last messages")
+    }
+
+    /// Takes one frame. The requests in it start when the scheduler's runners are next woken.
+    pub async fn receive(self: &Arc<Self>, frame: Frame) {
+        match frame {
+            Frame::Single(message) => self.message(message, None).await,
+            Frame::Batch(messages) if self.handler.accepts_batches() => {
+                let batch = Batch::new(self.peer.clone(), self.limits.response_bytes);
+                self.room().await;
+                for message in messages {
+                    self.message(message, Some(&batch)).await;
+                }
+            }
+            Frame::Batch(_) => {
+                let refusal = Malformed::request(None, "Only revision 2025-03-26 has batches");
+                self.message(refusal, None).await;
+            }
+        }
+    }
+
+    async fn message(self: &Arc<Self>, message: Message, batch: Option<&Batch>) {
+        match message {
+            Message::Request(request) => self.request(request, batch).await,
+            Message::Response(response) => self.peer.pending().resolve(response),
+            Message::Notification(notification) => {
+                if notification.method == method::CANCELLED {
+                    self.running.cancel(&notification);
+                }
+                let hook = AssertUnwindSafe(|| self.handler.notification(notification, &self.peer));
+                if catch_unwind(hook).is_err() {
+                    tracing::error!("a notification's handler panicked");
+                }
+            }
+            Message::Malformed(malformed) => {
+                let Malformed { id, answerable, is_response, error } = *malformed;
+                tracing::warn!(%error, "skipping a message that cannot be read");
+                match id {
+                    Some(id) if is_response => {
+                        let error = ExchangeError::Unreadable(error.message);
+                        self.peer.pending().settle(&id, Err(error));
+                    }
+                    _ if answerable && self.side == Side::Server => {
+                        self.respond(id.as_ref(), encode::error(id.as_ref(), &error), batch).await;
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    async fn request(self: &Arc<Self>, request: Request, batch: Option<&Batch>) {
+        let id = request.id.clone();
+        let refuse = async |error: &RpcError| {
+            self.respond(Some(&id), encode::error(Some(&id), error), batch).await;
+        };
+        if self.scheduler.is_full() && !self.wait_for_queue().await {
+            return refuse(&busy("requests are waiting", self.limits.queued_requests)).await;
+        }
+        if batch.is_some() && request.method == method::INITIALIZE {
+            return refuse(&RpcError::invalid_request("initialize must not be in a batch")).await;
+        }
+        let ticket = match self.running.admit(&id) {
+            Ok(ticket) => ticket,
+            Err(duplicate) => return refuse(&duplicate).await,
+        };
+        let weight = request.params.weight();
+        match self.handler.request(request, &self.peer) {
+            Reply::Ready(response) => {
+                drop(ticket);
+                self.respond(Some(&id), response, batch).await;
+            }
+            Reply::Call(work) => {
+                self.scheduler.push(Job { ticket, work, weight, batch: batch.cloned() });
+            }
+            Reply::Subscription(_) if !self.has_room_to_subscribe().await => {
+                refuse(&busy("subscriptions are open", self.limits.subscriptions)).await;
+            }
+            Reply::Subscription(work) => {
+                self.subscribe(Job { ticket, work, weight, batch: batch.cloned() }).await;
+            }
+        }
+    }
+
+    /// Stops reading until the queue has room. Gives up if running requests await answers, which
+    /// only reading can bring.
+    async fn wait_for_queue(&self) -> bool {
+        let stuck = || !self.peer.pending().is_empty() && self.scheduler.is_saturated();
+        self.scheduler.wake_runners();
+        self.peer.outbox().until(|| !self.scheduler.is_full() || stuck()).await;
+        !self.scheduler.is_full()
+    }
+
+    async fn has_room_to_subscribe(&self) -> bool {
+        self.room().await;
+        self.subscriptions.load(Ordering::Acquire) < self.limits.subscriptions
+    }
+
+    async fn subscribe(self: &Arc<Self>, job: Job) {
+        self.subscriptions.fetch_add(1, Ordering::AcqRel);
+        let session = self.clone();
+        let mut task = Box::pin(async move {
+            job.run(&session.peer).await;
+            session.subscriptions.fetch_sub(1, Ordering::AcqRel);
+            session.peer.outbox().flush();
+            session.peer.outbox().signal();
+        });
+        if poll_once(&mut task).await.is_pending() {
+            tokio::spawn(task);
+        }
+    }
+
+    async fn respond(&self, id: Option<&RequestId>, response: Vec<u8>, batch: Option<&Batch>) {
+        match batch {
+            Some(batch) => batch.add(id, response),
+            None => {
+                self.room().await;
+                self.peer.outbox().push(response);
+            }
+        }
+    }
+
+    /// Stops reading while the peer does not read.
+    async fn room(&self) {
+        if self.peer.outbox().is_full() {
+            self.scheduler.wake_runners();
+            self.peer.outbox().room().await;
+        }
+    }
+}
+
+fn busy(what: &str, limit: usize) -> RpcError {
+    RpcError::new(
+        RpcError::BUSY,
+        format!("Too many {what} (the limit is {limit}); try again later"),
+    )
+}

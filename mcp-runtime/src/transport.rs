@@ -1,0 +1,85 @@
+//! The seam between a session and whatever carries its messages.
+
+use std::{fmt, io, sync::Arc};
+
+use mcplane_core::jsonrpc::{Frame, RequestId};
+
+use crate::{
+    ExchangeError, Outgoing, Side,
+    framing::{self, Line},
+    session::Session,
+};
+
+/// Carries messages between this side and its peer.
+///
+/// For a byte stream, use [`Lines`](crate::lines::Lines). Implement this for anything else.
+pub trait Transport: Send + 'static {
+    /// Sends what [`Link::outgoing`] yields, and gives what arrives to [`Link::deliver`].
+    ///
+    /// Do both at once, and return when `outgoing` ends. Returning sooner ends the connection, and
+    /// every request that awaits a response fails with the error.
+    fn run(self, link: Link) -> impl Future<Output = io::Result<()>> + Send + 'static;
+}
+
+/// A transport's end of a session.
+#[derive(Clone)]
+pub struct Link(Arc<Session>);
+
+impl Link {
+    pub(crate) fn new(session: Arc<Session>) -> Self {
+        Self(session)
+    }
+
+    /// Takes one message from the peer. It waits while the session is at its limits.
+    pub async fn deliver(&self, message: Vec<u8>) {
+        self.deliver_lines([framing::whole(message, self.max_message_bytes())]).await;
+    }
+
+    pub(crate) async fn deliver_lines(&self, lines: impl IntoIterator<Item = Line>) {
+        let limits = &self.0.limits;
+        for line in lines {
+            let frame = match line {
+                Line::Whole(bytes) => Frame::parse(bytes, limits.nesting, limits.batch_messages),
+                Line::TooLong(message) => Frame::Single(message),
+            };
+            self.0.receive(frame).await;
+        }
+        self.0.scheduler.wake_runners();
+    }
+
+    /// The next messages for the peer; `None` when there will be no more.
+    ///
+    /// Call it from one place at a time. It loses nothing if it is dropped before it resolves.
+    pub async fn outgoing(&self) -> Option<Outgoing> {
+        self.0.peer.outbox().take().await
+    }
+
+    /// Says that the peer will send no more. Accepted requests are still answered.
+    pub fn end_input(&self) {
+        self.0.end_input();
+    }
+
+    /// Fails one request whose response will never come, and keeps the connection.
+    pub fn fail(&self, id: &RequestId, error: io::Error) {
+        self.0.peer.pending().settle(id, Err(ExchangeError::Transport(Arc::new(error))));
+    }
+
+    /// Resolves when this side has nothing more to send than what `outgoing` holds.
+    pub async fn closing(&self) {
+        self.0.peer.outbox().closed().await;
+    }
+
+    /// The size past which a message is refused, so that a transport need not gather more.
+    pub fn max_message_bytes(&self) -> usize {
+        match self.0.side {
+            Side::Server => self.0.limits.request_bytes,
+            Side::Client => self.0.limits.response_bytes,
+        }
+    }
+}
+
+impl fmt::Debug for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Link").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,191 @@
+//! Describes a server, and checks the description.
+
+use std::{fmt, sync::Arc};
+
+use mcplane_core::{
+    Revision,
+    types::{CacheHint, Icon, Implementation},
+    wire::Stamp,
+};
+use mcplane_runtime::Limits;
+
+use crate::{
+    Item, MemoryStore, Request, Router, Server, Store, middleware::Middleware, registry::Offered,
+    replay::KeyRing, server::Shared,
+};
+
+/// Everything that is wrong with a server's routes or settings.
+pub struct BuildError(Vec<String>);
+
+impl BuildError {
+    pub(crate) fn unless_empty(problems: Vec<String>) -> Result<(), Self> {
+        if problems.is_empty() { Ok(()) } else { Err(Self(problems)) }
+    }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}
+
+/// The same as `Display`, since this is what `main` and `unwrap` print.
+impl fmt::Debug for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for BuildError {}
+
+/// A server that is being described. [`Server::builder`] makes one.
+#[must_use]
+pub struct ServerBuilder {
+    server: Shared,
+    routes: Router,
+}
+
+impl ServerBuilder {
+    pub(crate) fn new(info: Implementation) -> Self {
+        let server = Shared {
+            stamp: Stamp::new(&info),
+            info,
+            instructions: None,
+            revisions: Revision::ALL.to_vec(),
+            limits: Limits::default(),
+            list_cache: CacheHint::default(),
+            masks_errors: false,
+            state: Default::default(),
+            middleware: Vec::new(),
+            visibility: None,
+            store: Box::new(MemoryStore::default()),
+            keys: KeyRing::new(Vec::new()),
+            registry: Default::default(),
+            hub: Arc::default(),
+            detached: Default::default(),
+        };
+        Self { server, routes: Router::new() }
+    }
+
+    /// Adds tools, resources and prompts.
+    pub fn mount(mut self, routes: impl Into<Router>) -> Self {
+        self.routes = self.routes.merge(routes);
+        self
+    }
+
+    /// Gives handlers a value, which they take as `&T`. An `Arc<T>` serves `&T` too.
+    pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
+        self.server.state.insert(value);
+        self
+    }
+
+    /// Tells the model how to use this server.
+    pub fn instructions(mut self, instructions: impl Into<String>) -> Self {
+        self.server.instructions = Some(instructions.into());
+        self
+    }
+
+    /// Gives the server a name for people.
+    pub fn title(mut self, title: impl Into<String>) -> Self {
+        self.server.info.title = Some(title.into());
+        self
+    }
+
+    /// Says what the server does, for people.
+    pub fn description(mut self, description: impl Into<String>) -> Self {
+        self.server.info.description = Some(description.into());
+        self
+    }
+
+    /// Names the server's home page.
+    pub fn website_url(mut self, url: impl Into<String>) -> Self {
+        self.server.info.website_url = Some(url.into());
+        self
+    }
+
+    /// Adds an icon.
+    pub fn icon(mut self, icon: Icon) -> Self {
+        self.server.info.icons.get_or_insert_default().push(icon);
+        self
+    }
+
+    /// Adds middleware. The first one added sees a request first.
+    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
+        self.server.middleware.push(Box::new(middleware));
+        self
+    }
+
+    /// Decides what each caller sees. What it hides is neither listed nor usable, just as if it did
+    /// not exist. Base it on credentials, such as a value that middleware attached to the request.
+    pub fn visibility(
+        mut self,
+        rule: impl Fn(&Request, Item<'_>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.server.visibility = Some(Box::new(rule));
+        self
+    }
+
+    /// Treats every error that `?` made like [`Error::internal`](crate::Error::internal): it is
+    /// logged, and the caller gets a reference.
+    pub fn mask_errors(mut self) -> Self {
+        self.server.masks_errors = true;
+        self
+    }
+
+    /// Offers tools, resources, prompts and completion from the start, whatever is mounted, for a
+    /// server that [adds](Server::add) them later.
+    pub fn dynamic(mut self) -> Self {
+        self.server.registry.get_mut().unwrap_or_else(|e| e.into_inner()).offered = Offered::ALL;
+        self
+    }
+
+    /// Says how long lists and discovery stay fresh. With a visibility rule, lists stay private.
+    pub fn list_cache(mut self, hint: CacheHint) -> Self {
+        self.server.list_cache = hint;
+        self
+    }
+
+    /// Changes the limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.server.limits = limits;
+        self
+    }
+
+    /// Speaks only these revisions. The default is all of them.
+    pub fn revisions(mut self, revisions: impl IntoIterator<Item = Revision>) -> Self {
+        let chosen: Vec<_> = revisions.into_iter().collect();
+        self.server.revisions =
+            Revision::ALL.iter().copied().filter(|r| chosen.contains(r)).collect();
+        self
+    }
+
+    /// Keeps what must outlast a request in `store`, in place of this process's memory.
+    pub fn store(mut self, store: impl Store) -> Self {
+        self.server.store = Box::new(store);
+        self
+    }
+
+    /// Seals state with the first of `keys` and opens it with any. The default is a random key that
+    /// ends with the process. Servers that share keys must share a [`store`](Self::store) that
+    /// lasts as long, or one approval could act once on each.
+    pub fn state_keys(mut self, keys: impl IntoIterator<Item = [u8; 32]>) -> Self {
+        self.server.keys = KeyRing::new(keys.into_iter().collect());
+        self
+    }
+
+    /// Checks every route, and makes the server.
+    pub fn build(self) -> Result<Server, BuildError> {
+        if self.server.revisions.is_empty() {
+            return Err(BuildError(vec!["`revisions` must name at least one revision".into()]));
+        }
+        let server = Server(Arc::new(self.server));
+        server.add(self.routes)?;
+        Ok(server)
+    }
+}
+
+impl fmt::Debug for ServerBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerBuilder").field("routes", &self.routes).finish_non_exhaustive()
+    }
+}

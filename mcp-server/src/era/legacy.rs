@@ -1,0 +1,189 @@
+//! The edge for sessions that `initialize` opens. Questions go out as requests of the server's own.
+
+use std::sync::{Arc, Mutex};
+
+use mcplane_core::{
+    Era, Revision,
+    jsonrpc::encode,
+    method,
+    types::{
+        Change, InitializeParams, InitializeResult, InputRequest, JsonObject, LogLevel, RpcError,
+        SetLevelParams,
+    },
+    wire,
+};
+use mcplane_runtime::{ExchangeError, task::lock};
+
+use super::Answer;
+use crate::{
+    Error, Request, Result, Server,
+    hub::Watcher,
+    replay::{Suspension, Turn},
+    request::{Incoming, Terms},
+    response::Outcome,
+};
+
+/// The most that a session keeps of its `initialize`.
+const HANDSHAKE_BYTES: usize = 64 << 10;
+
+/// What a server knows of a client that has shaken hands.
+pub(crate) struct Session {
+    revision: Revision,
+    handshake: Arc<str>,
+    log_level: Mutex<LogLevel>,
+    pub watcher: Watcher,
+}
+
+impl Session {
+    /// Answers `initialize`.
+    pub fn open(server: &Server, incoming: &Incoming) -> Result<(Self, Vec<u8>), Box<RpcError>> {
+        let invalid =
+            |cause: String| RpcError::invalid_params(format!("Invalid `initialize`: {cause}"));
+        if incoming.params.get().len() > HANDSHAKE_BYTES {
+            return Err(invalid(format!("it exceeds the limit of {HANDSHAKE_BYTES} bytes")).into());
+        }
+        let params: InitializeParams =
+            incoming.params.parse().map_err(|e| invalid(e.to_string()))?;
+        let mut spoken = server.0.revisions.iter().copied().filter(|r| r.era() == Era::Legacy);
+        let offered = spoken.clone().find(|revision| revision.as_str() == params.protocol_version);
+        let Some(revision) = offered.or_else(|| spoken.next_back()) else {
+            return Err(super::unsupported(server, &params.protocol_version, ""));
+        };
+        let info = server.0.info.clone();
+        let mut result =
+            InitializeResult::new(revision.as_str(), super::capabilities(server), info);
+        result.instructions.clone_from(&server.0.instructions);
+        let session = Self::new(server, revision, incoming.params.get().into());
+        Ok((session, encode::result(&incoming.id, |out| encode::append(out, &result))))
+    }
+
+    fn new(server: &Server, revision: Revision, handshake: Arc<str>) -> Self {
+        let (watcher, offered) = (Watcher::new(server.0.hub.clone()), server.registry().offered);
+        let lists = [Change::Tools, Change::Prompts, Change::Resources];
+        lists.into_iter().filter(|list| offered.covers(list)).for_each(|list| watcher.watch(list));
+        Self { revision, handshake, log_level: Mutex::new(LogLevel::Info), watcher }
+    }
+
+    pub fn terms(&self) -> Terms {
+        let (log_level, handshake) = (Some(*lock(&self.log_level)), Some(self.handshake.clone()));
+        Terms { revision: self.revision, log_level, handshake }
+    }
+
+    pub fn accepts_batches(&self) -> bool {
+        wire::has_batches(self.revision)
+    }
+
+    /// Answers a request that concerns the session alone, and so runs no code of the author's.
+    pub fn control(&self, server: &Server, request: &Request) -> Option<Answer> {
+        let done = match request.method() {
+            method::PING => Ok(()),
+            method::SET_LEVEL => {
+                request.parse().map(|params: SetLevelParams| *lock(&self.log_level) = params.level)
+            }
+            method::UNSUBSCRIBE if server.registry().offered.resources => request
+                .named_target("uri")
+                .map(|uri| self.watcher.unwatch(&Change::Resource(uri.to_owned()))),
+            method::LISTEN => Err(RpcError::method_not_found(request.method()).into()),
+            _ => return None,
+        };
+        Some(done.map(|()| empty(&request.call.incoming)))
+    }
+
+    /// Answers any other request, and asks the client what the handler wants to know on the way.
+    pub async fn answer(&self, server: &Server, request: &Request) -> Answer {
+        let mut turn = None;
+        let outcome = loop {
+            match super::pass(server, request, turn).await {
+                Ok(Outcome::Suspended(asking)) => {
+                    match Box::pin(ask(server, request, *asking)).await {
+                        Ok(next) => turn = Some(next),
+                        Err(error) => break Err(error),
+                    }
+                }
+                Ok(Outcome::Watch(changes)) => break self.watch(server, changes),
+                outcome => break outcome,
+            }
+        };
+        super::respond(server, request, outcome)
+    }
+
+    fn watch(&self, server: &Server, changes: Vec<Change>) -> Result<Outcome> {
+        let limit = server.0.limits.watched_resources;
+        for change in changes {
+            if !self.watcher.has_room_for(&change, limit) {
+                let message = format!("A session may watch {limit} resources at most");
+                return Err(RpcError::invalid_params(message).into());
+            }
+            self.watcher.watch(change);
+        }
+        Ok(Outcome::Watch(Vec::new()))
+    }
+}
+
+fn empty(incoming: &Incoming) -> Vec<u8> {
+    encode::result(&incoming.id, |out| out.extend_from_slice(b"{}"))
+}
+
+/// Answers a request that has neither a session nor the `_meta` that would make up for one.
+pub(crate) fn without_session(server: &Server, incoming: &Incoming) -> Answer {
+    let (legacy, modern) = (super::speaks(server, Era::Legacy), super::speaks(server, Era::Modern));
+    if incoming.method == method::PING && legacy {
+        return Ok(empty(incoming));
+    }
+    let is_known = matches!(incoming.method, std::borrow::Cow::Borrowed(_));
+    if !is_known || (incoming.method == method::DISCOVER && !modern) {
+        return Err(RpcError::method_not_found(&incoming.method).into());
+    }
+    let mut error = match super::modern::version(incoming) {
+        Err(error) if modern => error,
+        _ => return Err(RpcError::invalid_request("Send `initialize` first").into()),
+    };
+    if legacy {
+        error.message += ", unless `initialize` has opened a session";
+    }
+    Err(error)
+}
+
+/// Puts a round's questions to the client, all at once.
+async fn ask(server: &Server, request: &Request, mut asking: Suspension) -> Result<Box<Turn>> {
+    super::fit_questions(request, &mut asking).map_err(|error| Error::tool(error.message))?;
+    let (peer, limit) = (&request.call.peer, server.0.limits.input_time);
+    let exchange = async {
+        let mut sent = Vec::new();
+        for (key, question) in &asking.questions {
+            let id = peer.next_id();
+            let message = encode::call(Some(&id), question.method(), |out| params(out, question));
+            sent.push((key, question.method(), peer.request(id, message).await));
+        }
+        let mut responses = JsonObject::new();
+        for (key, method, answer) in sent {
+            let answer = answer.await.map_err(|error| unanswered(method, error))?;
+            responses.insert(key.clone(), answer.parse().unwrap_or_default());
+        }
+        Ok::<_, Error>(responses)
+    };
+    let responses = tokio::time::timeout(limit, exchange).await.map_err(|_| {
+        Error::tool(format!(
+            "The client did not answer within {limit:?}. The request was not carried out."
+        ))
+    })??;
+    Ok(Turn::new(asking.journal, responses, None))
+}
+
+fn params(out: &mut Vec<u8>, question: &InputRequest) {
+    match serde_json::json!(question).get("params") {
+        Some(params) => encode::append(out, params),
+        None => out.extend_from_slice(b"{}"),
+    }
+}
+
+fn unanswered(method: &str, error: ExchangeError) -> Error {
+    let cause = match error {
+        ExchangeError::Rpc(error) => error.to_string(),
+        ExchangeError::Unreadable(cause) => cause,
+        ExchangeError::Transport(error) => error.to_string(),
+    };
+    Error::tool(format!(
+        "The client did not answer {method}: {cause}. The request was not carried out."
+    ))
+}

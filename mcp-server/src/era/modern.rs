@@ -1,0 +1,160 @@
+//! The edge for requests that stand alone. Questions go out in the result, with sealed state.
+
+use std::time::{Duration, SystemTime};
+
+use mcplane_core::{
+    Era, Revision, json,
+    jsonrpc::encode,
+    meta, method,
+    types::{
+        CacheScope, Change, DiscoverResult, EmptyResult, InputRequiredResult, JsonObject,
+        ListenParams, RpcError, SubscriptionFilter,
+    },
+    wire,
+};
+
+use super::Answer;
+use crate::{
+    Request, Result, Server,
+    hub::Watcher,
+    replay::{self, Binding, Journal, Suspension, Turn},
+    request::{Incoming, Terms},
+    response::Outcome,
+};
+
+/// Whether a request asks to be served without a session.
+pub(crate) fn is_modern(server: &Server, incoming: &Incoming) -> bool {
+    !incoming.fields.version.is_empty() && super::speaks(server, Era::Modern)
+}
+
+fn missing(key: &str, kind: &str) -> Box<RpcError> {
+    Box::new(RpcError::invalid_params(format!("`_meta` must have \"{key}\", {kind}")))
+}
+
+/// The version that a request names, if it has all the `_meta` that it must.
+pub(crate) fn version(incoming: &Incoming) -> Result<std::borrow::Cow<'_, str>, Box<RpcError>> {
+    let fields = &incoming.fields;
+    let version = incoming.string(&fields.version);
+    let version = version.ok_or_else(|| missing(meta::PROTOCOL_VERSION, "a string"))?;
+    if !incoming.raw(&fields.capabilities).is_some_and(|raw| raw.starts_with('{')) {
+        return Err(missing(meta::CLIENT_CAPABILITIES, "an object"));
+    }
+    Ok(version)
+}
+
+/// Settles the terms of a request, or refuses it.
+pub(crate) fn terms(server: &Server, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
+    let version = version(incoming)?;
+    let revision = match Revision::parse(&version).filter(|r| server.0.revisions.contains(r)) {
+        Some(revision) if revision.era() == Era::Modern => revision,
+        Some(_) => return Err(super::unsupported(server, &version, " without `initialize`")),
+        None => return Err(super::unsupported(server, &version, "")),
+    };
+    use method::{INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE};
+    if matches!(&*incoming.method, INITIALIZE | PING | SET_LEVEL | SUBSCRIBE | UNSUBSCRIBE) {
+        return Err(Box::new(RpcError::method_not_found(&incoming.method)));
+    }
+    let log_level = incoming.raw(&incoming.fields.log_level).map(serde_json::from_str).transpose();
+    let log_level = log_level.map_err(|_| missing(meta::LOG_LEVEL, "if at all, as a log level"))?;
+    Ok(Terms { revision, log_level, handshake: None })
+}
+
+/// Answers any request but `subscriptions/listen`.
+pub(crate) async fn answer(server: &Server, request: &Request) -> Answer {
+    if request.method() == method::DISCOVER {
+        return Ok(discover(server, request));
+    }
+    let fields = &request.call.incoming.fields;
+    let is_retry = !fields.state.is_empty() || !fields.responses.is_empty();
+    let turn = if is_retry { Box::pin(reopen(server, request)).await } else { Ok(None) };
+    let outcome = match turn {
+        Ok(turn) => super::pass(server, request, turn).await,
+        Err(error) => Err(error),
+    };
+    match outcome {
+        Ok(Outcome::Suspended(asking)) => suspend(server, request, *asking),
+        Ok(Outcome::Resource(result)) if is_retry => {
+            // It depends on answers, which a cache is not keyed on.
+            let result = result.ttl_ms(0).cache_scope(CacheScope::PRIVATE);
+            super::respond(server, request, Ok(Outcome::Resource(Box::new(result))))
+        }
+        outcome => super::respond(server, request, outcome),
+    }
+}
+
+fn discover(server: &Server, request: &Request) -> Vec<u8> {
+    let hint = &server.0.list_cache;
+    let identity = (meta::SERVER_INFO.to_owned(), serde_json::json!(server.0.info));
+    let mut result = DiscoverResult::new(super::versions(server), super::capabilities(server))
+        .ttl_ms(hint.ttl_ms())
+        .cache_scope(hint.scope.clone())
+        .meta(JsonObject::from_iter([identity]));
+    result.instructions.clone_from(&server.0.instructions);
+    server.0.stamp.result(request.id(), request.revision(), result)
+}
+
+fn binding(server: &Server, request: &Request) -> Binding {
+    let (principal, target) = ("", request.target().unwrap_or_default());
+    Binding::new([&server.0.info.name, principal, request.method(), target], request.arguments())
+}
+
+fn deadline(server: &Server) -> SystemTime {
+    const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+    SystemTime::now() + server.0.limits.input_time.min(YEAR)
+}
+
+/// Takes up a call again from the state and answers that came with it.
+async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>> {
+    if !matches!(request.method(), method::CALL_TOOL | method::READ_RESOURCE | method::GET_PROMPT) {
+        return Ok(None);
+    }
+    let responses = request.field(|fields| &fields.responses).map(serde_json::from_str).transpose();
+    let responses: Option<JsonObject> =
+        responses.map_err(|_| RpcError::invalid_params("`inputResponses` must be an object"))?;
+    let responses = responses.unwrap_or_default();
+    let Some(state) = request.field(|fields| &fields.state) else {
+        return Ok(Some(Turn::new(Journal::default(), responses, None)));
+    };
+    let (state, deadline) = (json::string(state).unwrap_or_default(), deadline(server));
+    let journal = server.0.keys.open(&state, &binding(server, request), SystemTime::now());
+    let journal = journal.map_err(|cause| {
+        RpcError::invalid_params(format!(
+            "`requestState` is refused: {cause}. Make the call again."
+        ))
+    })?;
+    replay::ensure_unclaimed(server, &journal.call).await?;
+    Ok(Some(Turn::new(journal, responses, Some(deadline))))
+}
+
+fn suspend(server: &Server, request: &Request, mut asking: Suspension) -> Answer {
+    super::fit_questions(request, &mut asking)?;
+    let Suspension { questions, journal, deadline: expiry } = asking;
+    let mut result = InputRequiredResult::new();
+    // A handler that asks by hand and keeps nothing needs no state.
+    if questions.is_empty() || !journal.is_blank() {
+        let expiry = expiry.unwrap_or_else(|| deadline(server));
+        result.request_state =
+            Some(server.0.keys.seal(&journal, &binding(server, request), expiry));
+    }
+    result.input_requests = (!questions.is_empty()).then_some(questions);
+    super::bounded(server, server.0.stamp.result(request.id(), request.revision(), result))
+}
+
+/// Answers `subscriptions/listen`, once `closing` has resolved.
+pub(crate) async fn listen(server: &Server, request: &Request, closing: impl Future) -> Answer {
+    let granted: Vec<Change> = match super::pass(server, request, None).await {
+        Ok(Outcome::Watch(granted)) => granted,
+        refusal => return super::respond(server, request, refusal),
+    };
+    let (id, outbox) = (request.id(), request.call.peer.outbox());
+    let watcher = Watcher::new(server.0.hub.clone());
+    granted.iter().for_each(|change| watcher.watch(change.clone()));
+    let granted = ListenParams::new(SubscriptionFilter::from_iter(granted));
+    outbox.push(encode::notification(
+        method::ACKNOWLEDGED,
+        &granted.meta(wire::subscription_meta(id)),
+    ));
+    watcher.forward(outbox, Some(id), closing).await;
+    let result = EmptyResult::new().meta(wire::subscription_meta(id));
+    Ok(server.0.stamp.result(id, request.revision(), result))
+}

@@ -1,0 +1,185 @@
+//! How a handler fails, and what its caller is told.
+
+use std::{error::Error as StdError, fmt};
+
+use mcplane_core::{
+    json,
+    types::{CallToolResult, InputRequiredResult, RpcError},
+};
+
+use crate::random;
+
+/// The result of a handler. With a second parameter it is the standard library's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Source = Box<dyn StdError + Send + Sync>;
+
+/// The failure of a handler. `?` makes one from any error, `anyhow::Error` included.
+///
+/// For a tool it becomes a result with `isError`, which the model reads. For a resource or prompt
+/// it becomes a protocol error. An error made by `?` shows its message and those of its sources,
+/// unless the server [masks errors](crate::ServerBuilder::mask_errors).
+pub struct Error(Box<Kind>);
+
+enum Kind {
+    Tool(String),
+    Arguments(String),
+    Other(Source),
+    Internal(Source),
+    Panic(String),
+    Protocol(RpcError),
+    InputRequired(InputRequiredResult),
+}
+
+impl Error {
+    /// A failure whose message is written for the caller. It is never masked.
+    pub fn tool(message: impl Into<String>) -> Self {
+        Self(Box::new(Kind::Tool(message.into())))
+    }
+
+    /// Like [`tool`](Self::tool), but a resource or prompt reports it as invalid parameters.
+    pub fn invalid_arguments(message: impl Into<String>) -> Self {
+        Self(Box::new(Kind::Arguments(message.into())))
+    }
+
+    /// A failure that is logged. The caller gets only a reference to that log.
+    pub fn internal(source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        Self(Box::new(Kind::Internal(source.into())))
+    }
+
+    /// A JSON-RPC error, also for a tool.
+    pub fn protocol(error: RpcError) -> Self {
+        Self(Box::new(Kind::Protocol(error)))
+    }
+
+    /// Asks for input by hand, without replay. The next round finds the answers in
+    /// [`Context::input_responses`](crate::Context::input_responses).
+    pub fn input_required(questions: InputRequiredResult) -> Self {
+        Self(Box::new(Kind::InputRequired(questions)))
+    }
+
+    /// The error that this was made from, if it is a `T`.
+    pub fn downcast_ref<T: StdError + 'static>(&self) -> Option<&T> {
+        match &*self.0 {
+            Kind::Other(source) | Kind::Internal(source) => source.downcast_ref(),
+            Kind::Protocol(error) => (error as &dyn StdError).downcast_ref(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn panic(message: String) -> Self {
+        Self(Box::new(Kind::Panic(message)))
+    }
+
+    /// Takes out the questions of [`input_required`](Self::input_required).
+    pub(crate) fn into_questions(self) -> Result<InputRequiredResult> {
+        match *self.0 {
+            Kind::InputRequired(questions) => Ok(questions),
+            _ => Err(self),
+        }
+    }
+
+    /// What the caller of a tool gets.
+    pub(crate) fn for_tool(self, mask: bool) -> Result<CallToolResult, Box<RpcError>> {
+        match *self.0 {
+            Kind::Protocol(_) => Err(self.for_request(mask)),
+            _ => Ok(CallToolResult::error(self.for_request(mask).message)),
+        }
+    }
+
+    /// What the sender of any other request gets.
+    pub(crate) fn for_request(self, mask: bool) -> Box<RpcError> {
+        Box::new(match *self.0 {
+            Kind::Protocol(error) => error,
+            Kind::Arguments(message) => RpcError::invalid_params(message),
+            Kind::Tool(message) => RpcError::internal(message),
+            Kind::Other(_) if !mask => RpcError::internal(self.to_string()),
+            _ => RpcError::internal(format!("Internal error (reference {})", self.log())),
+        })
+    }
+
+    /// Logs the error, and gives the reference under which it can be found.
+    pub(crate) fn log(&self) -> String {
+        let reference = format!("{:016x}", u64::from_le_bytes(random::bytes()));
+        let error = json::printable(&self.to_string()).replace('\n', "\\n");
+        if tracing::enabled!(tracing::Level::ERROR) {
+            tracing::error!(%reference, %error, "a handler failed");
+        } else {
+            // A reference that leads nowhere is of no use, and `eprintln!` could panic.
+            use std::io::Write;
+            let _ = writeln!(std::io::stderr(), "mcplane: error {reference}: {error}");
+        }
+        reference
+    }
+}
+
+impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
+    fn from(source: E) -> Self {
+        Self::classify(source.into())
+    }
+}
+
+impl Error {
+    fn classify(source: Source) -> Self {
+        let source = match source
+            .downcast::<Box<RpcError>>()
+            .map(|boxed| *boxed)
+            .or_else(|other| other.downcast())
+        {
+            Ok(error) => return Self::protocol(*error),
+            Err(source) => source,
+        };
+        match source.downcast::<ContextError>() {
+            Ok(error) if error.is_internal => Self::internal(error.message),
+            Ok(error) => Self::tool(error.message),
+            Err(source) => Self(Box::new(Kind::Other(source))),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.0 {
+            Kind::Tool(message) | Kind::Arguments(message) => f.write_str(message),
+            Kind::Panic(message) => write!(f, "panicked: {message}"),
+            Kind::Protocol(error) => error.fmt(f),
+            Kind::InputRequired(_) => f.write_str("this request cannot ask for input"),
+            Kind::Other(error) | Kind::Internal(error) => {
+                let mut text = error.to_string();
+                for source in std::iter::successors(error.source(), |&error| error.source()) {
+                    let cause = source.to_string();
+                    if !text.contains(&cause) {
+                        text = format!("{text}: {cause}");
+                    }
+                }
+                f.write_str(&text)
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Error").field(&self.to_string()).finish()
+    }
+}
+
+/// Why a [`Context`](crate::Context) could not do what it was asked. Pass it on with `?`.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ContextError {
+    message: String,
+    is_internal: bool,
+}
+
+impl ContextError {
+    /// The caller's doing, and told to the caller.
+    pub(crate) fn refusal(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_internal: false }
+    }
+
+    /// The server's doing, and only logged.
+    pub(crate) fn internal(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_internal: true }
+    }
+}

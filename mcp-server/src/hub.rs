@@ -1,0 +1,101 @@
+//! Tells subscribers of changes, at a cost in proportion to those who watch each.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
+};
+
+use mcplane_core::{
+    types::{Change, RequestId},
+    wire,
+};
+use mcplane_runtime::{ChangeQueue, Outbox, task::lock};
+
+/// The queues that watch each change, by address.
+#[derive(Default)]
+pub(crate) struct Hub(Mutex<HashMap<Change, HashMap<usize, Arc<ChangeQueue>>>>);
+
+impl Hub {
+    pub fn publish(&self, change: &Change) {
+        for queue in lock(&self.0).get(change).into_iter().flat_map(HashMap::values) {
+            queue.push(change);
+        }
+    }
+}
+
+/// One subscriber. Dropping it ends its subscriptions.
+pub(crate) struct Watcher {
+    hub: Arc<Hub>,
+    queue: Arc<ChangeQueue>,
+    watched: Mutex<HashSet<Change>>,
+}
+
+impl Watcher {
+    pub fn new(hub: Arc<Hub>) -> Self {
+        Self { hub, queue: Arc::default(), watched: Mutex::default() }
+    }
+
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.queue).addr()
+    }
+
+    pub fn watch(&self, change: Change) {
+        if lock(&self.watched).insert(change.clone()) {
+            lock(&self.hub.0).entry(change).or_default().insert(self.address(), self.queue.clone());
+        }
+    }
+
+    pub fn unwatch(&self, change: &Change) {
+        lock(&self.watched).remove(change);
+        self.leave(change);
+        self.queue.withdraw(change);
+    }
+
+    fn leave(&self, change: &Change) {
+        let mut hub = lock(&self.hub.0);
+        if let Some(queues) = hub.get_mut(change) {
+            queues.remove(&self.address());
+            if queues.is_empty() {
+                hub.remove(change);
+            }
+        }
+    }
+
+    /// Whether `change` can be watched without passing a limit of `most` resources.
+    pub fn has_room_for(&self, change: &Change, most: usize) -> bool {
+        let watched = lock(&self.watched);
+        let lists = [Change::Tools, Change::Prompts, Change::Resources];
+        let lists = lists.iter().filter(|list| watched.contains(list)).count();
+        watched.contains(change) || watched.len() - lists < most
+    }
+
+    /// Sends each change to `outbox`, until `closing` resolves and none is left.
+    pub async fn forward(
+        &self,
+        outbox: &Outbox,
+        subscription: Option<&RequestId>,
+        closing: impl Future,
+    ) {
+        let sending = async {
+            while let Some(change) = self.queue.next().await {
+                outbox.send(wire::encode_change(change, subscription)).await;
+            }
+        };
+        let closing = async {
+            closing.await;
+            self.queue.close();
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = sending => {}
+            () = closing => {}
+        }
+    }
+}
+
+impl Drop for Watcher {
+    fn drop(&mut self) {
+        let watched = std::mem::take(&mut *lock(&self.watched));
+        watched.iter().for_each(|change| self.leave(change));
+    }
+}

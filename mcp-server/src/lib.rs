@@ -1,0 +1,46 @@
+//! The server side of the Model Context Protocol.
+//!
+//! This crate is a part of `mcplane`, which re-exports what programs may rely on.
+
+mod builder;
+mod connection;
+mod context;
+mod era;
+mod error;
+mod hub;
+mod methods;
+pub mod middleware;
+mod random;
+mod registry;
+mod replay;
+mod request;
+mod response;
+mod route;
+mod schema;
+mod server;
+mod state;
+mod stdio;
+mod store;
+
+pub use self::{
+    builder::{BuildError, ServerBuilder},
+    context::{Answer, Asking, Committed, Context, ContextError, Form, MayAsk, Question},
+    error::{Error, Result},
+    request::Request,
+    response::Response,
+    route::{
+        IntoPromptResult, IntoResourceResult, IntoToolResult, Item, Json, Message, Route, Router,
+    },
+    server::{ServeError, Server},
+    stdio::guard_stdio,
+    store::{MemoryStore, Store},
+};
+
+/// What the macros' expansions use.
+#[doc(hidden)]
+pub mod expansion {
+    pub use crate::{
+        context::{Choice, FormField},
+        route::expansion::*,
+    };
+}

@@ -1,0 +1,139 @@
+//! The four list methods, which join definitions that are JSON already.
+
+use std::{fmt, sync::Arc};
+
+use mcplane_core::{
+    jsonrpc::encode,
+    types::{CacheScope, ListParams, Resource, RpcError},
+    wire,
+};
+use serde_json::json;
+
+use crate::{
+    Result,
+    replay::Round,
+    response::Outcome,
+    route::{Entry, Item, Kind},
+};
+
+/// Where a page starts. It names a place and not an index, so it survives changes to the list.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    serial: u64,
+    /// Set in the instances of templates, which follow the fixed resources.
+    instance: Option<usize>,
+}
+
+impl Cursor {
+    fn parse(text: &str) -> Option<Self> {
+        let (serial, instance) = match text.strip_prefix('p')?.split_once('.') {
+            Some((serial, instance)) => (serial, Some(instance.parse().ok()?)),
+            None => (&text[1..], None),
+        };
+        Some(Self { serial: serial.parse().ok()?, instance })
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "p{}", self.serial)?;
+        self.instance.map_or(Ok(()), |instance| write!(f, ".{instance}"))
+    }
+}
+
+/// A page that is being filled.
+struct Page {
+    json: Vec<u8>,
+    room: usize,
+    next: Option<Cursor>,
+}
+
+impl Page {
+    /// Adds the entry that stands at `place`, and says whether the page took it.
+    fn add(&mut self, place: Cursor, write: impl FnOnce(&mut Vec<u8>)) -> bool {
+        if self.room == 0 {
+            self.next = Some(place);
+            return false;
+        }
+        if self.json.last() != Some(&b'[') {
+            self.json.push(b',');
+        }
+        write(&mut self.json);
+        self.room -= 1;
+        true
+    }
+}
+
+/// The visible entries from `serial` on. The registry is never locked while the rule runs.
+fn visible(round: &Round, kind: Kind, mut serial: u64) -> impl Iterator<Item = Arc<Entry>> {
+    let next = move || {
+        let entry = round.server.registry().from(kind, serial).next().cloned()?;
+        serial = entry.serial + 1;
+        Some(entry)
+    };
+    std::iter::from_fn(next).filter(|entry| super::is_visible(round, entry))
+}
+
+pub(super) async fn page(round: &Round, kind: Kind) -> Result<Outcome> {
+    let (server, revision) = (&round.server.0, round.request.revision());
+    let start = match round.request.parse::<ListParams>()?.cursor {
+        None => Cursor::default(),
+        Some(cursor) => Cursor::parse(&cursor)
+            .filter(|cursor| cursor.instance.is_none() || kind == Kind::Resource)
+            .ok_or_else(|| {
+                RpcError::invalid_params("The cursor is not one that this server gave")
+            })?,
+    };
+    let member = match kind {
+        Kind::Tool => "tools",
+        Kind::Resource => "resources",
+        Kind::Template => "resourceTemplates",
+        Kind::Prompt => "prompts",
+    };
+    let json = format!(r#"{{"{member}":["#).into_bytes();
+    let mut page = Page { json, room: server.limits.page_size.max(1), next: None };
+    if start.instance.is_none() {
+        visible(round, kind, start.serial).all(|entry| {
+            let place = Cursor { serial: entry.serial, instance: None };
+            page.add(place, |json| json.extend_from_slice(entry.listed(revision.era())))
+        });
+    }
+    if kind == Kind::Resource && page.next.is_none() {
+        instances(round, &mut page, start).await?;
+    }
+    let Page { mut json, next, .. } = page;
+    json.extend_from_slice(b"]}");
+    if let Some(next) = next {
+        encode::extend_object(&mut json, &format!(r#""nextCursor":"{next}""#));
+    }
+    if wire::has_cache_hints(revision) {
+        let hint = &server.list_cache;
+        let scope = if server.visibility.is_some() { &CacheScope::PRIVATE } else { &hint.scope };
+        let hints = format!(r#""ttlMs":{},"cacheScope":{}"#, hint.ttl_ms(), json!(scope));
+        encode::extend_object(&mut json, &hints);
+    }
+    Ok(Outcome::Page(json))
+}
+
+async fn instances(round: &Round, page: &mut Page, start: Cursor) -> Result<()> {
+    let first = start.instance.map_or(0, |_| start.serial);
+    let listers =
+        visible(round, Kind::Template, first).filter(|entry| entry.route.instances.is_some());
+    for entry in listers.collect::<Vec<_>>() {
+        let (Some(lister), Item::Template(template)) = (&entry.route.instances, entry.item())
+        else {
+            continue;
+        };
+        let resources: Vec<Resource> = super::run_quietly(round, |ctx| lister(ctx, ())).await?;
+        let skipped = start.instance.filter(|_| entry.serial == first).unwrap_or(0);
+        for (index, mut resource) in resources.into_iter().enumerate().skip(skipped) {
+            resource.mime_type = resource.mime_type.or_else(|| template.mime_type.clone());
+            resource.description = resource.description.or_else(|| template.description.clone());
+            let place = Cursor { serial: entry.serial, instance: Some(index) };
+            if !page.add(place, |json| encode::append(json, &resource)) {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}

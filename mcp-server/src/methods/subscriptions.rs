@@ -1,0 +1,38 @@
+//! Which changes a caller may watch.
+
+use mcplane_core::types::{Change, ListenParams, RpcError};
+
+use super::resources;
+use crate::{Result, replay::Round, response::Outcome};
+
+/// Any URI may be watched, since it may exist later, unless the server hides things from callers.
+fn may_watch(round: &Round, uri: &str) -> Result<bool> {
+    resources::check_length(round, uri)?;
+    Ok(round.server.0.visibility.is_none()
+        || resources::resolve(round, uri)
+            .is_some_and(|(entry, _)| super::is_visible(round, &entry)))
+}
+
+pub(super) fn subscribe(round: &Round) -> Result<Outcome> {
+    let uri = round.request.named_target("uri")?;
+    if !may_watch(round, uri)? {
+        return Err(RpcError::resource_not_found(uri).into());
+    }
+    Ok(Outcome::Watch(vec![Change::Resource(uri.to_owned())]))
+}
+
+pub(super) fn listen(round: &Round) -> Result<Outcome> {
+    let ListenParams { notifications: wanted, .. } = round.request.parse()?;
+    let limit = round.server.0.limits.watched_resources;
+    if wanted.resource_subscriptions.as_ref().is_some_and(|uris| uris.len() > limit) {
+        let message = format!("A subscription may watch {limit} resources at most");
+        return Err(RpcError::invalid_params(message).into());
+    }
+    let (offered, mut granted) = (round.server.registry().offered, Vec::new());
+    for change in wanted.changes().filter(|change| offered.covers(change)) {
+        if !matches!(&change, Change::Resource(uri) if !may_watch(round, uri)?) {
+            granted.push(change);
+        }
+    }
+    Ok(Outcome::Watch(granted))
+}

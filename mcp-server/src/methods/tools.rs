@@ -1,0 +1,42 @@
+//! `tools/call`.
+
+use std::sync::Arc;
+
+use mcplane_core::types::CallToolResult;
+
+use crate::{
+    Context, Error, Result,
+    replay::Round,
+    response::Outcome,
+    route::{Entry, Kind, Offer},
+    schema,
+};
+
+pub(super) async fn call(round: &Arc<Round>) -> Result<Outcome> {
+    let request = &round.request;
+    let entry = super::find(round, Kind::Tool, request.named_target("name")?)?;
+    let Offer::Tool(_, handler) = &entry.route.offer else {
+        unreachable!("it was found as a tool")
+    };
+    let arguments = entry.admit(super::arguments(request)?.into(), request.arguments().len())?;
+    super::run(round, handler(Context::new(round.clone()), arguments), |result| {
+        check_output(&entry, &result, round.server.0.limits.response_bytes)?;
+        Ok(Outcome::Tool { result, wraps: entry.wraps_output() })
+    })
+    .await
+}
+
+/// Holds a tool to the output schema that it published.
+fn check_output(entry: &Entry, result: &CallToolResult, size: usize) -> Result<()> {
+    let Some(checker) = entry.output.as_ref().filter(|_| !result.failed()) else { return Ok(()) };
+    let heading = || format!("the result of `{}` breaks its output schema", entry.item().id());
+    let Some(content) = &result.structured_content else {
+        return Err(Error::internal(format!("{}: it has no structured content", heading())));
+    };
+    let problems = checker.check(content, size);
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::internal(schema::report(&heading(), &problems)))
+    }
+}

@@ -1,0 +1,58 @@
+//! Makes sealed state single-use, by a record in the store.
+//!
+//! All the states of one call share one claim. A state is refused when it is opened if its call is
+//! claimed, and the state that a round issues expires no later than that round's deadline. So every
+//! state has expired, and every round is past its deadline, by the time that the claim lapses.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{ContextError, Server};
+
+/// The format version of a claim, which is all that its record holds.
+const RECORD: &[u8] = b"1";
+
+/// How far the clocks of replicas may differ.
+const SKEW: Duration = Duration::from_secs(60);
+
+const ALREADY_USED: &str = "This request was sent before, and its approval has been used. \
+    Nothing was done again. To repeat the action, make a new call.";
+
+fn key(call: &str) -> String {
+    format!("claim:{call}")
+}
+
+fn unavailable(error: std::io::Error) -> ContextError {
+    ContextError::internal(format!("the store cannot tell whether an approval is new: {error}"))
+}
+
+/// Fails if the call has acted already.
+pub(crate) async fn ensure_unclaimed(server: &Server, call: &str) -> Result<(), ContextError> {
+    match server.0.store.get(&key(call)).await.map_err(unavailable)? {
+        Some(_) => Err(ContextError::refusal(ALREADY_USED)),
+        None => Ok(()),
+    }
+}
+
+/// Takes the call's one right to act.
+pub(super) async fn take(
+    server: &Server,
+    call: &str,
+    deadline: SystemTime,
+) -> Result<(), ContextError> {
+    let ttl = server.0.limits.input_time.saturating_add(SKEW);
+    let store = &server.0.store;
+    if !store.compare_and_swap(&key(call), None, RECORD.into(), ttl).await.map_err(unavailable)? {
+        return Err(ContextError::refusal(ALREADY_USED));
+    }
+    if SystemTime::now() >= deadline {
+        return Err(ContextError::refusal("The approval has expired. Make the call again."));
+    }
+    Ok(())
+}
+
+/// Gives back a right that was not used. If that fails, the user is only asked anew.
+pub(super) async fn release(server: &Server, call: &str) {
+    if let Err(error) = server.0.store.delete(&key(call)).await {
+        tracing::warn!(%error, "an unused approval could not be released");
+    }
+}

@@ -1,0 +1,116 @@
+//! Seals a journal, so that a client can carry it and neither read nor alter it.
+//!
+//! Format 1 is the URL-safe Base64 of: the byte 1, a key id (the first 4 bytes of the key's
+//! SHA-256), a 24-byte nonce, and the XChaCha20-Poly1305 ciphertext of the expiry (milliseconds
+//! since 1970, 8 bytes, big-endian) followed by the journal's JSON. The associated data is the
+//! first five bytes followed by the [`Binding`].
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use chacha20poly1305::{
+    XChaCha20Poly1305,
+    aead::{Aead, KeyInit, Payload},
+};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::Journal;
+use crate::{random, schema};
+
+const FORMAT: u8 = 1;
+
+/// The digest of the request that a state belongs to.
+pub(crate) struct Binding([u8; 32]);
+
+impl Binding {
+    /// `parts` are the server's name, the principal, the method and the target.
+    pub fn new(parts: [&str; 4], arguments: &str) -> Self {
+        // Clients may encode the same arguments in another way when they send them again.
+        let canonical = serde_json::from_str::<Value>(arguments).map(|v| schema::canonical(&v));
+        let mut hash = Sha256::new();
+        for part in parts.into_iter().chain([canonical.as_deref().unwrap_or(arguments)]) {
+            hash.update((part.len() as u64).to_be_bytes());
+            hash.update(part);
+        }
+        Self(hash.finalize().into())
+    }
+
+    fn with_header(&self, header: &[u8; 5]) -> Vec<u8> {
+        [&header[..], &self.0].concat()
+    }
+}
+
+struct Key {
+    header: [u8; 5],
+    cipher: XChaCha20Poly1305,
+}
+
+/// The keys that open state. The first also seals.
+pub(crate) struct KeyRing(Vec<Key>);
+
+/// Why a state does not open.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum OpenError {
+    #[error("it was altered, or belongs to another request")]
+    Invalid,
+    #[error("it was sealed with a key that this server does not have, perhaps before a restart")]
+    UnknownKey,
+    #[error("it has the unknown format {0}")]
+    Format(u8),
+    #[error("it has expired")]
+    Expired,
+}
+
+impl KeyRing {
+    /// A ring of `keys`, or of one random key if there are none.
+    pub fn new(mut keys: Vec<[u8; 32]>) -> Self {
+        if keys.is_empty() {
+            keys.push(random::bytes());
+        }
+        let prepare = |key: [u8; 32]| {
+            let id = Sha256::digest(key);
+            let cipher = XChaCha20Poly1305::new(&key.into());
+            Key { header: [FORMAT, id[0], id[1], id[2], id[3]], cipher }
+        };
+        Self(keys.into_iter().map(prepare).collect())
+    }
+
+    pub fn seal(&self, journal: &Journal, binding: &Binding, expiry: SystemTime) -> String {
+        let (key, nonce) = (&self.0[0], random::bytes::<24>());
+        let expiry = expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        let mut plain = expiry.to_be_bytes().to_vec();
+        mcplane_core::jsonrpc::encode::append(&mut plain, journal);
+        let payload = Payload { msg: &plain, aad: &binding.with_header(&key.header) };
+        let sealed =
+            key.cipher.encrypt(&nonce.into(), payload).expect("a journal is under 256 GiB");
+        URL_SAFE_NO_PAD.encode([&key.header[..], &nonce, &sealed].concat())
+    }
+
+    pub fn open(
+        &self,
+        state: &str,
+        binding: &Binding,
+        now: SystemTime,
+    ) -> Result<Journal, OpenError> {
+        use OpenError::Invalid;
+        let bytes = URL_SAFE_NO_PAD.decode(state).map_err(|_| Invalid)?;
+        let (header, rest) = bytes.split_first_chunk::<5>().ok_or(Invalid)?;
+        let (nonce, sealed) = rest.split_first_chunk::<24>().ok_or(Invalid)?;
+        if header[0] != FORMAT {
+            return Err(OpenError::Format(header[0]));
+        }
+        let key = self.0.iter().find(|key| key.header == *header).ok_or(OpenError::UnknownKey)?;
+        let payload = Payload { msg: sealed, aad: &binding.with_header(header) };
+        let plain = key.cipher.decrypt(&(*nonce).into(), payload).map_err(|_| Invalid)?;
+        let (expiry, journal) = plain.split_first_chunk::<8>().ok_or(Invalid)?;
+        let age = now.duration_since(UNIX_EPOCH).unwrap_or_default();
+        if age >= Duration::from_millis(u64::from_be_bytes(*expiry)) {
+            return Err(OpenError::Expired);
+        }
+        serde_json::from_slice(journal).map_err(|_| Invalid)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,244 @@
+//! A request as middleware and handlers see it, whatever its revision.
+
+use std::{
+    any::Any,
+    borrow::Cow,
+    fmt,
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+use mcplane_core::{
+    Revision, json,
+    jsonrpc::{self, Payload},
+    meta, method,
+    types::{ClientCapabilities, Implementation, LogLevel, RequestId, RpcError},
+};
+use mcplane_runtime::Peer;
+use serde_json::Value;
+
+/// Where a raw value lies in the parameters. Empty if it is absent or null.
+type Span = Range<usize>;
+
+/// Where the parameters that every layer needs lie, found in one pass.
+#[derive(Default)]
+pub(crate) struct Fields {
+    pub target: Span,
+    pub arguments: Span,
+    pub state: Span,
+    pub responses: Span,
+    pub meta: Span,
+    pub version: Span,
+    pub capabilities: Span,
+    pub client: Span,
+    pub log_level: Span,
+    pub progress_token: Span,
+}
+
+/// A request whose parameters have been located, before its era is known.
+pub(crate) struct Incoming {
+    pub id: RequestId,
+    pub method: Cow<'static, str>,
+    pub params: Payload,
+    pub fields: Fields,
+}
+
+impl Incoming {
+    /// Locates the parameters, or gives the id with the reason why it cannot.
+    pub fn read(request: jsonrpc::Request) -> Result<Self, (RequestId, Box<RpcError>)> {
+        let jsonrpc::Request { id, method, params } = request;
+        match Fields::locate(&method, params.get()) {
+            Ok(fields) => Ok(Self { id, method, params, fields }),
+            Err(message) => Err((id, Box::new(RpcError::invalid_params(message)))),
+        }
+    }
+
+    pub fn raw(&self, span: &Span) -> Option<&str> {
+        (!span.is_empty()).then(|| &self.params.get()[span.clone()])
+    }
+
+    pub fn string(&self, span: &Span) -> Option<Cow<'_, str>> {
+        json::string(self.raw(span)?)
+    }
+}
+
+impl Fields {
+    fn locate(method: &str, params: &str) -> Result<Self, &'static str> {
+        let target = match method {
+            method::CALL_TOOL | method::GET_PROMPT => Some("name"),
+            method::READ_RESOURCE | method::SUBSCRIBE | method::UNSUBSCRIBE => Some("uri"),
+            _ => None,
+        };
+        let (mut fields, mut repeats) = (Self::default(), false);
+        let mut note = |slot: &mut Span, raw: &str| {
+            // A proxy that read the other one would have judged another request.
+            repeats |= !Span::is_empty(slot);
+            *slot = if raw == "null" { 0..0 } else { json::span(params, raw) };
+        };
+        json::members(params, &mut |name, raw| match name {
+            "arguments" => note(&mut fields.arguments, raw),
+            "_meta" => note(&mut fields.meta, raw),
+            "requestState" => note(&mut fields.state, raw),
+            "inputResponses" => note(&mut fields.responses, raw),
+            _ if Some(name) == target => note(&mut fields.target, raw),
+            _ => {}
+        })
+        .map_err(|_| "`params` must be an object")?;
+        if !fields.meta.is_empty() {
+            json::members(&params[fields.meta.clone()], &mut |name, raw| match name {
+                meta::PROTOCOL_VERSION => note(&mut fields.version, raw),
+                meta::CLIENT_CAPABILITIES => note(&mut fields.capabilities, raw),
+                meta::CLIENT_INFO => note(&mut fields.client, raw),
+                meta::LOG_LEVEL => note(&mut fields.log_level, raw),
+                meta::PROGRESS_TOKEN => note(&mut fields.progress_token, raw),
+                _ => {}
+            })
+            .map_err(|_| "`_meta` must be an object")?;
+        }
+        if repeats { Err("A member of `params` is repeated") } else { Ok(fields) }
+    }
+}
+
+/// What the client has said of itself.
+#[derive(Default)]
+pub(crate) struct Declared {
+    pub capabilities: ClientCapabilities,
+    pub info: Option<Implementation>,
+}
+
+impl Declared {
+    fn decode(capabilities: Option<&str>, info: Option<&str>) -> Self {
+        Self {
+            capabilities: capabilities
+                .and_then(|raw| serde_json::from_str(raw).ok())
+                .unwrap_or_default(),
+            info: info.and_then(|raw| serde_json::from_str(raw).ok()),
+        }
+    }
+}
+
+/// The terms on which a request is served, as its era's edge settled them.
+pub(crate) struct Terms {
+    pub revision: Revision,
+    pub log_level: Option<LogLevel>,
+    /// The parameters of the session's `initialize`. Without them the request speaks for itself.
+    pub handshake: Option<Arc<str>>,
+}
+
+/// What stays the same over the rounds of one request.
+pub(crate) struct Call {
+    pub incoming: Incoming,
+    pub terms: Terms,
+    pub peer: Peer,
+    target: Option<Box<str>>,
+    /// Decoded on demand, since most requests never look.
+    declared: OnceLock<Box<Declared>>,
+}
+
+/// A request from a client. It is cheap to clone.
+#[derive(Clone)]
+pub struct Request {
+    pub(crate) call: Arc<Call>,
+    extensions: Vec<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Request {
+    pub(crate) fn new(incoming: Incoming, terms: Terms, peer: Peer) -> Self {
+        let target = incoming.string(&incoming.fields.target).map(Into::into);
+        let call = Call { incoming, terms, peer, target, declared: OnceLock::new() };
+        Self { call: Arc::new(call), extensions: Vec::new() }
+    }
+
+    /// The JSON-RPC id.
+    pub fn id(&self) -> &RequestId {
+        &self.call.incoming.id
+    }
+
+    /// The method, such as `tools/call`.
+    pub fn method(&self) -> &str {
+        &self.call.incoming.method
+    }
+
+    /// The name of the tool or prompt, or the URI of the resource.
+    pub fn target(&self) -> Option<&str> {
+        self.call.target.as_deref()
+    }
+
+    /// The parameters as the JSON text that the client sent.
+    pub fn params(&self) -> &str {
+        self.call.incoming.params.get()
+    }
+
+    /// The arguments of a tool or prompt as JSON text, before they are converted or checked.
+    pub fn arguments(&self) -> &str {
+        self.field(|fields| &fields.arguments).unwrap_or("{}")
+    }
+
+    /// One member of the request's `_meta`.
+    pub fn meta(&self, key: &str) -> Option<Value> {
+        serde_json::from_str(json::member(self.field(|fields| &fields.meta)?, key)?).ok()
+    }
+
+    /// Who the client says that it is. Nothing vouches for it, so base no access on it.
+    pub fn client_info(&self) -> Option<&Implementation> {
+        self.declared().info.as_ref()
+    }
+
+    /// What the client can be asked.
+    pub fn client_capabilities(&self) -> &ClientCapabilities {
+        &self.declared().capabilities
+    }
+
+    /// Attaches a value for later middleware, the visibility rule and the handler.
+    pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) {
+        self.extensions.push(Arc::new(value));
+    }
+
+    /// The last value of type `T` that was attached.
+    pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&T> {
+        self.extensions.iter().rev().find_map(|value| value.downcast_ref())
+    }
+
+    pub(crate) fn field(&self, pick: fn(&Fields) -> &Span) -> Option<&str> {
+        self.call.incoming.raw(pick(&self.call.incoming.fields))
+    }
+
+    pub(crate) fn revision(&self) -> Revision {
+        self.call.terms.revision
+    }
+
+    /// The target, which the method cannot do without.
+    pub(crate) fn named_target(&self, member: &str) -> Result<&str, Box<RpcError>> {
+        let missing = || RpcError::invalid_params(format!("`{member}` must be a string")).into();
+        self.target().ok_or_else(missing)
+    }
+
+    pub(crate) fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, Box<RpcError>> {
+        let invalid =
+            |error| RpcError::invalid_params(format!("Invalid parameters: {error}")).into();
+        self.call.incoming.params.parse().map_err(invalid)
+    }
+
+    fn declared(&self) -> &Declared {
+        self.call.declared.get_or_init(|| {
+            Box::new(match &self.call.terms.handshake {
+                Some(params) => Declared::decode(
+                    json::member(params, "capabilities"),
+                    json::member(params, "clientInfo"),
+                ),
+                None => Declared::decode(
+                    self.field(|fields| &fields.capabilities),
+                    self.field(|fields| &fields.client),
+                ),
+            })
+        })
+    }
+}
+
+/// Leaves out the arguments, which may hold secrets.
+impl fmt::Debug for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut request = f.debug_struct("Request");
+        request.field("id", self.id()).field("method", &self.method()).finish_non_exhaustive()
+    }
+}

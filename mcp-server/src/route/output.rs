@@ -1,0 +1,207 @@
+//! What handlers may return.
+
+use std::borrow::Cow;
+
+use mcplane_core::types::{
+    CallToolResult, Content, PromptMessage, ReadResourceResult, ResourceContents, Role,
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::{Error, Result, schema::shape};
+
+/// A value that is sent as JSON: a tool's structured content, with its schema, or a resource.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Json<T>(pub T);
+
+/// What a tool may return.
+#[diagnostic::on_unimplemented(
+    message = "a tool cannot return `{Self}`",
+    label = "not a tool's result",
+    note = "return text, a number, `bool`, `()`, `Content`, `Vec<Content>`, or a `Result` of those",
+    note = "for your own types and for lists, derive `Serialize` and `JsonSchema` and return `Json<T>`"
+)]
+pub trait IntoToolResult {
+    /// Makes the result.
+    fn into_tool_result(self) -> Result<CallToolResult>;
+
+    #[doc(hidden)]
+    fn schema() -> Option<fn(schemars::SchemaGenerator) -> schemars::Schema> {
+        None
+    }
+}
+
+/// What a resource may return.
+#[diagnostic::on_unimplemented(
+    message = "a resource cannot return `{Self}`",
+    label = "not a resource's contents",
+    note = "return text, `Vec<u8>` or `Json<T>`, in an `Option` if it may not exist, and in a \
+            `Result` if it may fail"
+)]
+pub trait IntoResourceResult {
+    /// The media type, unless the definition names one.
+    const MIME_TYPE: Option<&'static str> = None;
+
+    /// Makes the contents; `None` is "not found". An empty URI stands for the one that was read.
+    fn into_resource_result(self) -> Result<Option<ReadResourceResult>>;
+}
+
+/// What a prompt may return.
+#[diagnostic::on_unimplemented(
+    message = "a prompt cannot return `{Self}`",
+    label = "not a prompt's messages",
+    note = "return text, a `Message`, `Vec<Message>`, or a `Result` of those"
+)]
+pub trait IntoPromptResult {
+    /// Makes the messages.
+    fn into_messages(self) -> Result<Vec<Message>>;
+}
+
+/// One message of a prompt.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message(pub(crate) Body);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Body {
+    Given(Box<PromptMessage>),
+    Resource(String),
+}
+
+impl Message {
+    /// Something that the user says.
+    pub fn user(content: impl Into<Content>) -> Self {
+        PromptMessage::new(Role::User, content).into()
+    }
+
+    /// Something that the model has said.
+    pub fn assistant(content: impl Into<Content>) -> Self {
+        PromptMessage::new(Role::Assistant, content).into()
+    }
+
+    /// The contents of a resource of this server, read as the prompt is fetched.
+    pub fn resource(uri: impl Into<String>) -> Self {
+        Self(Body::Resource(uri.into()))
+    }
+}
+
+impl From<PromptMessage> for Message {
+    fn from(message: PromptMessage) -> Self {
+        Self(Body::Given(Box::new(message)))
+    }
+}
+
+/// Implements a conversion for types that cannot fail at it.
+macro_rules! convert {
+    (tool: $($ty:ty),* => |$value:pat_param| $result:expr) => {$(
+        #[diagnostic::do_not_recommend]
+        impl IntoToolResult for $ty {
+            fn into_tool_result(self) -> Result<CallToolResult> {
+                let $value = self;
+                Ok($result)
+            }
+        }
+    )*};
+    (resource $mime:expr; $($ty:ty),* => |$value:ident| $result:expr) => {$(
+        #[diagnostic::do_not_recommend]
+        impl IntoResourceResult for $ty {
+            const MIME_TYPE: Option<&'static str> = $mime;
+
+            fn into_resource_result(self) -> Result<Option<ReadResourceResult>> {
+                let $value = self;
+                Ok(Some($result))
+            }
+        }
+    )*};
+    (prompt: $($ty:ty),* => |$value:ident| $result:expr) => {$(
+        #[diagnostic::do_not_recommend]
+        impl IntoPromptResult for $ty {
+            fn into_messages(self) -> Result<Vec<Message>> {
+                let $value = self;
+                Ok($result)
+            }
+        }
+    )*};
+}
+
+convert!(tool: CallToolResult => |result| result);
+convert!(tool: () => |()| CallToolResult::new([]));
+convert!(tool: Content => |block| CallToolResult::new([block]));
+convert!(tool: Vec<Content> => |blocks| CallToolResult::new(blocks));
+convert!(tool: String, &str, Cow<'_, str> => |text| CallToolResult::new([Content::text(text)]));
+convert!(
+    tool: bool, f32, f64, i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize
+    => |value| CallToolResult::new([Content::text(value.to_string())])
+);
+
+convert!(resource None; ReadResourceResult => |result| result);
+convert!(resource None; ResourceContents => |part| ReadResourceResult::new([part]));
+convert!(resource None; Vec<ResourceContents> => |parts| ReadResourceResult::new(parts));
+convert!(
+    resource Some("text/plain"); String, &str, Cow<'_, str>
+    => |text| ReadResourceResult::new([ResourceContents::new("").text(text)])
+);
+convert!(
+    resource Some("application/octet-stream"); Vec<u8>, &[u8]
+    => |bytes| ReadResourceResult::new([ResourceContents::new("").with_bytes(bytes)])
+);
+
+convert!(prompt: Vec<Message> => |messages| messages);
+convert!(prompt: Message => |message| vec![message]);
+convert!(prompt: String, &str, Cow<'_, str> => |text| vec![Message::user(Content::text(text))]);
+
+impl<T: Serialize + JsonSchema> IntoToolResult for Json<T> {
+    fn into_tool_result(self) -> Result<CallToolResult> {
+        structured(serde_json::to_string(&self.0))
+    }
+
+    fn schema() -> Option<shape::Source> {
+        Some(shape::source::<T>())
+    }
+}
+
+/// Goes by way of the text, in which an `f32` has no digits that it did not have.
+fn structured(text: serde_json::Result<String>) -> Result<CallToolResult> {
+    let text = text.map_err(Error::internal)?;
+    let value: serde_json::Value = serde_json::from_str(&text).map_err(Error::internal)?;
+    Ok(CallToolResult::new([Content::text(text)]).structured_content(value))
+}
+
+impl<T: Serialize> IntoResourceResult for Json<T> {
+    const MIME_TYPE: Option<&'static str> = Some("application/json");
+
+    fn into_resource_result(self) -> Result<Option<ReadResourceResult>> {
+        serde_json::to_string(&self.0).map_err(Error::internal)?.into_resource_result()
+    }
+}
+
+impl<T: IntoResourceResult> IntoResourceResult for Option<T> {
+    const MIME_TYPE: Option<&'static str> = T::MIME_TYPE;
+
+    fn into_resource_result(self) -> Result<Option<ReadResourceResult>> {
+        self.map_or(Ok(None), T::into_resource_result)
+    }
+}
+
+impl<T: IntoToolResult, E: Into<Error>> IntoToolResult for Result<T, E> {
+    fn into_tool_result(self) -> Result<CallToolResult> {
+        self.map_err(Into::into)?.into_tool_result()
+    }
+
+    fn schema() -> Option<shape::Source> {
+        T::schema()
+    }
+}
+
+impl<T: IntoResourceResult, E: Into<Error>> IntoResourceResult for Result<T, E> {
+    const MIME_TYPE: Option<&'static str> = T::MIME_TYPE;
+
+    fn into_resource_result(self) -> Result<Option<ReadResourceResult>> {
+        self.map_err(Into::into)?.into_resource_result()
+    }
+}
+
+impl<T: IntoPromptResult, E: Into<Error>> IntoPromptResult for Result<T, E> {
+    fn into_messages(self) -> Result<Vec<Message>> {
+        self.map_err(Into::into)?.into_messages()
+    }
+}

@@ -1,0 +1,297 @@
+//! Judges a value against a compiled schema.
+
+use std::collections::HashSet;
+
+use mcplane_core::types::JsonObject;
+use serde_json::Value;
+
+use super::{
+    compile::{Graph, Node, NodeId, Rule, Types, Unit},
+    explain::{self, MOST_PROBLEMS, Path, Problem},
+    number,
+};
+
+/// How deep schemas may be entered: a few for each level that a value may nest.
+const DEPTH: usize = 512;
+
+/// Everything that is wrong with `value`, whose JSON text is `size` bytes long.
+pub(super) fn problems(graph: &Graph, value: &Value, size: usize) -> Vec<Problem> {
+    let mut judge = Judge::new(graph, size);
+    if judge.passes(0, value) && !judge.is_spent() {
+        return Vec::new();
+    }
+    judge.problems = Some(Vec::new());
+    judge.node(0, value, Path::Root);
+    match judge.problems.take() {
+        Some(problems) if !problems.is_empty() && !judge.is_spent() => problems,
+        _ => vec![Problem::new(String::new(), "the value is too complex to check".into())],
+    }
+}
+
+pub(super) struct Judge<'a> {
+    pub graph: &'a Graph,
+    /// Steps left. Recursive unions can take time exponential in a value's depth.
+    fuel: usize,
+    depth: usize,
+    /// `None` while only the verdict is wanted.
+    problems: Option<Vec<Problem>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(graph: &'a Graph, size: usize) -> Self {
+        let fuel = size.saturating_mul(graph.0.len().min(64)).saturating_add(100_000);
+        Self { graph, fuel, depth: 0, problems: None }
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.fuel == 0
+    }
+
+    pub fn spend(&mut self, steps: usize) {
+        self.fuel = self.fuel.saturating_sub(steps);
+    }
+
+    /// Takes a step into a schema, or gives `None` if there are no steps left.
+    pub fn step<T>(&mut self, inside: impl FnOnce(&mut Self) -> T) -> Option<T> {
+        self.spend(if self.depth == DEPTH { usize::MAX } else { 1 });
+        if self.is_spent() {
+            return None;
+        }
+        self.depth += 1;
+        let outcome = inside(self);
+        self.depth -= 1;
+        Some(outcome)
+    }
+
+    pub fn passes(&mut self, id: NodeId, value: &Value) -> bool {
+        let problems = self.problems.take();
+        let passes = self.node(id, value, Path::Root);
+        self.problems = problems;
+        passes
+    }
+
+    /// Whether to look for more after a problem.
+    fn goes_on(&self) -> bool {
+        self.problems.as_ref().is_some_and(|problems| problems.len() < MOST_PROBLEMS)
+    }
+
+    fn all<T>(
+        &mut self,
+        things: impl IntoIterator<Item = T>,
+        mut judge: impl FnMut(&mut Self, T) -> bool,
+    ) -> bool {
+        let mut passes = true;
+        for thing in things {
+            passes &= judge(self, thing);
+            if !passes && !self.goes_on() {
+                break;
+            }
+        }
+        passes
+    }
+
+    fn fail(&mut self, path: Path<'_>, message: &dyn Fn() -> String) -> bool {
+        if self.goes_on() {
+            self.problems.get_or_insert_default().push(Problem::new(path.render(), message()));
+        }
+        false
+    }
+
+    fn node(&mut self, id: NodeId, value: &Value, path: Path<'_>) -> bool {
+        let (graph, node) = (self.graph, &self.graph.0[id]);
+        if !node.reach.has(Types::of(value)) {
+            return self.fail(path, &|| {
+                format!(
+                    "expected {}, got {}",
+                    explain::expectation(graph, id),
+                    explain::found(value)
+                )
+            });
+        }
+        let verdict = self.step(|judge| {
+            let inside = match value {
+                Value::Object(members) => judge.members(id, members, path),
+                Value::Array(items) => {
+                    judge.all(items.iter().enumerate(), |judge, (index, item)| {
+                        node.item(index)
+                            .is_none_or(|id| judge.node(id, item, Path::Item(&path, index)))
+                    })
+                }
+                _ => true,
+            };
+            if !inside && !judge.goes_on() {
+                return false;
+            }
+            inside & judge.all(&node.rules, |judge, rule| judge.rule(id, rule, value, path))
+        });
+        verdict.unwrap_or(false)
+    }
+
+    fn members(&mut self, id: NodeId, members: &JsonObject, path: Path<'_>) -> bool {
+        let (graph, node) = (self.graph, &self.graph.0[id]);
+        let complete = self.all(&node.required, |judge, name| {
+            members.contains_key(name)
+                || judge.fail(Path::Member(&path, name), &|| match node.property(name) {
+                    Some(id) => format!("missing; expected {}", explain::expectation(graph, id)),
+                    None => "missing".to_owned(),
+                })
+        });
+        if !complete && !self.goes_on() {
+            return false;
+        }
+        complete
+            & self.all(members, |judge, (name, value)| {
+                let (path, mut declared) = (Path::Member(&path, name), false);
+                let passes = judge.all(node.declared(name), |judge, schema| {
+                    declared = true;
+                    judge.node(schema, value, path)
+                });
+                match node.additional.filter(|_| !declared) {
+                    Some(schema) => judge.other_member(id, schema, name, value, path),
+                    None => passes,
+                }
+            })
+    }
+
+    /// Judges a member that the node `owner` does not name.
+    fn other_member(
+        &mut self,
+        owner: NodeId,
+        schema: NodeId,
+        name: &str,
+        value: &Value,
+        path: Path<'_>,
+    ) -> bool {
+        let graph = self.graph;
+        if graph.0[schema].reach == Types::NONE {
+            return self.fail(path, &|| explain::unknown_member(graph, owner, name));
+        }
+        self.node(schema, value, path)
+    }
+
+    fn rule(&mut self, id: NodeId, rule: &Rule, value: &Value, path: Path<'_>) -> bool {
+        let holds = match (rule, value) {
+            (Rule::Also(other), _) => return self.node(*other, value, path),
+            (Rule::If { condition, then, otherwise }, _) => {
+                let branch = if self.passes(*condition, value) { then } else { otherwise };
+                return branch.is_none_or(|branch| self.node(branch, value, path));
+            }
+            (Rule::Unevaluated(schema), Value::Object(members)) => {
+                return self.all(members, |judge, (name, member)| {
+                    judge.evaluates(id, value, name, true)
+                        || judge.other_member(id, *schema, name, member, Path::Member(&path, name))
+                });
+            }
+            (Rule::Union { branches, exactly_one }, _) => {
+                let enough = if *exactly_one { 2 } else { 1 };
+                match branches.iter().filter(|id| self.passes(**id, value)).take(enough).count() {
+                    0 => return self.explain_union(branches, value, path),
+                    passing => passing == 1,
+                }
+            }
+            (Rule::Not(other), _) => !self.passes(*other, value),
+            (Rule::Contains(schema), Value::Array(items)) => {
+                items.iter().any(|item| self.passes(*schema, item))
+            }
+            (Rule::Names(schema), Value::Object(members)) => {
+                members.keys().all(|name| self.passes(*schema, &name.as_str().into()))
+            }
+            _ => holds_alone(rule, value),
+        };
+        holds || self.broken(rule, value, path)
+    }
+
+    fn broken(&mut self, rule: &Rule, value: &Value, path: Path<'_>) -> bool {
+        self.fail(path, &|| match value {
+            Value::Number(number) => format!("expected {}, got {number}", explain::rule(rule)),
+            _ => format!("expected {}", explain::rule(rule)),
+        });
+        if let Some(problem) = self.problems.as_mut().and_then(|problems| problems.last_mut()) {
+            problem.misses_constant = matches!(rule, Rule::Values(values) if values.len() == 1);
+        }
+        false
+    }
+
+    /// Reports the problems of the branch that was probably meant, or else the first of each.
+    fn explain_union(&mut self, branches: &[NodeId], value: &Value, path: Path<'_>) -> bool {
+        if !self.goes_on() {
+            return false;
+        }
+        let (graph, outer) = (self.graph, self.problems.take());
+        let mut attempts = Vec::new();
+        for id in branches.iter().filter(|id| graph.0[**id].reach.has(Types::of(value))) {
+            self.problems = Some(Vec::new());
+            self.node(*id, value, path);
+            attempts.extend(self.problems.take());
+        }
+        self.problems = outer;
+        let is_meant = |problems: &Vec<Problem>| !problems.iter().any(|p| p.misses_constant);
+        if attempts.iter().any(is_meant) {
+            attempts.retain(is_meant);
+        }
+        if let [meant] = &mut attempts[..] {
+            self.problems.get_or_insert_default().append(meant);
+            return false;
+        }
+        self.fail(path, &|| {
+            let telling = attempts.iter().filter_map(|problems| {
+                problems.iter().find(|problem| problem.misses_constant).or(problems.first())
+            });
+            let reasons: Vec<_> = telling.map(Problem::to_string).collect();
+            format!("fits none of the allowed forms ({})", reasons.join("; or "))
+        })
+    }
+
+    /// Whether a schema that `value` passes speaks of its member `name`.
+    fn evaluates(&mut self, id: NodeId, value: &Value, name: &str, is_asker: bool) -> bool {
+        let node: &Node = &self.graph.0[id];
+        let through = |judge: &mut Self, id: NodeId| {
+            judge.passes(id, value) && judge.evaluates(id, value, name, false)
+        };
+        let by_rule = |judge: &mut Self| {
+            node.rules.iter().any(|rule| match rule {
+                Rule::Unevaluated(_) => !is_asker,
+                Rule::Also(other) => judge.evaluates(*other, value, name, false),
+                Rule::Union { branches, .. } => branches.iter().any(|id| through(judge, *id)),
+                Rule::If { condition, then, otherwise } => {
+                    let branch = if judge.passes(*condition, value) { then } else { otherwise };
+                    through(judge, *condition) || branch.is_some_and(|id| through(judge, id))
+                }
+                _ => false,
+            })
+        };
+        node.additional.is_some()
+            || node.declared(name).next().is_some()
+            || self.step(by_rule).unwrap_or(false)
+    }
+}
+
+/// Judges a rule that involves no other schema. A rule says nothing of values of other types.
+fn holds_alone(rule: &Rule, value: &Value) -> bool {
+    match (rule, value) {
+        (Rule::Values(values), _) => values.iter().any(|allowed| number::equal(allowed, value)),
+        (Rule::Bound { limit, beyond, exclusive }, Value::Number(number)) => {
+            let side = number::compare(number, limit);
+            side != *beyond && !(*exclusive && side.is_eq())
+        }
+        (Rule::Length { limit, beyond, unit }, _) => {
+            let length = match (unit, value) {
+                (Unit::Characters, Value::String(text)) => text.chars().count(),
+                (Unit::Items, Value::Array(items)) => items.len(),
+                (Unit::Members, Value::Object(members)) => members.len(),
+                _ => return true,
+            };
+            (length as u64).cmp(limit) != *beyond
+        }
+        (Rule::MultipleOf(step), Value::Number(number)) => number::is_multiple(number, step),
+        (Rule::Pattern(pattern), Value::String(text)) => pattern.is_match(text),
+        (Rule::Unique, Value::Array(items)) => {
+            let mut seen = HashSet::new();
+            items.iter().all(|item| seen.insert(number::canonical(item)))
+        }
+        (Rule::Depends(name, others), Value::Object(members)) => {
+            !members.contains_key(name) || others.iter().all(|other| members.contains_key(other))
+        }
+        _ => true,
+    }
+}

@@ -1,0 +1,82 @@
+//! JSON Schemas: deriving them, publishing them and enforcing them.
+//!
+//! A derived schema has two forms. The *shaped* one is exact, and is what arguments are checked
+//! against. The *published* one is the same rules in the plainest words, so that every host loads it.
+
+mod check;
+mod coerce;
+mod compile;
+mod explain;
+pub(crate) mod form;
+mod number;
+pub(crate) mod publish;
+pub(crate) mod shape;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+use serde_json::Value;
+
+use self::compile::Graph;
+pub(crate) use self::{
+    explain::{Problem, nearest, report},
+    number::canonical,
+};
+
+/// A schema that is ready to judge values.
+pub(crate) struct Checker {
+    graph: Graph,
+    /// Judges in the graph's place when the schema goes beyond it.
+    #[cfg(feature = "jsonschema")]
+    full: Option<Box<jsonschema::Validator>>,
+}
+
+impl Checker {
+    /// Prepares a hand-written schema, or says what in it cannot be enforced.
+    pub fn new(schema: &Value) -> Result<Self, String> {
+        Self::build(schema, false)
+    }
+
+    /// Prepares a shaped schema, in which Rust's integer formats stand for their ranges.
+    pub fn derived(schema: &Value) -> Result<Self, String> {
+        Self::build(schema, true)
+    }
+
+    #[cfg(not(feature = "jsonschema"))]
+    fn build(schema: &Value, derived: bool) -> Result<Self, String> {
+        match Graph::compile(schema, derived) {
+            (graph, None) => Ok(Self { graph }),
+            (_, Some(obstacle)) => Err(format!(
+                "its schema cannot be enforced: {obstacle}. Change that, or turn on mcplane's \
+                 `jsonschema` feature"
+            )),
+        }
+    }
+
+    #[cfg(feature = "jsonschema")]
+    fn build(schema: &Value, derived: bool) -> Result<Self, String> {
+        let (graph, obstacle) = Graph::compile(schema, derived);
+        let full = obstacle.map(|_| jsonschema::validator_for(schema).map(Box::new)).transpose();
+        let full = full.map_err(|error| format!("its schema cannot be enforced: {error}"))?;
+        Ok(Self { graph, full })
+    }
+
+    /// Everything that is wrong with `value`. `size` is the length of its JSON text.
+    pub fn check(&self, value: &Value, size: usize) -> Vec<Problem> {
+        #[cfg(feature = "jsonschema")]
+        if let Some(full) = &self.full {
+            let problem = |error: jsonschema::ValidationError<'_>| {
+                let path = error.instance_path().as_str().trim_start_matches('/').replace('/', ".");
+                Problem::new(path, error.masked().to_string())
+            };
+            return full.iter_errors(value).take(explain::MOST_PROBLEMS).map(problem).collect();
+        }
+        check::problems(&self.graph, value, size)
+    }
+
+    /// Converts what can be converted without loss, then checks.
+    pub fn admit(&self, value: &mut Value, size: usize) -> Vec<Problem> {
+        coerce::apply(&self.graph, value, size);
+        self.check(value, size)
+    }
+}

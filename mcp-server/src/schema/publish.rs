@@ -1,0 +1,112 @@
+//! Rewrites a shaped schema in the words that every host and model API understands.
+
+use mcplane_core::types::JsonObject;
+use serde_json::{Value, json};
+
+use super::{number, walk};
+
+/// The published form of an input schema. Null is still accepted where it is no longer mentioned.
+pub(crate) fn input(mut schema: Value) -> JsonObject {
+    walk::upward(&mut schema, &mut |schema| {
+        drop_null(schema);
+        simplify(schema);
+        walk::children(schema, &mut |keyword, child| {
+            if matches!(keyword, "properties" | "items") {
+                name_every_type(child);
+            }
+        });
+    });
+    into_object(schema)
+}
+
+/// The published form of an output schema.
+pub(crate) fn output(mut schema: Value) -> JsonObject {
+    walk::upward(&mut schema, &mut simplify);
+    into_object(schema)
+}
+
+pub(super) fn into_object(schema: Value) -> JsonObject {
+    match schema {
+        Value::Object(schema) => schema,
+        _ => JsonObject::new(),
+    }
+}
+
+/// Drops number formats, boolean schemas and what draft-07 lacks.
+pub(super) fn simplify(schema: &mut JsonObject) {
+    if schema.get("format").and_then(Value::as_str).is_some_and(number::is_rust_format) {
+        schema.shift_remove("format");
+    }
+    if schema.get("additionalProperties") == Some(&Value::Bool(true)) {
+        schema.shift_remove("additionalProperties");
+    }
+    walk::children(schema, &mut |keyword, child| match (keyword, &*child) {
+        ("additionalProperties" | "unevaluatedProperties", Value::Bool(false)) => {}
+        (_, Value::Bool(true)) => *child = json!({}),
+        (_, Value::Bool(false)) => *child = json!({ "not": {} }),
+        _ => {}
+    });
+    // The two dialects spell tuples differently, so a tuple is published as a list of its types.
+    if let Some(Value::Array(positions)) = schema.shift_remove("prefixItems") {
+        let mut kinds = Vec::new();
+        for position in positions {
+            if !kinds.contains(&position) {
+                kinds.push(position);
+            }
+        }
+        let items = if kinds.len() == 1 { kinds.remove(0) } else { json!({ "anyOf": kinds }) };
+        schema.insert("items".into(), items);
+    }
+}
+
+pub(super) fn drop_null(schema: &mut JsonObject) {
+    if schema.get("default") == Some(&Value::Null) {
+        schema.shift_remove("default");
+    }
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    if let Some(Value::Array(kinds)) = schema.get_mut("type") {
+        kinds.retain(|kind| kind != "null");
+        if let [only] = &kinds[..] {
+            schema["type"] = only.clone();
+        }
+    }
+    for union in ["anyOf", "oneOf"] {
+        let Some(Value::Array(branches)) = schema.get_mut(union) else { continue };
+        branches.retain(|branch| !walk::is_null(branch));
+        if let [Value::Object(only)] = &mut branches[..] {
+            let only = std::mem::take(only);
+            schema.shift_remove(union);
+            merge(schema, only);
+        }
+    }
+}
+
+/// Adds the keywords of a union's one branch to the schema that held the union.
+fn merge(schema: &mut JsonObject, branch: JsonObject) {
+    for (keyword, value) in branch {
+        match (keyword.as_str(), schema.get_mut(&keyword), value) {
+            (_, None, value) => drop(schema.insert(keyword, value)),
+            ("description", Some(Value::String(own)), Value::String(inner)) => {
+                *own = format!("{own}\n{inner}");
+            }
+            (_, Some(Value::Object(own)), Value::Object(inner)) => own.extend(inner),
+            ("required", Some(Value::Array(own)), Value::Array(inner)) => own.extend(inner),
+            _ => {}
+        }
+    }
+}
+
+/// Some hosts send a value as a string when its schema names no type.
+fn name_every_type(schema: &mut Value) {
+    const TYPED: [&str; 8] = ["type", "enum", "const", "anyOf", "oneOf", "allOf", "$ref", "not"];
+    let Value::Object(schema) = schema else { return };
+    if TYPED.iter().any(|keyword| schema.contains_key(*keyword)) {
+        return;
+    }
+    let mut kinds =
+        ["string", "number", "boolean", "object"].map(|k| json!({ "type": k })).to_vec();
+    kinds.push(json!({ "type": "array", "items": { "anyOf": kinds } }));
+    schema.insert("anyOf".into(), kinds.into());
+}

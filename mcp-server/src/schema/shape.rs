@@ -1,0 +1,116 @@
+//! Derives the exact schema of a Rust type.
+
+use mcplane_core::types::JsonObject;
+use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
+use serde_json::{Value, json};
+
+use super::walk;
+
+/// Gives the schema of one type. It keeps the code that is generic in that type small.
+pub(crate) type Source = fn(SchemaGenerator) -> Schema;
+
+pub(crate) fn source<T: JsonSchema>() -> Source {
+    SchemaGenerator::into_root_schema_for::<T>
+}
+
+/// The schema with references inlined, unless they are recursive.
+pub(super) fn generate(source: Source, mut settings: SchemaSettings) -> Value {
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
+    let mut schema = source(settings.into_generator()).to_value();
+    if let Value::Object(root) = &mut schema {
+        // It is the name of a Rust type.
+        root.shift_remove("title");
+    }
+    schema
+}
+
+/// The schema of a handler's arguments. Unless `open`, its objects refuse unknown members.
+pub(crate) fn input(source: Source, open: bool) -> Result<Value, String> {
+    let mut schema = generate(source, SchemaSettings::draft2020_12().for_deserialize());
+    if schema["type"] == "null" {
+        schema = json!({ "type": "object" });
+    }
+    if ["oneOf", "anyOf", "allOf"].iter().any(|union| schema.get(union).is_some()) {
+        return Err("its arguments are an enum, and model APIs refuse a union at the root of a \
+                    schema. Make the enum one named parameter, or use a struct of `Option` fields"
+            .into());
+    }
+    let Some(root) =
+        schema.as_object_mut().filter(|root| root.get("type") == Some(&json!("object")))
+    else {
+        return Err("its arguments must be a struct with named fields".into());
+    };
+    root.shift_remove("description");
+    root.entry("properties").or_insert_with(|| json!({}));
+    walk::upward(&mut schema, &mut collapse_enum);
+    if !open {
+        close(&mut schema, false);
+    }
+    Ok(schema)
+}
+
+/// The schema of a value as it is serialised.
+pub(crate) fn output(source: Source) -> Value {
+    let mut schema = generate(source, SchemaSettings::draft2020_12().for_serialize());
+    walk::upward(&mut schema, &mut collapse_enum);
+    if schema["type"] == "object" && schema.get("properties").is_none() {
+        schema["properties"] = json!({});
+    }
+    schema
+}
+
+/// The values of a union of string constants, each with the schema that it came from.
+pub(super) fn choices(variants: &[Value]) -> Option<Vec<(&str, &Value)>> {
+    let mut choices = Vec::new();
+    for variant in variants.iter().filter(|variant| !walk::is_null(variant)) {
+        let values = match variant.get("const") {
+            Some(only) => std::slice::from_ref(only),
+            None => variant.get("enum")?.as_array()?,
+        };
+        for value in values {
+            choices.push((value.as_str()?, variant));
+        }
+    }
+    Some(choices)
+}
+
+/// Turns the union that documented unit variants make into an `enum`, and keeps their docs.
+fn collapse_enum(schema: &mut JsonObject) {
+    let Some(variants) = schema.get("oneOf").and_then(Value::as_array).cloned() else { return };
+    let Some(choices) = choices(&variants) else { return };
+    let mut values: Vec<Value> = choices.iter().map(|(value, _)| (*value).into()).collect();
+    let mut kind = json!("string");
+    if variants.iter().any(walk::is_null) {
+        values.push(Value::Null);
+        kind = json!(["string", "null"]);
+    }
+    schema.shift_remove("oneOf");
+    schema.insert("type".into(), kind);
+    schema.insert("enum".into(), values.into());
+    let notes = choices.iter().filter_map(|(value, variant)| {
+        Some(format!("- {value}: {}", variant.get("description")?.as_str()?))
+    });
+    let own = schema.get("description").and_then(Value::as_str).map(str::to_owned);
+    let description = own.into_iter().chain(notes).collect::<Vec<_>>().join("\n");
+    if !description.is_empty() {
+        schema.insert("description".into(), description.into());
+    }
+}
+
+/// Refuses unknown members wherever one schema names them all. A `shared` schema describes only a
+/// part of its object.
+fn close(schema: &mut Value, shared: bool) {
+    let Value::Object(schema) = schema else { return };
+    let count = |keywords: &[&str]| keywords.iter().filter(|k| schema.contains_key(**k)).count();
+    let parts = count(&["properties", "allOf", "anyOf", "oneOf", "$ref"]);
+    let open = count(&["additionalProperties", "unevaluatedProperties", "patternProperties"]) > 0;
+    if schema.contains_key("properties") && parts == 1 && !shared && !open {
+        schema.insert("additionalProperties".into(), false.into());
+    }
+    walk::children(schema, &mut |keyword, child| match keyword {
+        "anyOf" | "oneOf" => close(child, shared || parts > 1),
+        "allOf" | "$defs" | "not" | "if" | "then" | "else" => close(child, true),
+        _ => close(child, false),
+    });
+}

@@ -1,0 +1,134 @@
+//! The transport over this process's standard input and output.
+//!
+//! Tokio's `stdin` and `stdout` pass every call through the blocking pool, and its pipes refuse the
+//! sockets that Node.js hosts hand over. So input is read on a thread of its own, which no handler
+//! can stall, and output is written in place whenever that cannot block.
+
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(not(unix), path = "other.rs")]
+mod platform;
+
+use std::{
+    io::{self, Read, Write},
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use mcplane_runtime::{
+    Link, Transport,
+    lines::{CHUNK, Intake},
+    task::lock,
+};
+use tokio::{
+    runtime::Handle,
+    sync::{mpsc, oneshot},
+};
+
+pub(crate) struct Stdio {
+    input: platform::Input,
+    output: platform::Output,
+}
+
+enum Guard {
+    Open,
+    Held(Stdio),
+    Serving,
+}
+
+static GUARD: Mutex<Guard> = Mutex::new(Guard::Open);
+
+/// Keeps standard input and output for the protocol, from now on.
+///
+/// Whatever the process or its children print then goes to standard error, and they read an empty
+/// input. [`Server::serve_stdio`](crate::Server::serve_stdio) does this itself; call it first in
+/// `main` if anything prints or logs before that. On systems other than Unix it changes nothing.
+pub fn guard_stdio() -> io::Result<()> {
+    let mut guard = lock(&GUARD);
+    if matches!(*guard, Guard::Open) {
+        let (input, output) = platform::divert()?;
+        *guard = Guard::Held(Stdio { input, output });
+    }
+    Ok(())
+}
+
+impl Stdio {
+    pub fn take() -> io::Result<Self> {
+        guard_stdio()?;
+        match std::mem::replace(&mut *lock(&GUARD), Guard::Serving) {
+            Guard::Held(stdio) => Ok(stdio),
+            _ => Err(io::Error::other("standard input and output can be served only once")),
+        }
+    }
+}
+
+impl Transport for Stdio {
+    async fn run(self, link: Link) -> io::Result<()> {
+        let (Self { input, output }, runtime) = (self, Handle::current());
+        let (report, read_error) = oneshot::channel();
+        let reader = link.clone();
+        thread::Builder::new().name("mcplane-stdin".into()).spawn(move || {
+            if let Err(error) = runtime.block_on(read(input, &reader)) {
+                let _ = report.send(error);
+            }
+            reader.end_input();
+        })?;
+        // As a task it runs on the worker that has just made the responses.
+        tokio::spawn(write(output, link)).await??;
+        { read_error }.try_recv().map_or(Ok(()), Err)
+    }
+}
+
+async fn read(mut input: platform::Input, link: &Link) -> io::Result<()> {
+    let (mut intake, mut chunk) = (Intake::new(link), vec![0; CHUNK]);
+    loop {
+        match input.read(&mut chunk) {
+            Ok(length) if intake.take(&chunk[..length]).await => {}
+            Ok(_) => return Ok(()),
+            Err(error) => platform::recover_read(&input, error)?,
+        }
+    }
+}
+
+async fn write(output: platform::Output, link: Link) -> io::Result<()> {
+    let (output, mut overflow) = (Arc::new(output), None);
+    while let Some(outgoing) = link.outgoing().await {
+        let lines = outgoing.into_lines();
+        let written = platform::write_without_blocking(&output, &lines)?;
+        if written < lines.len() {
+            let overflow = match &overflow {
+                Some(overflow) => overflow,
+                None => overflow.insert(overflow_thread(output.clone())?),
+            };
+            let (report, outcome) = oneshot::channel();
+            let _ = overflow.send((lines, written, report)).await;
+            outcome.await.map_err(io::Error::other)??;
+        }
+    }
+    Ok(())
+}
+
+/// Bytes, how many of them are written already, and where to say how the rest went.
+type Rest = (Vec<u8>, usize, oneshot::Sender<io::Result<()>>);
+
+/// Starts the thread that waits for a slow reader. One from the blocking pool would keep the
+/// process from exiting if the reader never came.
+fn overflow_thread(output: Arc<platform::Output>) -> io::Result<mpsc::Sender<Rest>> {
+    let (sender, mut rests) = mpsc::channel::<Rest>(1);
+    thread::Builder::new().name("mcplane-stdout".into()).spawn(move || {
+        while let Some((lines, written, report)) = rests.blocking_recv() {
+            let _ = report.send(write_all(&output, &lines[written..]));
+        }
+    })?;
+    Ok(sender)
+}
+
+fn write_all(mut output: &platform::Output, mut bytes: &[u8]) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match output.write(bytes) {
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(length) => bytes = &bytes[length..],
+            Err(error) => platform::recover_write(output, error)?,
+        }
+    }
+    output.flush()
+}

@@ -1,0 +1,154 @@
+//! What a server remembers between requests.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use mcplane_runtime::task::{BoxFuture, after, lock};
+use tokio::time::Instant;
+
+/// Values under keys, each of which expires. Replicas of a server share one.
+pub trait Store: Send + Sync + 'static {
+    /// The value under `key`.
+    fn get<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<Option<Vec<u8>>>>;
+
+    /// Keeps `value` under `key` for `ttl`.
+    fn put<'a>(
+        &'a self,
+        key: &'a str,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<()>>;
+
+    /// In one step, puts `value` if `key` holds `expected` (`None`: nothing). Says whether it did.
+    fn compare_and_swap<'a>(
+        &'a self,
+        key: &'a str,
+        expected: Option<&'a [u8]>,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<bool>>;
+
+    /// Forgets `key`.
+    fn delete<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<()>>;
+}
+
+/// The default [`Store`], in the memory of this process. Clones share their contents.
+///
+/// When it is full it refuses new values. It never drops one before its time, because that could
+/// let an approval act twice.
+#[derive(Clone)]
+pub struct MemoryStore(Arc<Mutex<Records>>);
+
+struct Records {
+    values: HashMap<Arc<str>, (Box<[u8]>, Instant)>,
+    expiries: BTreeSet<(Instant, Arc<str>)>,
+    bytes: usize,
+    capacity: usize,
+}
+
+fn weight(key: &str, value: &[u8]) -> usize {
+    const BOOKKEEPING: usize = 128;
+    key.len() + value.len() + BOOKKEEPING
+}
+
+impl MemoryStore {
+    /// A store of at most `capacity` bytes. The default holds 256 MiB.
+    pub fn new(capacity: usize) -> Self {
+        let (values, expiries) = Default::default();
+        Self(Arc::new(Mutex::new(Records { values, expiries, bytes: 0, capacity })))
+    }
+
+    fn with<'a, T: Send + 'a>(
+        &'a self,
+        act: impl FnOnce(&mut Records) -> io::Result<T> + Send + 'a,
+    ) -> BoxFuture<'a, io::Result<T>> {
+        Box::pin(async move {
+            let (mut records, now) = (lock(&self.0), Instant::now());
+            while let Some((_, key)) = records.expiries.first().filter(|(end, _)| *end <= now) {
+                let key = key.clone();
+                records.remove(&key);
+            }
+            act(&mut records)
+        })
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new(256 << 20)
+    }
+}
+
+impl std::fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("MemoryStore").field("bytes", &lock(&self.0).bytes).finish_non_exhaustive()
+    }
+}
+
+impl Records {
+    fn get(&self, key: &str) -> Option<&[u8]> {
+        self.values.get(key).map(|(value, _)| &**value)
+    }
+
+    fn remove(&mut self, key: &str) {
+        if let Some((key, (value, end))) = self.values.remove_entry(key) {
+            self.bytes -= weight(&key, &value);
+            self.expiries.remove(&(end, key));
+        }
+    }
+
+    fn put(&mut self, key: &str, value: Vec<u8>, ttl: Duration) -> io::Result<()> {
+        let freed = self.get(key).map_or(0, |old| weight(key, old));
+        if self.bytes - freed + weight(key, &value) > self.capacity {
+            let message = format!("the memory store is at its limit of {} bytes", self.capacity);
+            return Err(io::Error::new(io::ErrorKind::StorageFull, message));
+        }
+        self.remove(key);
+        let (key, end) = (Arc::<str>::from(key), after(Instant::now(), ttl));
+        self.bytes += weight(&key, &value);
+        self.expiries.insert((end, key.clone()));
+        self.values.insert(key, (value.into(), end));
+        Ok(())
+    }
+}
+
+impl Store for MemoryStore {
+    fn get<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<Option<Vec<u8>>>> {
+        self.with(|records| Ok(records.get(key).map(<[u8]>::to_vec)))
+    }
+
+    fn put<'a>(
+        &'a self,
+        key: &'a str,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<()>> {
+        self.with(move |records| records.put(key, value, ttl))
+    }
+
+    fn compare_and_swap<'a>(
+        &'a self,
+        key: &'a str,
+        expected: Option<&'a [u8]>,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<bool>> {
+        self.with(move |records| {
+            if records.get(key) != expected {
+                return Ok(false);
+            }
+            records.put(key, value, ttl).map(|()| true)
+        })
+    }
+
+    fn delete<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<()>> {
+        self.with(|records| {
+            records.remove(key);
+            Ok(())
+        })
+    }
+}
