@@ -13,12 +13,12 @@ pub fn server(shop: Shop) -> ServerBuilder {
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
+#[expect(clippy::upper_case_acronyms)]
 enum Severity {
-    Low,
-    Medium,
-    High,
-    Critical,
+    LOW,
+    MEDIUM,
+    HIGH,
+    CRITICAL,
 }
 
 /// Diagnose an incident from its log, and fix it.

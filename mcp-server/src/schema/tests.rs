@@ -1,1 +1,153 @@
+//! The checker against the `jsonschema` crate, on seeded schemas and values.
 
+use proptest::{collection, prelude::*, sample::select, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+use super::{Checker, check, compile::Graph};
+
+const NAMES: [&str; 3] = ["a", "b", "ab"];
+
+/// Values from a small world, so that schemas and values meet often.
+fn any_value() -> impl Strategy<Value = Value> {
+    let leaves = json!([
+        null,
+        true,
+        0,
+        1,
+        2,
+        2.0,
+        2.5,
+        -3,
+        u64::MAX,
+        "",
+        "a",
+        "ab",
+        "고객",
+        "2",
+        "2.0",
+        "[1]",
+        "true"
+    ]);
+    select(leaves.as_array().unwrap().clone()).prop_recursive(3, 12, 3, |inner| {
+        prop_oneof![
+            collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+            // Sorted, since `jsonschema` may compare objects member by member.
+            collection::btree_map(select(&NAMES[..]), inner, 0..3).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn any_schema() -> impl Strategy<Value = Value> {
+    let kinds = || select(&super::compile::Types::NAMES[..]);
+    let names = || collection::btree_set(select(&NAMES[..]), 0..3);
+    let counts =
+        &["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"][..];
+    let bounds = &["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"][..];
+    let leaf = prop_oneof![
+        kinds().prop_map(|kind| json!({ "type": kind })),
+        collection::btree_set(kinds(), 1..4).prop_map(|kinds| json!({ "type": kinds })),
+        (select(counts), 0..3).prop_map(|(keyword, count)| json!({ keyword: count })),
+        (select(bounds), select(vec![json!(1), json!(2), json!(0.5)]))
+            .prop_map(|(keyword, limit)| json!({ keyword: limit })),
+        select(&["^a", "b$", "^.{2}$"][..]).prop_map(|pattern| json!({ "pattern": pattern })),
+        collection::vec(any_value(), 1..4).prop_map(|values| json!({ "enum": values })),
+        any_value().prop_map(|value| json!({ "const": value })),
+        names().prop_map(|names| json!({ "required": names })),
+        names().prop_map(|names| json!({ "dependentRequired": { "a": names } })),
+        Just(json!({ "uniqueItems": true })),
+        Just(json!({ "items": { "$ref": "#" } })),
+        any::<bool>().prop_map(Value::from),
+    ];
+    leaf.prop_recursive(3, 16, 3, |inner| {
+        let single = &[
+            "items",
+            "contains",
+            "not",
+            "if",
+            "then",
+            "else",
+            "propertyNames",
+            "additionalProperties",
+            "unevaluatedProperties",
+        ][..];
+        let lists = &["allOf", "anyOf", "oneOf", "prefixItems"][..];
+        let keyword = prop_oneof![
+            inner.clone(),
+            (select(single), inner.clone())
+                .prop_map(|(keyword, schema)| json!({ keyword: schema })),
+            (select(lists), collection::vec(inner.clone(), 1..3))
+                .prop_map(|(keyword, all)| json!({ keyword: all })),
+            (select(&["properties", "patternProperties"][..]), select(&NAMES[..]), inner)
+                .prop_map(|(keyword, name, schema)| json!({ keyword: { name: schema } })),
+        ];
+        collection::vec(keyword, 1..4).prop_map(|parts| {
+            parts
+                .iter()
+                .filter_map(Value::as_object)
+                .flatten()
+                .map(|(k, v)| (k.clone(), v.clone()))
+                .collect()
+        })
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn verdicts_agree_with_jsonschema(schema in any_schema(), values in collection::vec(any_value(), 12)) {
+        let (graph, obstacle) = Graph::compile(&schema, false);
+        prop_assert_eq!(obstacle, None);
+        let oracle = jsonschema::validator_for(&schema).unwrap();
+        for value in values {
+            let problems = check::problems(&graph, &value, 100);
+            prop_assert_eq!(problems.is_empty(), oracle.is_valid(&value), "{} {:?}", value, problems);
+            prop_assert!(problems.iter().all(|problem| !problem.to_string().contains("too complex")));
+        }
+    }
+
+    #[test]
+    fn a_valid_value_is_converted_to_an_equal_one(schema in any_schema(), values in collection::vec(any_value(), 12)) {
+        let checker = Checker::new(&schema).unwrap();
+        for value in values.into_iter().filter(|value| checker.check(value, 100).is_empty()) {
+            let mut converted = value.clone();
+            prop_assert!(checker.admit(&mut converted, 100).is_empty());
+            prop_assert!(super::number::equal(&value, &converted), "{} became {}", value, converted);
+        }
+    }
+}
+
+#[test]
+fn a_schema_that_loops_or_explodes_is_given_up_on() {
+    let nested = (0..100).fold(json!(1), |inner, _| json!([inner]));
+    let branch = json!({ "type": "array", "items": { "$ref": "#" } });
+    for schema in [
+        json!({ "$ref": "#" }),
+        json!({ "not": { "$ref": "#" } }),
+        json!({ "anyOf": [branch, branch] }),
+    ] {
+        let problems = Checker::new(&schema).unwrap().admit(&mut nested.clone(), 200);
+        assert_eq!(problems[0].to_string(), "the value is too complex to check");
+    }
+}
+
+#[test]
+fn a_keyword_beyond_the_checker_is_refused_or_left_to_jsonschema() {
+    let checker = Checker::new(&json!({ "type": "string", "pattern": "^(?!x)" }));
+    if cfg!(feature = "jsonschema") {
+        let checker = checker.unwrap();
+        assert!(
+            checker.check(&json!("a"), 3).is_empty() && !checker.check(&json!("x"), 3).is_empty()
+        );
+    } else {
+        assert!(
+            checker.is_err_and(|obstacle| obstacle.contains("`pattern`")
+                && obstacle.contains("`jsonschema` feature"))
+        );
+    }
+}

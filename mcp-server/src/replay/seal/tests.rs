@@ -1,1 +1,60 @@
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::json;
 
+use super::*;
+
+/// State in format 1, sealed by libsodium from this module's description. Every release opens it.
+const FORMAT_1: &str = "AUuwb44AAQIDBAUGBwgJCgsMDQ4PEBESExQVFheoF6pUU1Z7pV7l4iaKjo2WfbUaOzaFWA\
+    SdecSjoP64tWJN5AmRtmSLNIoWRxXI0oHSVSqi9wdlqKsilYaI6-ij0YOgLNGbdCszmXZjFEYQj01N97LEn8Yeu_N7\
+    lK5w0irVeyscUCyiGxLmrxBEDJ9KydBOTDyhjIQ60kpzSpVBKGNxGyLI03lgaA";
+
+fn open(state: &str, now: SystemTime) -> Result<Journal, OpenError> {
+    let binding = Binding::new(["shop", "", "tools/call", "refund"], r#"{ "b": [2.0], "a": 1 }"#);
+    KeyRing::new(vec![[1; 32], [7; 32]]).open(state, &binding, now)
+}
+
+#[test]
+fn format_1_opens_until_it_expires() {
+    let journal = Journal {
+        call: "c".into(),
+        rounds: 2,
+        asked: [("k".into(), "d".into())].into(),
+        answers: [("j".into(), ("e".into(), json!({ "action": "accept" })))].into(),
+        steps: [("quote".into(), json!(5))].into(),
+        raw: Some("r".into()),
+    };
+    let expiry = UNIX_EPOCH + Duration::from_secs(2_000_000_000);
+    assert_eq!(open(FORMAT_1, expiry - Duration::from_millis(1)), Ok(journal));
+    assert_eq!(open(FORMAT_1, expiry), Err(OpenError::Expired));
+}
+
+#[test]
+fn format_1_digests_a_question_as_it_always_has() {
+    let question = mcplane_core::types::ElicitParams::new("Go?").into();
+    assert_eq!(crate::replay::digest(&question), "4QLhglkgzVqXdBFflZ16oA");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_altered_state_opens(at in 0..FORMAT_1.len(), with in "[A-Za-z0-9_=고-]{0,2}") {
+        let mut state = FORMAT_1.to_owned();
+        state.replace_range(at..=at, &with);
+        prop_assert_eq!(open(&state, UNIX_EPOCH).is_ok(), state == FORMAT_1);
+    }
+
+    #[test]
+    fn state_opens_for_its_own_request_only(parts in ["[ab]{0,2}", "[ab]{0,2}", "[ab]{0,2}", "[ab]{0,2}"], raw in ".*") {
+        let (ring, expiry) = (KeyRing::new(Vec::new()), UNIX_EPOCH + Duration::from_secs(1));
+        let journal = Journal { raw: Some(raw), ..Journal::default() };
+        let [a, b, c, d] = parts.each_ref().map(String::as_str);
+        let state = ring.seal(&journal, &Binding::new([a, b, "m", "t"], "{}"), expiry);
+        let opened = ring.open(&state, &Binding::new([c, d, "m", "t"], "{}"), UNIX_EPOCH);
+        prop_assert_eq!(opened.ok(), ((a, b) == (c, d)).then_some(journal));
+    }
+}

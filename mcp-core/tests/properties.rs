@@ -1,0 +1,103 @@
+//! Seeded properties of the envelope, the JSON readers and URI templates.
+
+use mcplane_core::{
+    json,
+    jsonrpc::{Frame, Message, RequestId, encode},
+    uri_template::UriTemplate,
+};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use proptest::{collection, prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+
+fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<i64>().prop_map(Value::from),
+        any::<u64>().prop_map(Value::from),
+        any::<f64>().prop_map(Value::from),
+        r#"[\[\]{}"\\\na고]{0,6}"#.prop_map(Value::from),
+    ];
+    leaf.prop_recursive(6, 40, 4, |inner| {
+        prop_oneof![
+            collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+            collection::vec((".{0,3}", inner), 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+fn any_id() -> impl Strategy<Value = RequestId> {
+    prop_oneof![any::<u64>().prop_map(RequestId::from), ".{0,8}".prop_map(RequestId::String)]
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+fn parse(bytes: Vec<u8>) -> Option<Message> {
+    if let Frame::Single(message) = Frame::parse(bytes, 128, 8) { Some(message) } else { None }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_request_is_read_as_it_was_written(id in any_id(), method in ".*", value in any_json()) {
+        let params = json!({ "value": value });
+        let bytes = encode::call(Some(&id), &method, |out| encode::append(out, &params));
+        prop_assert!(!bytes.contains(&b'\n'));
+        let Some(Message::Request(request)) = parse(bytes) else { panic!("not a request") };
+        prop_assert_eq!((request.id, &*request.method), (id, &*method));
+        prop_assert_eq!(request.params.parse::<Value>().unwrap(), params);
+    }
+
+    #[test]
+    fn a_damaged_message_is_accepted_only_if_it_is_still_json(
+        value in any_json(),
+        at in any::<prop::sample::Index>(),
+        byte in any::<u8>(),
+    ) {
+        let mut bytes = encode::result(&7.into(), |out| encode::append(out, &value));
+        let at = at.index(bytes.len());
+        bytes[at] = byte;
+        let is_json = str::from_utf8(&bytes)
+            .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
+        prop_assert!(is_json || matches!(parse(bytes), Some(Message::Malformed(_))));
+    }
+
+    #[test]
+    fn nesting_is_measured_outside_strings(value in any_json(), limit in 0_usize..7) {
+        let deeper = json::nests_deeper(value.to_string().as_bytes(), limit);
+        prop_assert_eq!(deeper, depth(&value) > limit);
+    }
+
+    #[test]
+    fn an_expanded_template_matches_with_the_same_values(a in ".+", b in ".+", q in ".*") {
+        let template = UriTemplate::parse("x://{a}/고/{+b}.txt{?p,q}").unwrap();
+        let escape = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        let uri = format!("x://{}/고/{}/{1}.txt?q={}", escape(&a), escape(&b), escape(&q));
+        let expected = vec![("a", a.clone()), ("b", format!("{b}/{b}")), ("q", q.clone())];
+        prop_assert_eq!(template.matches(&uri), Some(expected));
+    }
+
+    #[test]
+    fn whatever_matches_a_template_is_an_expansion_of_it(
+        template in r"([ab/고]|\{\+?[xyz]\}|[{}]){0,6}",
+        uri in "[ab/고]{0,8}",
+    ) {
+        let Ok(parsed) = UriTemplate::parse(&template) else { return Ok(()) };
+        let Some(values) = parsed.matches(&uri) else { return Ok(()) };
+        let fill = |text: String, (name, value): &(&str, String)| {
+            text.replace(&format!("{{{name}}}"), &value.replace('/', "%2F"))
+                .replace(&format!("{{+{name}}}"), value)
+        };
+        prop_assert_eq!(values.iter().fold(template.clone(), fill), uri);
+    }
+}

@@ -1,0 +1,59 @@
+//! Serves the sampler on stdio. Its argument names a fault to have first.
+
+use std::io::{BufRead, Write};
+
+use mcplane::prelude::*;
+use serde_json::{Value, json};
+
+#[tool]
+fn die() {
+    eprintln!("out of \u{1b}[31mcheese");
+    std::process::exit(3);
+}
+
+/// Starts a process that would outlive the server, and gives both ids.
+#[tool]
+#[expect(clippy::zombie_processes, reason = "leaving it behind is the point")]
+fn orphan() -> Json<[u32; 2]> {
+    Json([std::process::id(), std::process::Command::new("sleep").arg("600").spawn().unwrap().id()])
+}
+
+/// A legacy server that exits unless its first message is `initialize`, and talks nonsense.
+fn brittle() {
+    for (index, line) in std::io::stdin().lock().lines().enumerate() {
+        let message: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        let result = match message["method"].as_str() {
+            Some("initialize") => mcplane_tests::wire::greeting("2025-06-18"),
+            _ if index == 0 => std::process::exit(1),
+            Some("tools/call") => mcplane_tests::wire::said(&format!("message {index}")),
+            _ => continue,
+        };
+        println!("got it\n{}", json!({ "jsonrpc": "2.0", "id": message["id"], "result": result }));
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<(), ServeError> {
+    let fault = std::env::args().nth(1).unwrap_or_default();
+    match fault.as_str() {
+        "brittle" => {
+            brittle();
+            return Ok(());
+        }
+        "chatty" => std::io::stderr().write_all(&[b'x'; 256 << 10])?,
+        "stillborn" => {
+            eprintln!("DATABASE_URL is not set");
+            std::process::exit(2);
+        }
+        "silent" => std::future::pending().await,
+        _ => {}
+    }
+    mcplane::guard_stdio()?;
+    tracing_subscriber::fmt().init();
+    tracing::info!("logged before serving");
+    mcplane_tests::sampler::server().mount(routes![die, orphan]).build()?.serve_stdio().await?;
+    if fault == "stubborn" {
+        std::future::pending::<()>().await;
+    }
+    Ok(())
+}

@@ -1,0 +1,9 @@
+//! What the tests share: a raw peer, a server that uses every feature, and the official peers.
+
+pub mod peers;
+pub mod sampler;
+pub mod store;
+pub mod wire;
+
+#[cfg(doctest)]
+mod manual;

@@ -1,0 +1,20 @@
+//! Where the official SDKs are, once `.ci/run` has installed them.
+
+use std::path::{Path, PathBuf};
+
+/// A file under `tests/peers`.
+pub fn path(relative: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers").join(relative);
+    assert!(path.exists(), "{} is missing; run .ci/peers", path.display());
+    path
+}
+
+/// Node 22.
+pub fn node() -> PathBuf {
+    path("node_modules/node/bin/node")
+}
+
+/// A Python that has the `mcp` package.
+pub fn python() -> PathBuf {
+    path(".venv/bin/python")
+}

@@ -1,0 +1,29 @@
+//! mcplane's behaviour, as a user of its public API sees it.
+
+mod client;
+mod compile_fail;
+mod design;
+mod interop;
+mod server;
+mod spec;
+mod weight;
+
+/// The binary that serves the sampler.
+const SAMPLER: &str = env!("CARGO_BIN_EXE_sampler");
+
+/// Asserts that a text holds each of some phrases.
+#[track_caller]
+fn assert_says(text: impl ToString, phrases: &[&str]) {
+    let text = text.to_string();
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}
+
+fn serving(routes: impl Into<mcplane::Router>) -> mcplane::ServerBuilder {
+    mcplane::Server::builder("test", "1").mount(routes)
+}
+
+fn client() -> mcplane::client::ClientBuilder {
+    mcplane::client::Client::builder("test", "1")
+}

@@ -1,0 +1,14 @@
+mod approval;
+mod arguments;
+mod asking;
+mod cancellation;
+mod errors;
+mod lifecycle;
+mod middleware;
+mod prompts;
+mod resources;
+mod routing;
+mod schemas;
+mod stdio;
+mod store;
+mod subscriptions;

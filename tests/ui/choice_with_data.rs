@@ -1,0 +1,9 @@
+use mcplane::prelude::*;
+
+#[derive(Form, Deserialize, JsonSchema)]
+enum Colour {
+    Red,
+    Other(String),
+}
+
+fn main() {}

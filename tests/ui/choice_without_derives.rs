@@ -1,0 +1,8 @@
+use mcplane::prelude::*;
+
+#[derive(Form)]
+enum Colour {
+    Red,
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(read_only, destructive)]
+async fn look() {}
+
+fn main() {}

@@ -1,0 +1,10 @@
+use mcplane::prelude::*;
+
+mod app {
+    pub struct Context;
+}
+
+#[tool]
+async fn look(_ctx: app::Context) {}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use mcplane::prelude::*;
+
+#[derive(Form)]
+struct Contact {
+    tags: Vec<String>,
+}
+
+fn main() {}

@@ -1,0 +1,11 @@
+use mcplane::prelude::*;
+
+#[derive(Deserialize, JsonSchema)]
+struct Address {}
+
+#[derive(Form)]
+struct Contact {
+    address: Address,
+}
+
+fn main() {}

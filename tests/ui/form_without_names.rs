@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[derive(Form)]
+struct Contact(String);
+
+fn main() {}

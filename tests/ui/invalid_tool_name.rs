@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(name = "look around")]
+async fn look() {}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(readonly)]
+async fn look() {}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use mcplane::prelude::*;
+
+#[resource("log://incidents/{ticket}")]
+async fn log(tiket: String) -> String {
+    tiket
+}
+
+fn main() {}

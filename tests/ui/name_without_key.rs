@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool("look")]
+async fn look() {}
+
+fn main() {}

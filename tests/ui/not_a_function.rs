@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool]
+struct Look;
+
+fn main() {}

@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(name)]
+async fn look() {}
+
+fn main() {}

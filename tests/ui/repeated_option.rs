@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(read_only, read_only)]
+async fn look() {}
+
+fn main() {}

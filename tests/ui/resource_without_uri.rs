@@ -1,0 +1,8 @@
+use mcplane::prelude::*;
+
+#[resource]
+async fn log() -> String {
+    String::new()
+}
+
+fn main() {}

@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool]
+async fn look(_first: Context, _second: Context) {}
+
+fn main() {}

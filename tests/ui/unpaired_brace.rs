@@ -1,0 +1,8 @@
+use mcplane::prelude::*;
+
+#[resource("log://incidents/{id")]
+async fn log(id: String) -> String {
+    id
+}
+
+fn main() {}

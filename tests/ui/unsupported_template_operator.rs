@@ -1,0 +1,8 @@
+use mcplane::prelude::*;
+
+#[resource("file://{/path*}")]
+async fn file(path: String) -> String {
+    path
+}
+
+fn main() {}

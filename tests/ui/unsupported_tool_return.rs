@@ -1,0 +1,10 @@
+use mcplane::prelude::*;
+
+struct Report;
+
+#[tool]
+async fn report() -> Report {
+    Report
+}
+
+fn main() {}

@@ -1,0 +1,8 @@
+use mcplane::prelude::*;
+
+#[resource("/incidents")]
+async fn log() -> String {
+    String::new()
+}
+
+fn main() {}
