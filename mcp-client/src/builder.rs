@@ -33,6 +33,7 @@ impl ClientBuilder {
             max_time: Duration::from_secs(3600),
             connect_timeout: Duration::from_secs(60),
             probe_timeout: Duration::from_secs(3),
+            follows_tasks: true,
         })
     }
 
@@ -87,9 +88,25 @@ impl ClientBuilder {
         self
     }
 
+    /// Does not declare the tasks extension, so that long tools run as ordinary calls, with progress.
+    pub fn without_tasks(mut self) -> Self {
+        self.0.follows_tasks = false;
+        self
+    }
+
+    /// Connects to a URL, or to an [`Http`](crate::Http) with more settings.
+    #[cfg(feature = "http")]
+    pub async fn connect_http(self, endpoint: impl Into<crate::Http>) -> Result<Client> {
+        let (transport, routing) = endpoint.into().transport(&self.0.limits)?;
+        Self::open(Connection::start(self.0, transport, Some(routing))).await
+    }
+
     /// Connects over `transport`.
     pub async fn connect(self, transport: impl Transport) -> Result<Client> {
-        let connection = Connection::start(self.0, transport);
+        Self::open(Connection::start(self.0, transport, None)).await
+    }
+
+    async fn open(connection: Connection) -> Result<Client> {
         let greeting = era::open(&connection).await?;
         Ok(Client(Arc::new(Session::new(connection, greeting))))
     }

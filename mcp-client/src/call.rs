@@ -2,11 +2,22 @@
 
 use std::{fmt, time::Duration};
 
-use mcplane_core::{jsonrpc::Payload, types::Progress};
-use mcplane_runtime::task::BoxFuture;
+use mcplane_core::{
+    jsonrpc::Payload,
+    method,
+    types::{Change, Progress, RpcError},
+};
+use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::{Value, json};
 
-use crate::{Client, connection::Options, error::Result, inbox::Tracker};
+use crate::{
+    Client,
+    connection::Options,
+    era::{Reply, Session},
+    error::Result,
+    inbox::Tracker,
+    listing, task,
+};
 
 /// A request that is sent when it is awaited. Dropping its future cancels it.
 #[must_use = "a request is sent only when it is awaited"]
@@ -59,9 +70,42 @@ impl<T: 'static> IntoFuture for Call<T> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { client, method, params, options, decode } = self;
-        Box::pin(
-            async move { decode(&method, &client.0.request(&method, &params?, &options).await?) },
-        )
+        Box::pin(async move {
+            let (session, params) = (&client.0, params?);
+            if method != method::CALL_TOOL {
+                return decode(
+                    &method,
+                    &Box::pin(session.result(&method, &params, &options)).await?,
+                );
+            }
+            match tool(session, &params, &options).await? {
+                Reply::Result(result) => decode(&method, &result),
+                Reply::Task(task) => {
+                    decode(&method, &Box::pin(task::follow(session, *task)).await?)
+                }
+            }
+        })
+    }
+}
+
+/// Calls a tool, with the headers that its schema demands.
+pub(crate) async fn tool(session: &Session, params: &str, options: &Options) -> Result<Reply> {
+    let routing = session.mirrors();
+    if let Some(routing) = routing.filter(|routing| lock(&routing.mirrors).is_none()) {
+        let _alone = routing.listing.lock().await;
+        if lock(&routing.mirrors).is_none() && Box::pin(listing::tools(session)).await.is_err() {
+            // The call may need no header, and if it does the server says so.
+            lock(&routing.mirrors).get_or_insert_default();
+        }
+    }
+    match session.request(method::CALL_TOOL, params, options).await {
+        // The tool has changed, and the server ran nothing.
+        Err(error) if routing.is_some() && error.code() == Some(RpcError::HEADER_MISMATCH) => {
+            session.connection.inbox.cache.forget(&Change::Tools);
+            Box::pin(listing::tools(session)).await?;
+            Box::pin(session.request(method::CALL_TOOL, params, options)).await
+        }
+        outcome => outcome,
     }
 }
 

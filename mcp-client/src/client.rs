@@ -14,8 +14,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    Call, ClientBuilder, ClientError, Listing, Subscription, decode,
-    era::Session,
+    Call, ClientBuilder, ClientError, Listing, Started, Subscription, TaskHandle, call,
+    connection::Options,
+    decode,
+    era::{Reply, Session},
     error::Result,
     listing::{self, List},
 };
@@ -81,12 +83,7 @@ impl Client {
 
     /// Lists the tools. A list that the server does not offer is empty.
     pub async fn list_tools(&self) -> Result<Listing<Tool>> {
-        let is_offered = self.capabilities().tools.is_some();
-        listing::fetch(
-            &self.0,
-            List { method: method::LIST_TOOLS, member: "tools", id: "name", is_offered },
-        )
-        .await
+        listing::tools(&self.0).await
     }
 
     /// Lists the resources.
@@ -134,6 +131,24 @@ impl Client {
     /// Calls a tool, and gives its whole result, also if it is a failure.
     pub fn call_tool(&self, tool: &str, arguments: impl Serialize) -> Call<CallToolResult> {
         Call::new(self, method::CALL_TOOL, tool_params(tool, arguments), decode::result)
+    }
+
+    /// Calls a tool, and does not wait if it becomes a task.
+    pub async fn start(&self, tool: &str, arguments: impl Serialize) -> Result<Started> {
+        match call::tool(&self.0, &tool_params(tool, arguments)?, &Options::default()).await? {
+            Reply::Result(result) => decode::result(method::CALL_TOOL, &result).map(Started::Done),
+            Reply::Task(task) => Ok(Started::Task(self.task(task.task_id))),
+        }
+    }
+
+    /// Takes hold of a task by its id, such as one that an earlier connection started.
+    pub fn task(&self, id: impl Into<String>) -> TaskHandle {
+        TaskHandle::new(self.0.clone(), id.into())
+    }
+
+    /// Forgets the lists and resources that the server said may be reused.
+    pub fn clear_cache(&self) {
+        self.0.connection.inbox.cache.clear();
     }
 
     /// Reads a resource.

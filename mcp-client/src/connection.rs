@@ -20,6 +20,7 @@ use crate::{
     error::Result,
     handler::Answerer,
     inbox::{Inbox, Tracker},
+    routing::Routing,
 };
 
 /// What a [`ClientBuilder`](crate::ClientBuilder) has been told.
@@ -34,6 +35,7 @@ pub(crate) struct Settings {
     pub max_time: Duration,
     pub connect_timeout: Duration,
     pub probe_timeout: Duration,
+    pub follows_tasks: bool,
 }
 
 /// Dropping it closes the connection.
@@ -41,6 +43,8 @@ pub(crate) struct Connection {
     pub peer: Peer,
     pub inbox: Arc<Inbox>,
     pub settings: Settings,
+    /// Present if the transport is HTTP.
+    pub routing: Option<Arc<Routing>>,
     /// Its sender is dropped when the transport has ended.
     running: watch::Receiver<()>,
 }
@@ -55,9 +59,12 @@ pub(crate) struct Options {
 }
 
 impl Connection {
-    pub fn start(settings: Settings, transport: impl Transport) -> Self {
-        let inbox =
-            Arc::new(Inbox::new(settings.handler.clone(), settings.limits.watched_resources));
+    pub fn start(
+        settings: Settings,
+        transport: impl Transport,
+        routing: Option<Arc<Routing>>,
+    ) -> Self {
+        let inbox = Arc::new(Inbox::new(settings.handler.clone(), &settings.limits));
         let limits = settings.limits.clone();
         let (peer, session) =
             mcplane_runtime::start(transport, inbox.clone(), Side::Client, limits);
@@ -67,7 +74,7 @@ impl Connection {
             let _ = session.await;
             drop(alive);
         });
-        Self { peer, inbox, settings, running }
+        Self { peer, inbox, settings, routing, running }
     }
 
     /// Resolves when the transport has ended.
@@ -84,6 +91,7 @@ impl Connection {
 
     pub fn set_revision(&self, revision: mcplane_core::Revision) {
         *lock(&self.inbox.revision) = revision;
+        self.routing.iter().for_each(|routing| *lock(&routing.revision) = Some(revision));
     }
 
     /// Encodes a request. `params` is a JSON object, and `meta` are members for its `_meta`.

@@ -33,6 +33,21 @@ pub enum ClientError {
     /// The server could not be started or reached, or the connection broke.
     #[error(transparent)]
     Transport(Arc<io::Error>),
+    /// An HTTP server refused the request, and not in the protocol's own terms.
+    #[error("the server answered with HTTP status {status}{}{}", if message.is_empty() { "" } else { ": " }, json::printable(message))]
+    #[non_exhaustive]
+    Http {
+        /// The status code.
+        status: u16,
+        /// The start of what it said.
+        message: String,
+    },
+    /// The server no longer knows the legacy session, and opening a new one did not help.
+    #[error("the server has ended the session")]
+    SessionEnded,
+    /// The call's task was cancelled.
+    #[error("the task was cancelled")]
+    TaskCancelled,
     /// The server broke the protocol, or does not offer what the request needs.
     #[error("{}", json::printable(.0))]
     Protocol(String),
@@ -59,7 +74,8 @@ impl ClientError {
 
     /// Whether the same request might succeed a little later.
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Transport(_)) || self.code() == Some(RpcError::BUSY)
+        matches!(self, Self::Transport(_) | Self::Http { status: 408 | 429 | 500.., .. })
+            || self.code() == Some(RpcError::BUSY)
     }
 
     pub(crate) fn unreadable(what: &str, cause: impl std::fmt::Display) -> Self {

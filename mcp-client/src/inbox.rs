@@ -13,13 +13,13 @@ use mcplane_core::{
     wire,
 };
 use mcplane_runtime::{
-    Peer, Reply,
+    Limits, Peer, Reply,
     task::{BoxFuture, lock},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{handler::Answerer, subscription::Listeners};
+use crate::{cache::Cache, handler::Answerer, subscription::Listeners};
 
 pub(crate) type OnProgress = Box<dyn FnMut(Progress) + Send>;
 
@@ -56,6 +56,7 @@ pub(crate) struct Inbox {
     pub handler: Arc<dyn Answerer>,
     pub revision: Mutex<Revision>,
     pub listeners: Listeners,
+    pub cache: Cache,
     /// An entry lives as long as its [`Tracking`].
     trackers: Mutex<HashMap<RequestId, Arc<Tracker>>>,
     answering: Arc<Mutex<Answering>>,
@@ -71,11 +72,12 @@ impl Drop for Tracking<'_> {
 }
 
 impl Inbox {
-    pub fn new(handler: Arc<dyn Answerer>, most_changes: usize) -> Self {
+    pub fn new(handler: Arc<dyn Answerer>, limits: &Limits) -> Self {
         Self {
             handler,
             revision: Mutex::new(Era::Legacy.newest()),
-            listeners: Listeners::new(most_changes),
+            listeners: Listeners::new(limits.watched_resources),
+            cache: Cache::new(limits.cache_bytes),
             trackers: Mutex::default(),
             answering: Arc::default(),
         }
@@ -136,7 +138,8 @@ impl mcplane_runtime::Handler for Inbox {
             other => {
                 return match wire::decode_change(&notification) {
                     Some(change) => {
-                        self.listeners.tell(wire::subscription_id(&notification), &change)
+                        self.cache.forget(&change);
+                        self.listeners.tell(wire::subscription_id(&notification), &change);
                     }
                     None => self.handler.notification(other, params.get()),
                 };

@@ -3,6 +3,7 @@
 //! This crate is a part of `mcplane`, which re-exports what programs may rely on.
 
 mod builder;
+mod cache;
 mod call;
 mod child;
 mod client;
@@ -11,11 +12,24 @@ mod decode;
 mod era;
 mod error;
 mod handler;
+#[cfg(feature = "http")]
+mod http;
 mod inbox;
 mod listing;
+mod routing;
 mod subscription;
+mod task;
 
+#[cfg(feature = "http")]
+pub use self::http::Http;
 pub use self::{
-    builder::ClientBuilder, call::Call, child::Command, client::Client, error::ClientError,
-    handler::Handler, listing::Listing, subscription::Subscription,
+    builder::ClientBuilder,
+    call::Call,
+    child::Command,
+    client::Client,
+    error::ClientError,
+    handler::Handler,
+    listing::Listing,
+    subscription::Subscription,
+    task::{Started, TaskHandle},
 };

@@ -1,8 +1,16 @@
 //! Lists, followed to their last page.
 
-use std::{collections::HashSet, ops::Deref};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Deref,
+};
 
-use mcplane_core::{json, types::JsonObject};
+use mcplane_core::{
+    header::Mirror,
+    json, method,
+    types::{JsonObject, Tool},
+};
+use mcplane_runtime::task::lock;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -28,6 +36,26 @@ impl<T> Listing<T> {
     }
 }
 
+/// Lists the tools. Over HTTP this also notes their mirrored arguments.
+pub(crate) async fn tools(session: &Session) -> Result<Listing<Tool>> {
+    let is_offered = session.greeting.capabilities.tools.is_some();
+    let list = List { method: method::LIST_TOOLS, member: "tools", id: "name", is_offered };
+    let mut listing: Listing<Tool> = fetch(session, list).await?;
+    let Some(routing) = session.mirrors() else { return Ok(listing) };
+    let mut table = HashMap::new();
+    for tool in std::mem::take(&mut listing.items) {
+        match Mirror::all(&tool.input_schema) {
+            Ok(mirrors) => {
+                table.extend((!mirrors.is_empty()).then(|| (tool.name.clone(), mirrors)));
+                listing.items.push(tool);
+            }
+            Err(rule) => listing.note(format!("{} is set aside: {rule}", json::quote(&tool.name))),
+        }
+    }
+    *lock(&routing.mirrors) = Some(table);
+    Ok(listing)
+}
+
 /// One of the four lists.
 pub(crate) struct List {
     pub method: &'static str,
@@ -50,7 +78,7 @@ pub(crate) async fn fetch<T: DeserializeOwned>(
     let (mut ids, mut cursors, mut params, mut bytes) =
         (HashSet::new(), HashSet::new(), json!({}), 0);
     loop {
-        let page = session.request(list.method, &params.to_string(), &Options::default()).await?;
+        let page = session.result(list.method, &params.to_string(), &Options::default()).await?;
         bytes += page.weight();
         let page: JsonObject = decode::result(list.method, &page)?;
         let Some(entries) = page.get(list.member).and_then(Value::as_array) else {

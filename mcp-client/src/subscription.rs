@@ -141,6 +141,22 @@ impl Listeners {
         lock(&self.entries).iter().any(|(_, listener)| listener.wanted.contains(change))
     }
 
+    /// The URIs that any subscription watches.
+    pub fn resources(&self) -> HashSet<String> {
+        let uri = |change: &Change| {
+            if let Change::Resource(uri) = change { Some(uri.clone()) } else { None }
+        };
+        lock(&self.entries)
+            .iter()
+            .flat_map(|(_, listener)| &listener.wanted)
+            .filter_map(uri)
+            .collect()
+    }
+
+    pub fn missed_changes(&self) {
+        lock(&self.entries).iter().for_each(|(_, listener)| listener.missed_changes());
+    }
+
     /// Passes a change to the subscription `id`, or without one to those of the session.
     pub fn tell(&self, id: Option<RequestId>, change: &Change) {
         for (_, listener) in lock(&self.entries).iter().filter(|(key, _)| *key == id) {

@@ -5,11 +5,13 @@
 #[macro_use]
 mod declare;
 
+pub mod header;
 pub mod json;
 pub mod jsonrpc;
 pub mod meta;
 pub mod method;
 mod revision;
+pub mod sse;
 pub mod types;
 pub mod uri_template;
 pub mod wire;

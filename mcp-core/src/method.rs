@@ -28,6 +28,9 @@ methods! {
     LIST_PROMPTS = "prompts/list",
     COMPLETE = "completion/complete",
     LISTEN = "subscriptions/listen",
+    GET_TASK = "tasks/get",
+    UPDATE_TASK = "tasks/update",
+    CANCEL_TASK = "tasks/cancel",
     DISCOVER = "server/discover",
     INITIALIZE = "initialize",
     PING = "ping",
@@ -44,4 +47,14 @@ methods! {
     TOOLS_CHANGED = "notifications/tools/list_changed",
     RESOURCES_CHANGED = "notifications/resources/list_changed",
     PROMPTS_CHANGED = "notifications/prompts/list_changed",
+}
+
+/// The member of a method's parameters that names what it acts on.
+pub fn target_member(method: &str) -> Option<&'static str> {
+    match method {
+        CALL_TOOL | GET_PROMPT => Some("name"),
+        READ_RESOURCE | SUBSCRIBE | UNSUBSCRIBE => Some("uri"),
+        GET_TASK | UPDATE_TASK | CANCEL_TASK => Some("taskId"),
+        _ => None,
+    }
 }

@@ -1,8 +1,9 @@
 //! Seeded properties of the envelope, the JSON readers and URI templates.
 
 use mcplane_core::{
-    json,
+    header, json,
     jsonrpc::{Frame, Message, RequestId, encode},
+    sse,
     uri_template::UriTemplate,
 };
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -70,6 +71,34 @@ proptest! {
         let is_json = str::from_utf8(&bytes)
             .is_ok_and(|text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok());
         prop_assert!(is_json || matches!(parse(bytes), Some(Message::Malformed(_))));
+    }
+
+    #[test]
+    fn any_text_passes_through_a_header(text in r"(\PC|[ \t\r\n]|=\?base64\?|\?=){0,6}") {
+        let value = header::encode(&text);
+        prop_assert!(value.bytes().all(|byte| (b' '..=b'~').contains(&byte)));
+        let padded = format!(" {value}\t");
+        prop_assert_eq!(header::decode(padded.as_bytes()), Some(text.as_str().into()));
+    }
+
+    #[test]
+    fn events_do_not_depend_on_line_endings_or_chunks(
+        events in collection::vec(collection::vec("[a고:][a ]{0,3}", 0..3), 0..4),
+        ending in "\n|\r|\r\n",
+        size in 1_usize..9,
+    ) {
+        let mut stream = String::from("\u{feff}retry: 7\n");
+        for (id, lines) in events.iter().enumerate() {
+            stream += &format!(": comment\nid:{id}\n");
+            stream.extend(lines.iter().map(|line| format!("data: {line}\n")).chain(["\n".into()]));
+        }
+        let stream = (stream + "id: unfinished\ndata: x\n").replace('\n', &ending);
+        let mut reader = sse::Reader::new(100);
+        let read = stream.as_bytes().chunks(size).flat_map(|chunk| reader.feed(chunk).unwrap());
+        let expected = events.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n").into_bytes());
+        prop_assert_eq!(read.map(|event| event.data).collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+        prop_assert_eq!(reader.last_id, events.len().checked_sub(1).map(|id| id.to_string()));
+        prop_assert_eq!(reader.retry, Some(std::time::Duration::from_millis(7)));
     }
 
     #[test]

@@ -126,6 +126,12 @@ impl Route {
             }
             _ => {}
         }
+        if let Some(first) = options
+            .token("ask_first")
+            .filter(|_| errors.is_empty() && options.token("task").is_none())
+        {
+            errors.at(first, "`ask_first` says when a task starts; add `task`");
+        }
         if let Some(list) = options.token("list").filter(|_| !self.is_template()) {
             errors.at(list, "`list` gives the instances of a template, and this URI has no variables; remove it");
         }
@@ -289,6 +295,11 @@ impl Route {
         route.extend(
             (options.flag("allow_unknown") == Some(true)).then(|| quote!(.allow_unknown())),
         );
+        route.extend(options.token("task").map(|_| match options.value("task") {
+            Some(_) => quote!(.task_required()),
+            None => quote!(.task()),
+        }));
+        route.extend((options.flag("ask_first") == Some(true)).then(|| quote!(.ask_first())));
         route.extend(options.value("list").map(|lister| quote!(.list(#lister))));
         route.extend(options.value("cache").map(|hint| quote!(.cache(#hint))));
         route

@@ -22,6 +22,8 @@ pub enum Kind {
 pub enum Takes {
     /// Nothing, `= true` or `= false`.
     Flag,
+    /// Nothing, or this one string.
+    FlagOr(&'static str),
     /// A string literal; this is an example.
     Text(&'static str),
     /// Any expression; this is an example.
@@ -42,13 +44,15 @@ impl Kind {
     }
 
     pub fn options(self) -> Vec<Known> {
-        use Takes::{Flag, Text, Value};
+        use Takes::{Flag, FlagOr, Text, Value};
         let own: &[Known] = match self {
             Self::Tool => &[
                 ("read_only", Flag),
                 ("destructive", Flag),
                 ("idempotent", Flag),
                 ("open_world", Flag),
+                ("task", FlagOr("required")),
+                ("ask_first", Flag),
                 ("allow_unknown", Flag),
             ],
             Self::Resource => &[
@@ -178,7 +182,10 @@ fn misuse(name: &Ident, takes: Takes, value: Option<&Expr>) -> Option<String> {
         (Takes::Flag, Some(value)) if boolean(value).is_none() => {
             Some(format!("write `{name}` alone, or `{name} = false`"))
         }
-        (Takes::Flag, _)
+        (Takes::FlagOr(word), Some(value)) if quote!(#value).to_string() != format!("{word:?}") => {
+            Some(format!("write `{name}` alone, or `{name} = {word:?}`"))
+        }
+        (Takes::Flag | Takes::FlagOr(_), _)
         | (Takes::Text(_), Some(Expr::Lit(ExprLit { lit: Lit::Str(_), .. })))
         | (Takes::Value(_), Some(_)) => None,
         (Takes::Text(example), _) => {

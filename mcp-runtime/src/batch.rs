@@ -4,23 +4,26 @@ use std::sync::{Arc, Mutex};
 
 use mcplane_core::jsonrpc::{RequestId, RpcError, encode};
 
-use crate::{Peer, task::lock};
+use crate::task::lock;
 
 /// The responses to one batch. They are sent when the last clone is dropped.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Batch(Arc<Responses>);
 
-#[derive(Debug)]
 struct Responses {
     array: Mutex<Vec<u8>>,
     limit: usize,
-    peer: Peer,
+    deliver: Option<Box<dyn FnOnce(Vec<u8>) + Send + Sync>>,
 }
 
 impl Batch {
-    /// An empty batch for `peer`, whose responses may come to `limit` bytes.
-    pub fn new(peer: Peer, limit: usize) -> Self {
-        Self(Arc::new(Responses { array: Mutex::default(), limit, peer }))
+    /// An empty batch whose responses may come to `limit` bytes. `deliver` gets them, if there are any.
+    pub fn new(limit: usize, deliver: impl FnOnce(Vec<u8>) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(Responses {
+            array: Mutex::default(),
+            limit,
+            deliver: Some(Box::new(deliver)),
+        }))
     }
 
     /// Adds the response to the request `id`, or an error if the batch has no room for it.
@@ -40,9 +43,9 @@ impl Batch {
 impl Drop for Responses {
     fn drop(&mut self) {
         let mut array = std::mem::take(&mut *lock(&self.array));
-        if !array.is_empty() {
+        if let Some(deliver) = self.deliver.take().filter(|_| !array.is_empty()) {
             array.push(b']');
-            self.peer.outbox().push(array);
+            deliver(array);
         }
     }
 }

@@ -67,4 +67,30 @@ limits! {
     page_size: usize = 1000,
     /// How many pages of one list a client follows. Default: 1,000.
     list_pages: usize = 1000,
+    /// How much a client keeps of results that are still fresh. Default: 16 MiB.
+    cache_bytes: usize = 16 * MIB,
+    /// How many tasks a server runs at once. Default: 1,024.
+    tasks: usize = 1024,
+    /// How long after its start a task is stopped and forgotten. Default: one hour.
+    task_time: Duration = Duration::from_secs(3600),
+    /// How many connections an HTTP server keeps open. Default: 20,000.
+    http_connections: usize = 20_000,
+    /// How many requests an HTTP server runs at once, over all connections. Default: 1,024.
+    http_requests: usize = 1024,
+    /// How many streams of changes an HTTP server keeps open. Default: 10,000.
+    http_streams: usize = 10_000,
+    /// How many bytes of requests an HTTP server holds, over all connections. Default: 256 MiB.
+    http_bytes: usize = 256 * MIB,
+    /// How long a connection may take to send a request's headers, or stay idle. Default: 30 seconds.
+    header_time: Duration = Duration::from_secs(30),
+    /// How long it may then take to send the body. Default: 30 seconds.
+    body_time: Duration = Duration::from_secs(30),
+    /// How long an event stream may be silent before it gets a comment. Default: 15 seconds.
+    keep_alive_time: Duration = Duration::from_secs(15),
+    /// How many legacy HTTP sessions a server keeps. Default: 10,000.
+    sessions: usize = 10_000,
+    /// How long such a session may be idle. Default: 30 minutes.
+    session_idle_time: Duration = Duration::from_secs(30 * 60),
+    /// How much of one stream, and of a session's ended streams, is kept for resuming. Default: 256 KiB.
+    replay_bytes: usize = 256 << 10,
 }

@@ -35,9 +35,10 @@ where
             std::future::pending().await
         };
         tokio::select! {
-            outcome = reading => outcome,
-            outcome = write(self.writer, &link) => outcome,
-        }
+                    outcome = reading => outcome,
+                    outcome = write(self.writer, &link) => outcome,
+        () = link.overdue() => Err(io::Error::new(io::ErrorKind::TimedOut, "the peer does not read")),
+                }
     }
 }
 

@@ -62,12 +62,6 @@ impl Outbox {
         self.flush();
     }
 
-    /// Adds a message once there is room.
-    pub async fn send(&self, message: Vec<u8>) {
-        self.room().await;
-        self.push(message);
-    }
-
     /// Adds a message, and leaves the writer asleep until the next flush.
     pub(crate) fn hold(&self, message: Vec<u8>) {
         let mut state = lock(&self.state);
@@ -90,6 +84,11 @@ impl Outbox {
         if let Some(writer) = writer {
             writer.wake();
         }
+    }
+
+    /// How many bytes wait to be taken.
+    pub fn waiting(&self) -> usize {
+        lock(&self.state).lines.len()
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -131,6 +130,16 @@ impl Outbox {
         }
         if state.closed {
             return Poll::Ready(None);
+        }
+        state.writer = Some(cx.waker().clone());
+        Poll::Pending
+    }
+
+    /// Ready once there is something to take.
+    pub fn poll_filled(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = lock(&self.state);
+        if !state.lines.is_empty() {
+            return Poll::Ready(());
         }
         state.writer = Some(cx.waker().clone());
         Poll::Pending

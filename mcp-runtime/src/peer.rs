@@ -78,6 +78,11 @@ impl Pending {
         lock(&self.table).closed.clone()
     }
 
+    /// Whether the request `id` awaits a response.
+    pub fn awaits(&self, id: &RequestId) -> bool {
+        lock(&self.table).waiting.contains_key(id)
+    }
+
     /// Whether no request awaits a response.
     pub fn is_empty(&self) -> bool {
         lock(&self.table).waiting.is_empty()

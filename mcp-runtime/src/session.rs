@@ -158,7 +158,9 @@ impl Session {
         match frame {
             Frame::Single(message) => self.message(message, None).await,
             Frame::Batch(messages) if self.handler.accepts_batches() => {
-                let batch = Batch::new(self.peer.clone(), self.limits.response_bytes);
+                let peer = self.peer.clone();
+                let batch =
+                    Batch::new(self.limits.response_bytes, move |all| peer.outbox().push(all));
                 self.room().await;
                 for message in messages {
                     self.message(message, Some(&batch)).await;

@@ -64,9 +64,20 @@ impl Link {
         self.0.peer.pending().settle(id, Err(ExchangeError::Transport(Arc::new(error))));
     }
 
+    /// Whether the request `id` still awaits its response.
+    pub fn awaits(&self, id: &RequestId) -> bool {
+        self.0.peer.pending().awaits(id)
+    }
+
     /// Resolves when this side has nothing more to send than what `outgoing` holds.
     pub async fn closing(&self) {
         self.0.peer.outbox().closed().await;
+    }
+
+    /// Resolves when the peer has had its time to read the last messages.
+    pub(crate) async fn overdue(&self) {
+        self.closing().await;
+        tokio::time::sleep(self.0.limits.drain_time).await;
     }
 
     /// The size past which a message is refused, so that a transport need not gather more.

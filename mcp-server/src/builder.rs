@@ -62,7 +62,10 @@ impl ServerBuilder {
             keys: KeyRing::new(Vec::new()),
             registry: Default::default(),
             hub: Arc::default(),
-            detached: Default::default(),
+            committed: Default::default(),
+            tasks: Default::default(),
+            #[cfg(feature = "http")]
+            http: Default::default(),
         };
         Self { server, routes: Router::new() }
     }
@@ -132,7 +135,7 @@ impl ServerBuilder {
         self
     }
 
-    /// Offers tools, resources, prompts and completion from the start, whatever is mounted, for a
+    /// Offers tools, resources, prompts, completion and tasks from the start, whatever is mounted, for a
     /// server that [adds](Server::add) them later.
     pub fn dynamic(mut self) -> Self {
         self.server.registry.get_mut().unwrap_or_else(|e| e.into_inner()).offered = Offered::ALL;
@@ -173,11 +176,29 @@ impl ServerBuilder {
         self
     }
 
+    /// Lets web pages of these origins, such as `https://app.example.com`, use the server, with CORS.
+    /// `*` is any origin. By default only pages of the server's own host are let in.
+    #[cfg(feature = "http")]
+    pub fn allow_origins(mut self, origins: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.server.http.access.origins.extend(origins.into_iter().map(Into::into));
+        self
+    }
+
+    /// Accepts these values of `Host`, such as `tools.example.com` (any port) or `tools:8080`, beside
+    /// the loopback names. `*` is any host. The check guards against DNS rebinding.
+    #[cfg(feature = "http")]
+    pub fn allow_hosts(mut self, hosts: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.server.http.access.hosts.extend(hosts.into_iter().map(Into::into));
+        self
+    }
+
     /// Checks every route, and makes the server.
     pub fn build(self) -> Result<Server, BuildError> {
         if self.server.revisions.is_empty() {
             return Err(BuildError(vec!["`revisions` must name at least one revision".into()]));
         }
+        #[cfg(feature = "http")]
+        BuildError::unless_empty(self.server.http.access.problems())?;
         let server = Server(Arc::new(self.server));
         server.add(self.routes)?;
         Ok(server)

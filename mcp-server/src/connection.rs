@@ -108,7 +108,7 @@ impl Connection {
 impl Handler for Connection {
     fn request(&self, request: jsonrpc::Request, peer: &Peer) -> Reply {
         match Incoming::read(request) {
-            Ok(incoming) if modern::is_modern(&self.server, &incoming) => {
+            Ok(incoming) if modern::is_modern(&self.server, &incoming, None) => {
                 self.modern(incoming, peer)
             }
             Ok(incoming) => self.legacy(incoming, peer),
@@ -128,7 +128,7 @@ impl Handler for Connection {
 
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
-            self.server.detached_handlers_end().await;
+            self.server.committed_handlers_end().await;
             self.closing.send_replace(true);
             let legacy = lock(&self.legacy).take();
             if let Some(Legacy { forwarder: Some(forwarder), .. }) = &mut { legacy } {

@@ -71,6 +71,10 @@ impl Error {
         Self(Box::new(Kind::Panic(message)))
     }
 
+    pub(crate) fn is_panic(&self) -> bool {
+        matches!(*self.0, Kind::Panic(_))
+    }
+
     /// Takes out the questions of [`input_required`](Self::input_required).
     pub(crate) fn into_questions(self) -> Result<InputRequiredResult> {
         match *self.0 {
@@ -106,8 +110,8 @@ impl Error {
             tracing::error!(%reference, %error, "a handler failed");
         } else {
             // A reference that leads nowhere is of no use, and `eprintln!` could panic.
-            use std::io::Write;
-            let _ = writeln!(std::io::stderr(), "mcplane: error {reference}: {error}");
+            let line = format!("mcplane: error {reference}: {error}\n");
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
         }
         reference
     }

@@ -61,6 +61,15 @@ impl Watcher {
         }
     }
 
+    /// The URIs that it watches.
+    #[cfg(feature = "http")]
+    pub fn resources(&self) -> Vec<String> {
+        let uri = |change: &Change| {
+            if let Change::Resource(uri) = change { Some(uri.clone()) } else { None }
+        };
+        lock(&self.watched).iter().filter_map(uri).collect()
+    }
+
     /// Whether `change` can be watched without passing a limit of `most` resources.
     pub fn has_room_for(&self, change: &Change, most: usize) -> bool {
         let watched = lock(&self.watched);
@@ -77,8 +86,12 @@ impl Watcher {
         closing: impl Future,
     ) {
         let sending = async {
-            while let Some(change) = self.queue.next().await {
-                outbox.send(wire::encode_change(change, subscription)).await;
+            // A change is taken only when it can be sent, so that dropping this loses none.
+            while let Some(change) = {
+                outbox.room().await;
+                self.queue.next().await
+            } {
+                outbox.push(wire::encode_change(change, subscription));
             }
         };
         let closing = async {

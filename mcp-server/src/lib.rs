@@ -7,6 +7,8 @@ mod connection;
 mod context;
 mod era;
 mod error;
+#[cfg(feature = "http")]
+mod http;
 mod hub;
 mod methods;
 pub mod middleware;
@@ -21,7 +23,10 @@ mod server;
 mod state;
 mod stdio;
 mod store;
+mod tasks;
 
+#[cfg(feature = "http")]
+pub use self::http::{HttpBody, HttpService};
 pub use self::{
     builder::{BuildError, ServerBuilder},
     context::{Answer, Asking, Committed, Context, ContextError, Form, MayAsk, Question},

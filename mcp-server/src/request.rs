@@ -41,6 +41,8 @@ pub(crate) struct Incoming {
     pub method: Cow<'static, str>,
     pub params: Payload,
     pub fields: Fields,
+    #[cfg(feature = "http")]
+    pub http: Option<Arc<http::request::Parts>>,
 }
 
 impl Incoming {
@@ -48,7 +50,14 @@ impl Incoming {
     pub fn read(request: jsonrpc::Request) -> Result<Self, (RequestId, Box<RpcError>)> {
         let jsonrpc::Request { id, method, params } = request;
         match Fields::locate(&method, params.get()) {
-            Ok(fields) => Ok(Self { id, method, params, fields }),
+            Ok(fields) => Ok(Self {
+                id,
+                method,
+                params,
+                fields,
+                #[cfg(feature = "http")]
+                http: None,
+            }),
             Err(message) => Err((id, Box::new(RpcError::invalid_params(message)))),
         }
     }
@@ -64,11 +73,7 @@ impl Incoming {
 
 impl Fields {
     fn locate(method: &str, params: &str) -> Result<Self, &'static str> {
-        let target = match method {
-            method::CALL_TOOL | method::GET_PROMPT => Some("name"),
-            method::READ_RESOURCE | method::SUBSCRIBE | method::UNSUBSCRIBE => Some("uri"),
-            _ => None,
-        };
+        let target = method::target_member(method);
         let (mut fields, mut repeats) = (Self::default(), false);
         let mut note = |slot: &mut Span, raw: &str| {
             // A proxy that read the other one would have judged another request.
@@ -194,9 +199,18 @@ impl Request {
         self.extensions.push(Arc::new(value));
     }
 
-    /// The last value of type `T` that was attached.
+    /// The last value of type `T` that was attached, here or to the HTTP request by a tower layer.
     pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&T> {
-        self.extensions.iter().rev().find_map(|value| value.downcast_ref())
+        let own = self.extensions.iter().rev().find_map(|value| value.downcast_ref());
+        #[cfg(feature = "http")]
+        let own = own.or_else(|| self.http()?.extensions.get());
+        own
+    }
+
+    /// The headers, URI and extensions of the HTTP request, if it came over HTTP.
+    #[cfg(feature = "http")]
+    pub fn http(&self) -> Option<&http::request::Parts> {
+        self.call.incoming.http.as_deref()
     }
 
     pub(crate) fn field(&self, pick: fn(&Fields) -> &Span) -> Option<&str> {

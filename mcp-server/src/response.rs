@@ -1,7 +1,7 @@
 //! The outcome of one pass through the middleware, before it takes its era's form.
 
 use mcplane_core::types::{
-    CallToolResult, Change, CompleteResult, GetPromptResult, ReadResourceResult,
+    CallToolResult, Change, CompleteResult, GetPromptResult, ReadResourceResult, Task,
 };
 
 use crate::replay::Suspension;
@@ -25,6 +25,8 @@ pub(crate) enum Outcome {
     Page(Vec<u8>),
     /// The changes that a subscription may watch.
     Watch(Vec<Change>),
+    /// The call goes on as a task.
+    Task(Box<Task>),
     /// The handler has questions.
     Suspended(Box<Suspension>),
 }

@@ -50,8 +50,11 @@ pub(crate) struct Shared {
     pub keys: KeyRing,
     pub registry: RwLock<Registry>,
     pub hub: Arc<Hub>,
-    /// Each committed handler whose caller has gone holds a receiver of this.
-    pub detached: watch::Sender<()>,
+    pub tasks: crate::tasks::Runners,
+    #[cfg(feature = "http")]
+    pub http: crate::http::State,
+    /// Each committed handler holds a receiver of this.
+    pub committed: watch::Sender<()>,
 }
 
 /// Why a server could not start, or stopped.
@@ -160,9 +163,13 @@ impl Server {
     }
 
     /// Lets a committed handler run to its end, though nobody waits for its result.
-    pub(crate) fn detach(&self, handler: BoxFuture<'static, Result<()>>) {
+    pub(crate) fn detach(
+        &self,
+        handler: BoxFuture<'static, Result<()>>,
+        running: watch::Receiver<()>,
+    ) {
         let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
-        let (limit, running) = (self.0.limits.commit_time, self.0.detached.subscribe());
+        let limit = self.0.limits.commit_time;
         runtime.spawn(async move {
             let error = match tokio::time::timeout(limit, catch_panic(handler)).await {
                 Ok(Ok(outcome)) => outcome.err(),
@@ -176,8 +183,8 @@ impl Server {
         });
     }
 
-    pub(crate) async fn detached_handlers_end(&self) {
-        let _ = tokio::time::timeout(self.0.limits.commit_time, self.0.detached.closed()).await;
+    pub(crate) async fn committed_handlers_end(&self) {
+        let _ = tokio::time::timeout(self.0.limits.commit_time, self.0.committed.closed()).await;
     }
 }
 

@@ -25,6 +25,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `client` | The modules `client` and `testing` |
+//! | `http` | Streamable HTTP: `Server::serve_http`, `Server::http` and, with `client`, `client::Http` |
 //! | `jsonschema` | Enforcement of any JSON Schema, by the `jsonschema` crate |
 
 #[cfg(feature = "client")]
@@ -66,6 +67,7 @@ pub use mcplane_macros::resource;
 /// | Parameter | Comes from |
 /// |---|---|
 /// | `name: T` | The caller. It takes a doc comment and `serde` and `schemars` attributes |
+/// | `#[param(header = "Region")] name: T` | The caller, who repeats it in the HTTP header `Mcp-Param-Region` |
 /// | `#[args] input: T` | The caller: one struct with all the arguments |
 /// | `ctx: Context` | The server: see [`Context`] |
 /// | `db: &T` | The server's [state](ServerBuilder::state) |
@@ -79,6 +81,8 @@ pub use mcplane_macros::resource;
 /// | `icon = "…"`, `meta = object` | An icon's URI, and `_meta` |
 /// | `rename_all = "camelCase"` | The case of the arguments' names |
 /// | `allow_unknown` | Ignores unknown arguments, which are otherwise refused |
+/// | `task`, `task = "required"` | Runs it as a task for clients that follow tasks; `required` refuses others |
+/// | `ask_first` | Starts the task only at `commit` |
 /// | `crate = path` | Where `mcplane` is, if another crate re-exports it |
 pub use mcplane_macros::tool;
 pub use mcplane_runtime::{Limits, task::BoxFuture};
@@ -88,6 +92,8 @@ pub use mcplane_server::{
     Request, Response, Result, Route, Router, ServeError, Server, ServerBuilder, Store,
     guard_stdio, middleware,
 };
+#[cfg(feature = "http")]
+pub use mcplane_server::{HttpBody, HttpService};
 pub use schemars;
 pub use serde_json;
 

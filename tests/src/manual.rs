@@ -9,6 +9,9 @@ mod asking {}
 #[doc = include_str!("../../docs/client.md")]
 mod client {}
 
+#[doc = include_str!("../../docs/http.md")]
+mod http {}
+
 #[doc = include_str!("../../docs/limits.md")]
 mod limits {}
 
@@ -17,6 +20,9 @@ mod resources {}
 
 #[doc = include_str!("../../docs/servers.md")]
 mod servers {}
+
+#[doc = include_str!("../../docs/tasks.md")]
+mod tasks {}
 
 #[doc = include_str!("../../docs/testing.md")]
 mod testing {}

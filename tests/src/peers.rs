@@ -18,3 +18,10 @@ pub fn node() -> PathBuf {
 pub fn python() -> PathBuf {
     path(".venv/bin/python")
 }
+
+/// Node 22, with whatever it listens on kept to loopback.
+pub fn node_on_loopback() -> tokio::process::Command {
+    let mut command = tokio::process::Command::new(node());
+    command.arg("--require").arg(path("loopback.cjs"));
+    command
+}

@@ -62,6 +62,7 @@ pub fn with_probe(probe: &Arc<Probe>) -> ServerBuilder {
         .state(probe.clone())
         .mount(routes![add, echo, sleep, boom, noisy, wait, commit_and_wait, refund, count])
         .mount(routes![media, primes, survey, hobbies, visit, summarise, delegate, folders, touch])
+        .mount(routes![locate, header, released, job, required_job, asking_job, approved_job])
         .mount(routes![readme, logo, note, review])
 }
 
@@ -217,6 +218,69 @@ async fn folders(ctx: Context) -> Result<String> {
 #[tool]
 async fn touch(ctx: Context, uri: String) {
     ctx.resource_updated(uri).await;
+}
+
+#[tool]
+async fn locate(
+    #[param(header = "Region")] region: Option<String>,
+    #[param(header = "Floor")] floor: Option<i64>,
+) -> String {
+    format!("{region:?} {floor:?}")
+}
+
+#[tool]
+async fn header(ctx: Context, name: String) -> Result<String> {
+    Ok(ctx
+        .request()
+        .http()
+        .and_then(|http| http.headers.get(name))
+        .ok_or("absent")?
+        .to_str()?
+        .into())
+}
+
+/// Hangs up between two logs.
+#[tool]
+async fn released(ctx: Context, probe: &Probe) -> &'static str {
+    ctx.log(LogLevel::Info, "before").await;
+    ctx.release_connection().await;
+    probe.pass().await;
+    ctx.log(LogLevel::Info, "after").await;
+    "passed"
+}
+
+#[tool(task)]
+async fn job(ctx: Context, probe: &Probe, #[serde(default)] commits: bool) -> Result<&'static str> {
+    if commits {
+        ctx.commit().await?;
+    }
+    probe.pass().await;
+    Ok("passed")
+}
+
+#[tool(task = "required")]
+async fn required_job(ending: String) -> Result<Json<Vec<u8>>> {
+    match ending.as_str() {
+        "panic" => panic!("the hidden detail"),
+        "protocol" => Err(mcplane::protocol::RpcError::new(4711, "Custom.").into()),
+        "tool" => Err(Error::tool("Out of stock.")),
+        _ => Ok(Json(vec![1])),
+    }
+}
+
+#[tool(task)]
+async fn asking_job(ctx: Context) -> Result<String> {
+    Ok(format!("{} {}", ctx.confirm("First?").key("q").await?, ctx.confirm("Second?").await?))
+}
+
+#[tool(task, ask_first)]
+async fn approved_job(ctx: Context, probe: &Probe) -> Result<&'static str> {
+    if !ctx.confirm("Start?").await? {
+        return Ok("declined");
+    }
+    ctx.commit().await?;
+    probe.pass().await;
+    Ok("passed")
 }
 
 /// The manual.

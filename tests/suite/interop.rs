@@ -11,7 +11,11 @@ use mcplane::{
     protocol::{Change, CompleteParams, Content, PartialArgument, Reference},
     testing::User,
 };
-use mcplane_tests::{peers, wire::bounded};
+use mcplane_tests::{
+    http::{Process, Site},
+    peers, sampler,
+    wire::bounded,
+};
 use serde_json::{Value, json};
 
 use crate::{assert_says, client};
@@ -142,5 +146,79 @@ async fn python_server_over_stdio() {
         let client = builder.handler(user.clone()).spawn(command).await.unwrap();
         assert_eq!(client.revision().era(), era);
         use_small_server(&client, &user).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the npm peers"]
+async fn server_everything_over_http_and_the_older_sse() {
+    for (transport, path) in [("streamableHttp", "mcp"), ("sse", "sse")] {
+        let script =
+            peers::path("node_modules/@modelcontextprotocol/server-everything/dist/index.js");
+        let server = Process::listening(|port| {
+            let mut command = peers::node_on_loopback();
+            command.arg(script).arg(transport).env("PORT", port.to_string());
+            command
+        });
+        let (server, user) = (server.await, User::default());
+        let client = client()
+            .handler(user.clone())
+            .connect_http(format!("http://{}/{path}", server.address))
+            .await
+            .unwrap();
+        use_everything(&client, &user).await;
+        client.close().await;
+    }
+}
+
+async fn use_over_http(interpreter: std::path::PathBuf, script: &str) {
+    let server = Process::listening(|port| {
+        let mut command = tokio::process::Command::new(interpreter);
+        command.arg(peers::path(script)).arg(port.to_string());
+        command
+    });
+    let server = server.await;
+    for (builder, era) in [(client(), Era::Modern), (client().revision(Era::Legacy), Era::Legacy)] {
+        let user = User::default();
+        let client = builder.handler(user.clone()).connect_http(server.url()).await.unwrap();
+        assert_eq!(client.revision().era(), era);
+        use_small_server(&client, &user).await;
+        client.close().await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the Python peer"]
+async fn python_server_over_http() {
+    use_over_http(peers::python(), "server.py").await;
+}
+
+#[tokio::test]
+#[ignore = "needs the npm peers"]
+async fn typescript_server_over_http() {
+    use_over_http(peers::node(), "server.mjs").await;
+}
+
+#[tokio::test]
+#[ignore = "needs the npm peers"]
+async fn the_inspector_lists_and_calls_our_tools() {
+    let (site, home) = (Site::new(sampler::server()).await, tempfile::tempdir().unwrap());
+    for target in [&*site.url, crate::SAMPLER] {
+        let inspect = async |args: &[&str]| {
+            let mut command = peers::node_on_loopback();
+            command
+                .arg(peers::path("node_modules/.bin/mcp-inspector"))
+                .args(["--cli", target, "--method"])
+                .args(args);
+            let output = bounded(command.env("HOME", home.path()).output()).await.unwrap();
+            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            serde_json::from_slice::<Value>(&output.stdout).unwrap()
+        };
+        assert_eq!(inspect(&["tools/list"]).await["tools"][0]["name"], "add");
+        assert_eq!(
+            inspect(&["tools/call", "--tool-name", "add", "--tool-arg", "a=2", "b=3"]).await["content"]
+                [0]["text"],
+            "5"
+        );
     }
 }

@@ -2,10 +2,13 @@
 
 mod client;
 mod compile_fail;
+mod conformance;
 mod design;
+mod http;
 mod interop;
 mod server;
 mod spec;
+mod tasks;
 mod weight;
 
 /// The binary that serves the sampler.

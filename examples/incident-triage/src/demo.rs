@@ -59,14 +59,21 @@ fn show(text: &str) {
     text.lines().for_each(|line| println!("   | {}", plain(line)));
 }
 
-pub async fn run(database: Option<PathBuf>, always_approves: bool) -> Result<()> {
+pub async fn run(
+    database: Option<PathBuf>,
+    url: Option<String>,
+    always_approves: bool,
+) -> Result<()> {
     let engineer = Engineer { always_approves };
     let mut server = Command::new(std::env::current_exe()?);
     if let Some(path) = database {
         server = server.arg("--database").arg(path);
     }
     let client = Client::builder("incident-triage-demo", env!("CARGO_PKG_VERSION"));
-    let client = client.handler(engineer).spawn(server).await?;
+    let client = match url {
+        Some(url) => client.handler(engineer).connect_http(url).await?,
+        None => client.handler(engineer).spawn(server).await?,
+    };
     println!(
         "Connected, speaking {}. No model is used: the steps are scripted.",
         client.revision()

@@ -16,6 +16,9 @@ struct Cli {
     /// Keep the shop's SQLite database here, and not in a temporary folder.
     #[arg(long, global = true, value_name = "PATH")]
     database: Option<PathBuf>,
+    /// Serve Streamable HTTP at /mcp on this address, such as 127.0.0.1:8080.
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -27,17 +30,24 @@ enum Command {
         /// Approve every step without asking.
         #[arg(long)]
         yes: bool,
+        /// Use the server at this URL, and start none.
+        #[arg(long, conflicts_with = "database")]
+        url: Option<String>,
     },
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Cli { database, command } = Cli::parse();
-    if let Some(Command::Demo { yes }) = command {
-        return demo::run(database, yes).await;
+    let Cli { database, http, command } = Cli::parse();
+    if let Some(Command::Demo { yes, url }) = command {
+        return demo::run(database, url, yes).await;
     }
     let scratch = tempfile::tempdir()?;
     let shop =
         shop::Shop::open(&database.unwrap_or_else(|| scratch.path().join("shop.db"))).await?;
-    Ok(mcp::server(shop).build()?.serve_stdio().await?)
+    let server = mcp::server(shop).build()?;
+    match http {
+        Some(address) => Ok(server.serve_http(address).await?),
+        None => Ok(server.serve_stdio().await?),
+    }
 }

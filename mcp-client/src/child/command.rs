@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
     process::Stdio,
     sync::Arc,
+    time::Duration,
 };
 
 use process_wrap::tokio::CommandWrap;
@@ -24,6 +25,7 @@ pub struct Command {
     args: Vec<OsString>,
     env: Vec<(OsString, OsString)>,
     inherits_env: bool,
+    grace: Duration,
     folder: Option<PathBuf>,
     on_stderr: Option<OnStderr>,
 }
@@ -32,7 +34,15 @@ impl Command {
     /// Runs `program`, found through `PATH` and, on Windows, `PATHEXT`. No shell is involved.
     pub fn new(program: impl Into<OsString>) -> Self {
         let (program, args, env) = (program.into(), Vec::new(), Vec::new());
-        Self { program, args, env, inherits_env: true, folder: None, on_stderr: None }
+        Self {
+            program,
+            args,
+            env,
+            inherits_env: true,
+            grace: Duration::from_secs(2),
+            folder: None,
+            on_stderr: None,
+        }
     }
 
     /// Adds an argument.
@@ -61,6 +71,13 @@ impl Command {
     /// Sets the working folder.
     pub fn current_dir(mut self, folder: impl Into<PathBuf>) -> Self {
         self.folder = Some(folder.into());
+        self
+    }
+
+    /// How long the child gets to exit once its input is closed, and again after SIGTERM. A server
+    /// that must finish long work needs more than the default of 2 seconds.
+    pub fn exit_grace(mut self, grace: Duration) -> Self {
+        self.grace = grace;
         self
     }
 
@@ -98,7 +115,12 @@ impl Command {
         #[cfg(windows)]
         command.wrap(process_wrap::tokio::KillOnDrop).wrap(process_wrap::tokio::JobObject);
         let group = command.spawn().map_err(|error| self.failure(&error))?;
-        Ok(Child { group, stderr: Tail::new(self.on_stderr.clone()), is_killed: false })
+        Ok(Child {
+            group,
+            stderr: Tail::new(self.on_stderr.clone()),
+            grace: self.grace,
+            is_killed: false,
+        })
     }
 
     fn failure(&self, error: &io::Error) -> ClientError {

@@ -13,13 +13,14 @@ pub use self::command::Command;
 use self::tail::Tail;
 use crate::ClientError;
 
-/// How long a child gets to exit after its input closes, and again after it is told to.
-const GRACE: Duration = Duration::from_secs(2);
+/// How long the pipes of a child that has ended may take to empty.
+const LAST_WORDS: Duration = Duration::from_millis(500);
 
 /// Dropping it kills the process group, also when the runtime is shutting down.
 pub(crate) struct Child {
     group: Box<dyn ChildWrapper>,
     stderr: Tail,
+    grace: Duration,
     is_killed: bool,
 }
 
@@ -47,12 +48,12 @@ impl Child {
     }
 
     async fn stop(&mut self) -> io::Result<ExitStatus> {
-        if timeout(GRACE, self.exit()).await.is_err() {
+        if timeout(self.grace, self.exit()).await.is_err() {
             #[cfg(unix)]
             {
                 const SIGTERM: i32 = 15;
                 let _ = self.group.signal(SIGTERM);
-                let _ = timeout(GRACE, self.exit()).await;
+                let _ = timeout(self.grace, self.exit()).await;
             }
         }
         self.kill();
@@ -77,7 +78,7 @@ impl Transport for Child {
                 _ = &mut reading => {}
                 _ = self.exit() => {}
                 // A child that does not read must not keep the client from closing.
-                () = link.closing() => drop(timeout(GRACE, writing).await),
+                () = link.closing() => drop(timeout(self.grace, writing).await),
             }
         }
         let status = self.stop().await?;
@@ -90,7 +91,7 @@ impl Transport for Child {
             }
             draining.await
         };
-        let _ = timeout(GRACE / 4, rest).await;
+        let _ = timeout(LAST_WORDS, rest).await;
         stop_reading.abort();
         stop_draining.abort();
         Err(io::Error::other(ClientError::Exited { status, stderr: self.stderr.text() }))

@@ -61,6 +61,8 @@ async fn detect(connection: &Connection) -> Result<Greeting> {
             None => Err(refusal),
         },
         Err(ClientError::Rpc(_) | ClientError::Protocol(_)) => handshake.await,
+        // Refused credentials, overload and a server's own failures say nothing of its era.
+        Err(ClientError::Http { status: 400 | 404..=406 | 409..=428, .. }) => handshake.await,
         outcome => outcome,
     }
 }

@@ -1,6 +1,6 @@
 //! The handshake, and subscriptions that belong to a session.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use mcplane_core::{
     Era, Revision, json,
@@ -15,6 +15,7 @@ use crate::{
     ClientError, Subscription,
     connection::{Connection, Options},
     error::Result,
+    routing::Gap,
     subscription::Listener,
 };
 
@@ -57,7 +58,50 @@ pub(super) async fn request(
     params: &str,
     options: &Options,
 ) -> Result<Payload> {
+    let revivals = session.revivals.load(Ordering::Acquire);
+    match session.connection.exchange(method, params, "", options).await {
+        // The server did not know the session, so it ran nothing.
+        Err(ClientError::SessionEnded) => Box::pin(revive(session, revivals)).await?,
+        outcome => return outcome,
+    }
     session.connection.exchange(method, params, "", options).await
+}
+
+/// Opens a session in place of the one that ended after so many `revivals`, unless that is done.
+async fn revive(session: &Session, revivals: u64) -> Result<()> {
+    let (connection, _alone) = (&session.connection, session.reviving.lock().await);
+    if session.revivals.load(Ordering::Acquire) != revivals {
+        return Ok(());
+    }
+    let limit = connection.settings.connect_timeout;
+    let opening = tokio::time::timeout(limit, open(connection, session.greeting.revision));
+    opening.await.map_err(|_| ClientError::Timeout(limit))??;
+    session.revivals.fetch_add(1, Ordering::AcqRel);
+    for uri in connection.inbox.listeners.resources() {
+        let params = json!({ "uri": uri }).to_string();
+        if let Err(error) =
+            connection.exchange(method::SUBSCRIBE, &params, "", &Options::default()).await
+        {
+            tracing::warn!(%error, "a resource could not be watched in the new session");
+        }
+    }
+    connection.inbox.listeners.missed_changes();
+    Ok(())
+}
+
+/// Acts on what an HTTP transport learns from the session's stream of changes.
+async fn mend(session: &Session, listener: &Listener) -> std::convert::Infallible {
+    let Some(routing) = &session.connection.routing else { return std::future::pending().await };
+    let mut gaps = routing.gaps.subscribe();
+    loop {
+        let _ = gaps.changed().await;
+        let revivals = session.revivals.load(Ordering::Acquire);
+        if *gaps.borrow_and_update() == Gap::Missed {
+            listener.missed_changes();
+        } else if let Err(error) = revive(session, revivals).await {
+            tracing::debug!(%error, "a new session could not be opened yet");
+        }
+    }
 }
 
 fn announces(server: &ServerCapabilities, change: &Change) -> bool {
@@ -90,9 +134,10 @@ pub(super) async fn subscribe(
     tokio::spawn(async move {
         let connection = &keeper.connection;
         tokio::select! {
-            () = dropped => {}
-            () = connection.ended() => return listener.end(Some(connection.reason())),
-        }
+                    () = dropped => {}
+        never = mend(&keeper, &listener) => match never {},
+                    () = connection.ended() => return listener.end(Some(connection.reason())),
+                }
         drop(registered);
         let _in_turn = keeper.subscribing.lock().await;
         for change in

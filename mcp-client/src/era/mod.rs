@@ -6,19 +6,21 @@ mod detect;
 mod legacy;
 mod modern;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use mcplane_core::{
     Era, Revision,
     jsonrpc::{Notification, Payload},
-    types::{Change, Implementation, ServerCapabilities},
+    types::{Change, Implementation, InputRequest, JsonObject, ServerCapabilities, Task},
+    wire,
 };
 
 pub(crate) use self::detect::open;
 use crate::{
-    Subscription,
+    ClientError, Subscription,
     connection::{Connection, Options},
     error::Result,
+    routing::Routing,
     subscription::Listeners,
 };
 
@@ -30,6 +32,13 @@ pub(crate) struct Greeting {
     pub instructions: Option<String>,
 }
 
+/// What a request came to.
+pub(crate) enum Reply {
+    Result(Payload),
+    /// A call that goes on as a task.
+    Task(Box<Task>),
+}
+
 /// A connection whose era is settled.
 pub(crate) struct Session {
     pub connection: Connection,
@@ -38,6 +47,9 @@ pub(crate) struct Session {
     meta: String,
     /// Keeps a legacy `resources/unsubscribe` from overtaking a later `resources/subscribe`.
     subscribing: tokio::sync::Mutex<()>,
+    /// Counts the legacy sessions that have been opened in place of ended ones.
+    revivals: std::sync::atomic::AtomicU64,
+    reviving: tokio::sync::Mutex<()>,
 }
 
 impl Session {
@@ -47,15 +59,51 @@ impl Session {
             Era::Legacy => String::new(),
             _ => modern::meta(&connection.settings, greeting.revision),
         };
-        Self { connection, greeting, meta, subscribing: Default::default() }
+        Self {
+            connection,
+            greeting,
+            meta,
+            subscribing: Default::default(),
+            revivals: 0.into(),
+            reviving: Default::default(),
+        }
     }
 
     /// Makes a request, with as many rounds of input as it takes.
-    pub async fn request(&self, method: &str, params: &str, options: &Options) -> Result<Payload> {
+    pub async fn request(&self, method: &str, params: &str, options: &Options) -> Result<Reply> {
         match self.greeting.revision.era() {
-            Era::Legacy => legacy::request(self, method, params, options).await,
+            Era::Legacy => legacy::request(self, method, params, options).await.map(Reply::Result),
             _ => modern::request(self, method, params, options).await,
         }
+    }
+
+    /// Makes a request that cannot become a task.
+    pub async fn result(&self, method: &str, params: &str, options: &Options) -> Result<Payload> {
+        match self.request(method, params, options).await? {
+            Reply::Result(result) => Ok(result),
+            Reply::Task(_) => Err(ClientError::unreadable(method, "it is a task")),
+        }
+    }
+
+    /// Has the handler answer questions, one after the other.
+    pub async fn answers(&self, questions: BTreeMap<String, InputRequest>) -> Result<JsonObject> {
+        let (mut answers, limit) = (JsonObject::new(), self.connection.settings.max_time);
+        for (key, question) in questions {
+            let answer = self.connection.inbox.handler.answer(question, self.greeting.revision);
+            let answer = tokio::time::timeout(limit, answer)
+                .await
+                .map_err(|_| ClientError::Timeout(limit))?;
+            answers.insert(key, answer.map_err(|error| ClientError::Input(Box::new(error)))?);
+        }
+        Ok(answers)
+    }
+
+    /// Where tools' mirrored arguments are noted, if requests must carry them.
+    pub fn mirrors(&self) -> Option<&Routing> {
+        self.connection
+            .routing
+            .as_deref()
+            .filter(|_| wire::has_routing_headers(self.greeting.revision))
     }
 
     pub async fn subscribe(self: &Arc<Self>, changes: Vec<Change>) -> Result<Subscription> {

@@ -4,16 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use mcplane_core::{
     Era, Revision, json,
-    jsonrpc::{Notification, Payload, RequestId, encode},
+    jsonrpc::{Notification, RequestId, encode},
     meta, method,
-    types::{
-        Change, DiscoverResult, InputRequiredResult, JsonObject, ListenParams, SubscriptionFilter,
-    },
+    types::{Change, DiscoverResult, InputRequiredResult, ListenParams, SubscriptionFilter},
     wire::{self, ResultType},
 };
 use serde_json::json;
 
-use super::{Greeting, Session};
+use super::{Greeting, Reply, Session};
 use crate::{
     ClientError, Subscription,
     connection::{Connection, Options, Settings},
@@ -24,9 +22,10 @@ use crate::{
 
 /// The members of `_meta` that every request carries.
 pub(super) fn meta(settings: &Settings, revision: Revision) -> String {
+    let can = settings.handler.capabilities();
     let mut members = json!({
         meta::PROTOCOL_VERSION: revision.as_str(),
-        meta::CLIENT_CAPABILITIES: settings.handler.capabilities(),
+        meta::CLIENT_CAPABILITIES: if settings.follows_tasks { can.with_tasks() } else { can },
         meta::CLIENT_INFO: settings.info,
     });
     if let Some(level) = settings.log_level {
@@ -63,8 +62,13 @@ pub(super) async fn request(
     method: &str,
     params: &str,
     options: &Options,
-) -> Result<Payload> {
+) -> Result<Reply> {
     let (connection, mut retry) = (&session.connection, None::<String>);
+    // What a caller adds to `_meta` may change the result.
+    let slot = connection.inbox.cache.slot(method, params).filter(|_| options.meta.is_empty());
+    if let Some(fresh) = slot.as_ref().and_then(|slot| slot.get()) {
+        return Ok(Reply::Result(fresh));
+    }
     let limit = connection.settings.limits.input_rounds;
     for round in 0.. {
         let sent = retry.as_deref().unwrap_or(params);
@@ -72,7 +76,11 @@ pub(super) async fn request(
         match ResultType::of(result.get())
             .map_err(|cause| ClientError::unreadable(method, cause))?
         {
-            ResultType::Complete => return Ok(result),
+            ResultType::Complete => {
+                slot.filter(|_| round == 0).into_iter().for_each(|slot| slot.fill(&result));
+                return Ok(Reply::Result(result));
+            }
+            ResultType::Task => return decode::result(method, &result).map(Reply::Task),
             ResultType::InputRequired if round == limit => break,
             ResultType::InputRequired => {
                 let asking = decode::result(method, &result)?;
@@ -89,11 +97,7 @@ async fn with_answers(
     params: &str,
     asking: InputRequiredResult,
 ) -> Result<String> {
-    let (handler, mut answers) = (&session.connection.inbox.handler, JsonObject::new());
-    for (key, question) in asking.input_requests.unwrap_or_default() {
-        let answer = handler.answer(question, session.greeting.revision).await;
-        answers.insert(key, answer.map_err(|error| ClientError::Input(Box::new(error)))?);
-    }
+    let answers = session.answers(asking.input_requests.unwrap_or_default()).await?;
     let mut params = params.as_bytes().to_vec();
     if !answers.is_empty() {
         encode::extend_object(&mut params, &format!(r#""inputResponses":{}"#, json!(answers)));
@@ -156,14 +160,15 @@ async fn keep_listening(session: &Session, listener: &Arc<Listener>) -> Result<(
         let message = Connection::encode(&id, method::LISTEN, &params, [&*session.meta]);
         let mut listening = connection.peer.request(id, message).await;
         let outcome = tokio::select! {
-            biased;
-            _ = granted.changed(), if is_retry => {
-                pause = PAUSES.start;
-                listener.missed_changes();
-                listening.await
-            }
-            outcome = &mut listening => outcome,
-        };
+                    biased;
+                    _ = granted.changed(), if is_retry => {
+                        pause = PAUSES.start;
+                        connection.inbox.cache.clear();
+        listener.missed_changes();
+                        listening.await
+                    }
+                    outcome = &mut listening => outcome,
+                };
         let is_passing =
             listener.granted.borrow().is_some() && connection.peer.pending().closed().is_none();
         match outcome.map_err(ClientError::from) {

@@ -14,12 +14,13 @@ mod resource;
 mod roots;
 mod sampling;
 mod subscription;
+mod task;
 mod tool;
 
 pub use self::{
     cache::*, capabilities::*, completion::*, content::*, elicitation::*, input::*, lifecycle::*,
     logging::*, progress::*, prompt::*, resource::*, roots::*, sampling::*, subscription::*,
-    tool::*,
+    task::*, tool::*,
 };
 pub use crate::jsonrpc::{RequestId, RpcError};
 

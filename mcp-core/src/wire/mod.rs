@@ -21,3 +21,18 @@ use crate::Revision;
 pub fn has_batches(revision: Revision) -> bool {
     revision == Revision::V2025_03_26
 }
+
+/// Whether a call may become a task. The experimental tasks of 2025-11-25 are another thing.
+pub fn has_tasks(revision: Revision) -> bool {
+    revision >= Revision::V2026_07_28
+}
+
+/// Whether HTTP requests repeat their method, target and marked arguments in headers.
+pub fn has_routing_headers(revision: Revision) -> bool {
+    revision >= Revision::V2026_07_28
+}
+
+/// Whether a session's event streams may open with an event that has no data.
+pub fn has_priming_events(revision: Revision) -> bool {
+    revision == Revision::V2025_11_25
+}

@@ -9,7 +9,7 @@ use crate::{
     meta,
     types::{
         CacheScope, CallToolResult, CompleteResult, DiscoverResult, EmptyResult, GetPromptResult,
-        Implementation, InputRequiredResult, JsonObject, ReadResourceResult,
+        Implementation, InputRequiredResult, JsonObject, ReadResourceResult, Task,
     },
 };
 
@@ -20,6 +20,8 @@ pub enum ResultType {
     Complete,
     /// The request must be sent again with answers.
     InputRequired,
+    /// The request goes on as a task.
+    Task,
 }
 
 impl ResultType {
@@ -28,6 +30,7 @@ impl ResultType {
         match crate::json::member(result, "resultType").and_then(crate::json::string).as_deref() {
             None | Some("complete") => Ok(Self::Complete),
             Some("input_required") => Ok(Self::InputRequired),
+            Some("task") => Ok(Self::Task),
             Some(other) => Err(format!("unknown resultType {}", crate::json::quote(other))),
         }
     }
@@ -35,6 +38,7 @@ impl ResultType {
     fn member(self) -> &'static str {
         match self {
             Self::Complete => r#""resultType":"complete""#,
+            Self::Task => r#""resultType":"task""#,
             Self::InputRequired => r#""resultType":"input_required""#,
         }
     }
@@ -69,6 +73,7 @@ results! {
     GetPromptResult => Complete,
     ReadResourceResult => Complete,
     InputRequiredResult => InputRequired,
+    Task => Task,
 }
 
 /// Encodes one server's responses, adding `resultType` and its identity to modern ones.
@@ -138,12 +143,12 @@ pub fn resource_result(result: &mut ReadResourceResult, revision: Revision) {
     result.cache_scope = wanted.then(|| result.cache_scope.take().unwrap_or(CacheScope::PRIVATE));
 }
 
-/// Replaces an error code that `revision` forbids or lacks.
+/// Replaces an error code that `revision` forbids.
 pub fn error(error: &mut RpcError, revision: Revision) {
     error.code = match (revision.era(), error.code) {
         (Era::Modern, RpcError::RESOURCE_NOT_FOUND) => RpcError::INVALID_PARAMS,
         (Era::Modern, -32099..=-32023) => RpcError::INTERNAL_ERROR,
-        (Era::Legacy, RpcError::MISSING_CAPABILITY) => RpcError::INVALID_REQUEST,
+
         (_, code) => code,
     };
 }

@@ -126,7 +126,7 @@ impl<Stage> Context<Stage> {
                 })
             })),
         };
-        question
+        Question { approves: |answer| matches!(answer, Answer::Accepted(_)), ..question }
     }
 
     /// Asks the user to approve something. Say all that matters in `message`: the approval covers

@@ -69,8 +69,8 @@ impl Context {
 
     /// Runs `step` in the first round that reaches it, and gives its result again in later ones.
     ///
-    /// Use it for what must not differ between rounds, such as a quote or a time. A step that
-    /// fails is not recorded, and a step cannot ask.
+    /// Use it for what must not differ between rounds, such as a quote or a time. Each step needs
+    /// a name of its own. One that fails is not recorded, and a step cannot ask.
     pub async fn once<T, E>(
         &self,
         name: &str,
@@ -82,10 +82,10 @@ impl Context {
     {
         let unfit =
             |error| ContextError::internal(format!("the step `{name}` is not JSON: {error}"));
-        match self.round.step(name) {
+        match self.round.step(name)? {
             Ok(recorded) => Ok(serde_json::from_value(recorded).map_err(unfit)?),
             Err(running) => {
-                let value = step.await?;
+                let value = running.run(step).await?;
                 running.record(serde_json::to_value(&value).map_err(unfit)?);
                 Ok(value)
             }
@@ -175,6 +175,17 @@ impl<Stage> Context<Stage> {
         outbox.room().await;
         if self.round.is_live() {
             outbox.push(message);
+        }
+    }
+
+    /// Closes the HTTP connection of a call that has long to run. The client comes back for the rest.
+    /// Only 2025-11-25 provides for that; anywhere else this does nothing.
+    #[cfg(feature = "http")]
+    pub async fn release_connection(&self) {
+        if self.request().http().is_some()
+            && mcplane_core::wire::has_priming_events(self.request().revision())
+        {
+            self.notify(crate::http::HANG_UP.into()).await;
         }
     }
 

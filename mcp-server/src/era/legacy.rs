@@ -28,9 +28,9 @@ const HANDSHAKE_BYTES: usize = 64 << 10;
 
 /// What a server knows of a client that has shaken hands.
 pub(crate) struct Session {
-    revision: Revision,
-    handshake: Arc<str>,
-    log_level: Mutex<LogLevel>,
+    pub revision: Revision,
+    pub handshake: Arc<str>,
+    pub log_level: Mutex<LogLevel>,
     pub watcher: Watcher,
 }
 
@@ -51,13 +51,13 @@ impl Session {
         };
         let info = server.0.info.clone();
         let mut result =
-            InitializeResult::new(revision.as_str(), super::capabilities(server), info);
+            InitializeResult::new(revision.as_str(), super::capabilities(server, revision), info);
         result.instructions.clone_from(&server.0.instructions);
         let session = Self::new(server, revision, incoming.params.get().into());
         Ok((session, encode::result(&incoming.id, |out| encode::append(out, &result))))
     }
 
-    fn new(server: &Server, revision: Revision, handshake: Arc<str>) -> Self {
+    pub fn new(server: &Server, revision: Revision, handshake: Arc<str>) -> Self {
         let (watcher, offered) = (Watcher::new(server.0.hub.clone()), server.registry().offered);
         let lists = [Change::Tools, Change::Prompts, Change::Resources];
         lists.into_iter().filter(|list| offered.covers(list)).for_each(|list| watcher.watch(list));
@@ -83,7 +83,9 @@ impl Session {
             method::UNSUBSCRIBE if server.registry().offered.resources => request
                 .named_target("uri")
                 .map(|uri| self.watcher.unwatch(&Change::Resource(uri.to_owned()))),
-            method::LISTEN => Err(RpcError::method_not_found(request.method()).into()),
+            method::LISTEN | method::GET_TASK | method::UPDATE_TASK | method::CANCEL_TASK => {
+                Err(RpcError::method_not_found(request.method()).into())
+            }
             _ => return None,
         };
         Some(done.map(|()| empty(&request.call.incoming)))
@@ -120,6 +122,19 @@ impl Session {
     }
 }
 
+/// Whether `version` is that of a session which this server could have.
+#[cfg(feature = "http")]
+pub(crate) fn is_spoken(server: &Server, version: &str) -> bool {
+    Revision::parse(version)
+        .is_some_and(|it| it.era() == Era::Legacy && server.0.revisions.contains(&it))
+}
+
+/// Whether this server has sessions at all.
+#[cfg(feature = "http")]
+pub(crate) fn is_offered(server: &Server) -> bool {
+    super::speaks(server, Era::Legacy)
+}
+
 fn empty(incoming: &Incoming) -> Vec<u8> {
     encode::result(&incoming.id, |out| out.extend_from_slice(b"{}"))
 }
@@ -146,7 +161,7 @@ pub(crate) fn without_session(server: &Server, incoming: &Incoming) -> Answer {
 
 /// Puts a round's questions to the client, all at once.
 async fn ask(server: &Server, request: &Request, mut asking: Suspension) -> Result<Box<Turn>> {
-    super::fit_questions(request, &mut asking).map_err(|error| Error::tool(error.message))?;
+    asking.fit(request).map_err(|error| Error::tool(error.message))?;
     let (peer, limit) = (&request.call.peer, server.0.limits.input_time);
     let exchange = async {
         let mut sent = Vec::new();

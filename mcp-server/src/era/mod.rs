@@ -12,19 +12,14 @@ use mcplane_core::{
     jsonrpc::encode,
     method,
     types::{
-        ClientCapabilities, JsonObject, ListCapability, RequestId, ResourcesCapability, RpcError,
-        ServerCapabilities,
+        JsonObject, ListCapability, RequestId, ResourcesCapability, RpcError, ServerCapabilities,
+        Task,
     },
     wire,
 };
 use mcplane_runtime::task::catch_panic;
 
-use crate::{
-    Error, Request, Result, Server,
-    middleware::Next,
-    replay::{Suspension, Turn},
-    response::Outcome,
-};
+use crate::{Error, Request, Result, Server, middleware::Next, replay::Turn, response::Outcome};
 
 /// An encoded response, or the error to answer with.
 pub(crate) type Answer = Result<Vec<u8>, Box<RpcError>>;
@@ -49,7 +44,7 @@ fn unsupported(server: &Server, requested: &str, advice: &str) -> Box<RpcError> 
     Box::new(RpcError::new(RpcError::UNSUPPORTED_VERSION, message).data(data))
 }
 
-fn capabilities(server: &Server) -> ServerCapabilities {
+fn capabilities(server: &Server, revision: Revision) -> ServerCapabilities {
     let offered = server.registry().offered;
     let list = || ListCapability::new().list_changed(true);
     let mut capabilities = ServerCapabilities::new().logging(JsonObject::new());
@@ -57,6 +52,8 @@ fn capabilities(server: &Server) -> ServerCapabilities {
     capabilities.prompts = offered.prompts.then(list);
     capabilities.resources =
         offered.resources.then(|| ResourcesCapability::new().subscribe(true).list_changed(true));
+    capabilities.extensions = (offered.tasks && wire::has_tasks(revision))
+        .then(|| JsonObject::from_iter([(Task::EXTENSION.to_owned(), JsonObject::new().into())]));
     capabilities.completions = offered.completions.then(JsonObject::new);
     capabilities
 }
@@ -65,39 +62,10 @@ fn capabilities(server: &Server) -> ServerCapabilities {
 async fn pass(server: &Server, request: &Request, turn: Option<Box<Turn>>) -> Result<Outcome> {
     let running = pin!(Next::new(server.clone(), turn).run(request.clone()));
     let outcome = catch_panic(running).await.map_err(Error::panic)??.0;
-    match &outcome {
-        Outcome::Suspended(asking) if asking.journal.rounds > server.0.limits.input_rounds => {
-            Err(Error::tool(format!(
-                "The call was stopped after {} rounds of questions. Either the answers do not fit, \
-                 or a question's text differs in each round.",
-                server.0.limits.input_rounds
-            )))
-        }
-        _ => Ok(outcome),
+    if let Outcome::Suspended(asking) = &outcome {
+        asking.check_rounds(server.0.limits.input_rounds)?;
     }
-}
-
-/// Fits each question to the client, or says what the client lacks.
-fn fit_questions(request: &Request, asking: &mut Suspension) -> Result<(), Box<RpcError>> {
-    let (mut lacks, mut required) = (Vec::new(), ClientCapabilities::new());
-    for (key, question) in &mut asking.questions {
-        let (id, client) =
-            (format!("{}/{key}", asking.journal.call), request.client_capabilities());
-        if let Err(unaskable) = wire::input_request(question, &id, request.revision(), client)
-            && !lacks.contains(&unaskable.lacks)
-        {
-            lacks.push(unaskable.lacks);
-            required = (unaskable.add)(required);
-        }
-    }
-    if lacks.is_empty() {
-        return Ok(());
-    }
-    let message = format!(
-        "This request needs {}, which the client does not support. It was not carried out.",
-        lacks.join(" and ")
-    );
-    Err(Box::new(RpcError::missing_capability(message, &required)))
+    Ok(outcome)
 }
 
 /// Encodes the end of a request in the form of its revision.
@@ -123,6 +91,7 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
             stamp.result(id, revision, *result)
         }
         Ok(Outcome::Completion(result)) => stamp.result(id, revision, *result),
+        Ok(Outcome::Task(task)) => stamp.result(id, revision, *task),
         Ok(Outcome::Page(page)) => stamp.raw_result(id, revision, &page),
         Ok(Outcome::Watch(_) | Outcome::Suspended(_)) => stamp.raw_result(id, revision, b"{}"),
         Err(mut error) => {

@@ -22,9 +22,11 @@ use crate::{
     response::Outcome,
 };
 
-/// Whether a request asks to be served without a session.
-pub(crate) fn is_modern(server: &Server, incoming: &Incoming) -> bool {
-    !incoming.fields.version.is_empty() && super::speaks(server, Era::Modern)
+/// Whether a request asks to be served without a session, itself or by the `version` beside it.
+pub(crate) fn is_modern(server: &Server, incoming: &Incoming, version: Option<&str>) -> bool {
+    let names_modern =
+        || version.and_then(Revision::parse).is_some_and(|it| it.era() == Era::Modern);
+    (!incoming.fields.version.is_empty() || names_modern()) && super::speaks(server, Era::Modern)
 }
 
 fn missing(key: &str, kind: &str) -> Box<RpcError> {
@@ -85,10 +87,13 @@ pub(crate) async fn answer(server: &Server, request: &Request) -> Answer {
 fn discover(server: &Server, request: &Request) -> Vec<u8> {
     let hint = &server.0.list_cache;
     let identity = (meta::SERVER_INFO.to_owned(), serde_json::json!(server.0.info));
-    let mut result = DiscoverResult::new(super::versions(server), super::capabilities(server))
-        .ttl_ms(hint.ttl_ms())
-        .cache_scope(hint.scope.clone())
-        .meta(JsonObject::from_iter([identity]));
+    let mut result = DiscoverResult::new(
+        super::versions(server),
+        super::capabilities(server, request.revision()),
+    )
+    .ttl_ms(hint.ttl_ms())
+    .cache_scope(hint.scope.clone())
+    .meta(JsonObject::from_iter([identity]));
     result.instructions.clone_from(&server.0.instructions);
     server.0.stamp.result(request.id(), request.revision(), result)
 }
@@ -127,7 +132,7 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
 }
 
 fn suspend(server: &Server, request: &Request, mut asking: Suspension) -> Answer {
-    super::fit_questions(request, &mut asking)?;
+    asking.fit(request)?;
     let Suspension { questions, journal, deadline: expiry } = asking;
     let mut result = InputRequiredResult::new();
     // A handler that asks by hand and keeps nothing needs no state.

@@ -21,7 +21,7 @@ use crate::{
     replay::{self, Round, Turn},
     response::Outcome,
     route::{Entry, Kind},
-    schema,
+    schema, tasks,
 };
 
 /// The end of the middleware chain.
@@ -50,6 +50,9 @@ async fn other(round: &Arc<Round>) -> Result<Outcome> {
         method::GET_PROMPT if offered.prompts => prompts::get(round).await,
         method::COMPLETE if offered.completions => completion::complete(round).await,
         method::SUBSCRIBE if offered.resources => subscriptions::subscribe(round),
+        method::GET_TASK | method::UPDATE_TASK | method::CANCEL_TASK if offered.tasks => {
+            tasks::answer(&round.server, &round.request).await
+        }
         method::LISTEN => subscriptions::listen(round),
         other => Err(RpcError::method_not_found(other).into()),
     }

@@ -20,7 +20,7 @@ pub(super) async fn get(round: &Arc<Round>) -> Result<Outcome> {
     let mut arguments = super::arguments(request)?;
     // Hosts show a field for each argument, and send the ones that were left blank too.
     arguments.retain(|name, value| *value != "" || !is_optional(prompt, name));
-    let arguments = entry.admit(arguments.into(), request.arguments().len())?;
+    let arguments = entry.admit(arguments, request.arguments().len())?;
     let (writing, reader) = (handler(Context::new(round.clone()), arguments), round.clone());
     let expanding = Box::pin(async move {
         let mut messages = Vec::new();

@@ -57,7 +57,7 @@ pub(super) fn start(
         Offer::Template(template, handler) => (template.mime_type.clone(), handler),
         _ => unreachable!("it was found as a resource"),
     };
-    let reading = handler(Context::new(round.clone()), entry.admit(variables.into(), uri.len())?);
+    let reading = handler(Context::new(round.clone()), entry.admit(variables, uri.len())?);
     let (uri, cache) = (uri.to_owned(), entry.route.cache.clone());
     Ok(Box::pin(async move {
         let found = reading.await?.filter(|result| !result.contents.is_empty());

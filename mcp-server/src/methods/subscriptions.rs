@@ -23,6 +23,9 @@ pub(super) fn subscribe(round: &Round) -> Result<Outcome> {
 
 pub(super) fn listen(round: &Round) -> Result<Outcome> {
     let ListenParams { notifications: wanted, .. } = round.request.parse()?;
+    if wanted.extra.contains_key("taskIds") {
+        crate::tasks::ensure_followed(&round.request)?;
+    }
     let limit = round.server.0.limits.watched_resources;
     if wanted.resource_subscriptions.as_ref().is_some_and(|uris| uris.len() > limit) {
         let message = format!("A subscription may watch {limit} resources at most");

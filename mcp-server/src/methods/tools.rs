@@ -3,24 +3,45 @@
 use std::sync::Arc;
 
 use mcplane_core::types::CallToolResult;
+use mcplane_runtime::task::BoxFuture;
+use serde_json::Value;
 
 use crate::{
     Context, Error, Result,
     replay::Round,
     response::Outcome,
     route::{Entry, Kind, Offer},
-    schema,
+    schema, tasks,
 };
 
 pub(super) async fn call(round: &Arc<Round>) -> Result<Outcome> {
     let request = &round.request;
     let entry = super::find(round, Kind::Tool, request.named_target("name")?)?;
+    let arguments = super::arguments(request)?;
+    #[cfg(feature = "http")]
+    crate::http::check_mirrors(request, &entry.mirrors, &arguments)?;
+    let task = entry.route.task;
+    if task.required {
+        tasks::ensure_followed(request)?;
+    }
+    let arguments = entry.admit(arguments, request.arguments().len())?;
+    if task.offered && tasks::are_followed(request) {
+        let attempt = Box::new(move |round: Arc<Round>| -> BoxFuture<'static, _> {
+            let (entry, arguments) = (entry.clone(), arguments.clone());
+            Box::pin(async move { attempt(&round, &entry, arguments).await })
+        });
+        return Box::pin(tasks::start(round, attempt, task.asks_first)).await;
+    }
+    attempt(round, &entry, arguments).await
+}
+
+/// Runs the handler for one round.
+async fn attempt(round: &Arc<Round>, entry: &Entry, arguments: Value) -> Result<Outcome> {
     let Offer::Tool(_, handler) = &entry.route.offer else {
         unreachable!("it was found as a tool")
     };
-    let arguments = entry.admit(super::arguments(request)?.into(), request.arguments().len())?;
     super::run(round, handler(Context::new(round.clone()), arguments), |result| {
-        check_output(&entry, &result, round.server.0.limits.response_bytes)?;
+        check_output(entry, &result, round.server.0.limits.response_bytes)?;
         Ok(Outcome::Tool { result, wraps: entry.wraps_output() })
     })
     .await

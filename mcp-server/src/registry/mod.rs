@@ -23,10 +23,12 @@ pub(crate) struct Offered {
     pub resources: bool,
     pub prompts: bool,
     pub completions: bool,
+    pub tasks: bool,
 }
 
 impl Offered {
-    pub const ALL: Self = Self { tools: true, resources: true, prompts: true, completions: true };
+    pub const ALL: Self =
+        Self { tools: true, resources: true, prompts: true, completions: true, tasks: true };
 
     pub fn covers(self, change: &Change) -> bool {
         match change {
@@ -94,6 +96,7 @@ impl Registry {
         entry.serial = self.last_serial;
         let (kind, entry) = (Kind::of(entry.item()), Arc::new(entry));
         self.offered.completions |= entry.completes();
+        self.offered.tasks |= entry.route.task.offered;
         match kind {
             Kind::Tool => self.offered.tools = true,
             Kind::Resource | Kind::Template => self.offered.resources = true,

@@ -15,8 +15,8 @@ struct Run<T: Send + 'static> {
 
 impl<T: Send + 'static> Drop for Run<T> {
     fn drop(&mut self) {
-        if let (true, Some(handler)) = (self.round.end(), self.handler.take()) {
-            self.round.server.detach(Box::pin(async move { handler.await.map(drop) }));
+        if let (Some(running), Some(handler)) = (self.round.end(), self.handler.take()) {
+            self.round.server.detach(Box::pin(async move { handler.await.map(drop) }), running);
         }
     }
 }

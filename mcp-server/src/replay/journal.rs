@@ -62,15 +62,6 @@ impl Turn {
     }
 }
 
-/// A handler that stopped to ask.
-#[derive(Debug)]
-pub(crate) struct Suspension {
-    pub questions: BTreeMap<String, InputRequest>,
-    pub journal: Journal,
-    /// The deadline of the turn that led here, if that came sealed.
-    pub deadline: Option<SystemTime>,
-}
-
 /// 128 bits that stand for a question, so that an answer covers that question only.
 pub(crate) fn digest(question: &InputRequest) -> String {
     let text = crate::schema::canonical(&serde_json::json!(question));

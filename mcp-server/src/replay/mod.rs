@@ -8,11 +8,13 @@ mod driver;
 mod journal;
 mod round;
 mod seal;
+mod suspension;
 
 pub(crate) use self::{
     claim::ensure_unclaimed,
     driver::drive,
-    journal::{Journal, Suspension, Turn, digest},
+    journal::{Journal, Turn, digest},
     round::Round,
     seal::{Binding, KeyRing},
+    suspension::Suspension,
 };

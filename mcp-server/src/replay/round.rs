@@ -1,15 +1,16 @@
 //! One run of a handler: what it has asked, recalled and committed to.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     future::poll_fn,
     sync::{Arc, Mutex, OnceLock},
     task::{Poll, Waker},
 };
 
 use mcplane_core::types::{InputRequest, InputRequiredResult, JsonObject};
-use mcplane_runtime::task::lock;
+use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::Value;
+use tokio::sync::{OnceCell, watch};
 
 use super::{Suspension, Turn, claim};
 use crate::{ContextError, Request, Server, random};
@@ -19,8 +20,14 @@ pub(crate) struct Round {
     pub server: Server,
     pub request: Request,
     call: OnceLock<String>,
+    /// What a task must record before its handler may act.
+    pub before_commit: OnceLock<BeforeCommit>,
+    claimed: OnceCell<()>,
     state: Mutex<State>,
 }
+
+pub(crate) type BeforeCommit =
+    Box<dyn Fn() -> BoxFuture<'static, Result<(), ContextError>> + Send + Sync>;
 
 #[derive(Default)]
 struct State {
@@ -28,14 +35,21 @@ struct State {
     turn: Option<Box<Turn>>,
     /// The questions that have no answer, with their digests.
     questions: BTreeMap<String, (String, InputRequest)>,
-    /// How often each key and step name has come up.
+    /// How often each key has come up.
     uses: BTreeMap<String, usize>,
     /// Whether the handler is still in code that an earlier round ran.
     replaying: bool,
-    steps_running: usize,
+    step_names: BTreeSet<String>,
+    /// Whether a step is being polled right now.
+    in_step: bool,
+    busy: usize,
     progress: Option<f64>,
-    claimed: bool,
+
     committed: bool,
+    /// Keeps the server from ending under a committed handler.
+    acting: Option<watch::Receiver<()>>,
+    /// Whether the call is a task, which has no progress or logs.
+    muted: bool,
     over: bool,
     driver: Option<Waker>,
     /// Whoever waits for the round to end.
@@ -47,11 +61,11 @@ impl State {
         self.turn.get_or_insert_default()
     }
 
-    /// Gives a name that comes up again, as in a loop, a number.
-    fn distinct(&mut self, space: char, name: String) -> String {
-        let uses = self.uses.entry(format!("{space}{name}")).or_default();
+    /// Gives a key that comes up again, as in a loop, a number.
+    fn distinct(&mut self, key: String) -> String {
+        let uses = self.uses.entry(key.clone()).or_default();
         *uses += 1;
-        if *uses == 1 { name } else { format!("{name}#{uses}") }
+        if *uses == 1 { key } else { format!("{key}#{uses}") }
     }
 
     fn wake_driver(&self) {
@@ -59,23 +73,47 @@ impl State {
     }
 }
 
-/// Keeps the driver from dropping a handler in the middle of a `once` step.
+/// Keeps the driver from dropping a handler in the middle of something that must not be half done.
+struct Busy<'a>(&'a Round);
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.state);
+        state.busy -= 1;
+        state.wake_driver();
+    }
+}
+
+/// The right to run a `once` step. Unless it is recorded, its name is free again afterwards.
 pub(crate) struct Step<'a> {
-    round: &'a Round,
-    name: String,
+    busy: Busy<'a>,
+    name: Option<String>,
 }
 
 impl Step<'_> {
-    pub fn record(&self, value: Value) {
-        lock(&self.round.state).turn().journal.steps.insert(self.name.clone(), value);
+    pub async fn run<F: Future>(&self, step: F) -> F::Output {
+        let (mut step, state) = (std::pin::pin!(step), &self.busy.0.state);
+        poll_fn(|cx| {
+            let outer = std::mem::replace(&mut lock(state).in_step, true);
+            let poll = step.as_mut().poll(cx);
+            lock(state).in_step = outer;
+            poll
+        })
+        .await
+    }
+
+    pub fn record(mut self, value: Value) {
+        lock(&self.busy.0.state)
+            .turn()
+            .journal
+            .steps
+            .extend(self.name.take().map(|name| (name, value)));
     }
 }
 
 impl Drop for Step<'_> {
     fn drop(&mut self) {
-        let mut state = lock(&self.round.state);
-        state.steps_running -= 1;
-        state.wake_driver();
+        self.name.as_ref().map(|name| lock(&self.busy.0.state).step_names.remove(name));
     }
 }
 
@@ -92,7 +130,14 @@ impl Round {
         }
         let replaying = journal.is_some_and(|journal| !journal.asked.is_empty());
         let state = Mutex::new(State { turn, replaying, ..State::default() });
-        Arc::new(Self { server, request, call, state })
+        Arc::new(Self {
+            server,
+            request,
+            call,
+            before_commit: OnceLock::new(),
+            claimed: OnceCell::new(),
+            state,
+        })
     }
 
     /// An id that is the same in every round of the call, and in every resend of one.
@@ -103,7 +148,7 @@ impl Round {
     /// The key under which a question stands, and its answer if it has one.
     pub fn recall(&self, key: String, digest: &str) -> (String, Option<Value>) {
         let mut state = lock(&self.state);
-        let key = state.distinct('?', key);
+        let key = state.distinct(key);
         let journal = &state.turn().journal;
         let answer = journal.answers.get(&key).filter(|(question, _)| question == digest);
         let answer = answer.map(|(_, answer)| answer.clone());
@@ -117,6 +162,11 @@ impl Round {
     pub async fn ask(&self, key: String, digest: String, question: InputRequest) -> ContextError {
         {
             let mut state = lock(&self.state);
+            if state.in_step {
+                return ContextError::internal(
+                    "a `once` step cannot ask; move the question out of it",
+                );
+            }
             state.turn().journal.answers.remove(&key);
             state.questions.insert(key, (digest, question));
             state.wake_driver();
@@ -125,15 +175,23 @@ impl Round {
         interrupted()
     }
 
+    fn busy(&self) -> Busy<'_> {
+        lock(&self.state).busy += 1;
+        Busy(self)
+    }
+
     /// The result of the step `name` from an earlier round, or else the right to run it.
-    pub fn step(&self, name: &str) -> Result<Value, Step<'_>> {
+    pub fn step(&self, name: &str) -> Result<Result<Value, Step<'_>>, ContextError> {
         let mut state = lock(&self.state);
-        let name = state.distinct('!', name.to_owned());
-        if let Some(value) = state.turn().journal.steps.get(&name) {
-            return Ok(value.clone());
+        // The order in which steps are reached can differ between rounds, so it cannot tell them apart.
+        if !state.step_names.insert(name.to_owned()) {
+            return Err(ContextError::internal(format!(
+                "two `once` steps are called `{name}`; give each its own name"
+            )));
         }
-        state.steps_running += 1;
-        Err(Step { round: self, name })
+        let recorded = state.turn().journal.steps.get(name).cloned();
+        drop(state);
+        Ok(recorded.ok_or_else(|| Step { busy: self.busy(), name: Some(name.to_owned()) }))
     }
 
     /// The answers that came with this round, and the state of a handler that asks by hand.
@@ -147,7 +205,15 @@ impl Round {
     /// Whether a notification would be news to a client that still listens.
     pub fn is_live(&self) -> bool {
         let state = lock(&self.state);
-        !state.replaying && !state.over
+        !state.replaying && !state.over && !state.muted
+    }
+
+    pub fn mute(&self) {
+        lock(&self.state).muted = true;
+    }
+
+    pub fn is_committed(&self) -> bool {
+        lock(&self.state).committed
     }
 
     /// Notes how far the handler has come, and says whether that is further than before.
@@ -180,24 +246,20 @@ impl Round {
 
     /// Claims the sealed state that this round came with, if it came with any.
     pub async fn claim(&self) -> Result<(), ContextError> {
-        let deadline = {
-            let state = lock(&self.state);
-            state.turn.as_ref().and_then(|turn| turn.deadline).filter(|_| !state.claimed)
+        let Some(deadline) = lock(&self.state).turn.as_ref().and_then(|turn| turn.deadline) else {
+            return Ok(());
         };
-        if let Some(deadline) = deadline {
-            let outcome = claim::take(&self.server, self.call_id(), deadline).await;
-            let mut state = lock(&self.state);
-            // Joined questions race for the claim, and one of them wins it for all.
-            state.claimed |= outcome.is_ok();
-            if !state.claimed {
-                return outcome;
-            }
-        }
-        Ok(())
+        // Joined questions share one claim, and a claim that was cut short could not be released.
+        let _busy = self.busy();
+        let taking = || claim::take(&self.server, self.call_id(), deadline);
+        self.claimed.get_or_try_init(taking).await.copied()
     }
 
     pub async fn commit(&self) -> Result<(), ContextError> {
         self.claim().await?;
+        if let Some(record) = self.before_commit.get() {
+            record().await?;
+        }
         let mut state = lock(&self.state);
         if state.over {
             return Err(interrupted());
@@ -205,6 +267,7 @@ impl Round {
         // A question that was abandoned must not stop a handler that is acting.
         state.questions.clear();
         (state.committed, state.replaying) = (true, false);
+        state.acting = Some(self.server.0.committed.subscribe());
         state.wake_driver();
         Ok(())
     }
@@ -213,25 +276,21 @@ impl Round {
     pub(super) fn must_suspend(&self, driver: &Waker) -> bool {
         let mut state = lock(&self.state);
         state.driver = Some(driver.clone());
-        !state.questions.is_empty() && state.steps_running == 0
+        !state.questions.is_empty() && state.busy == 0
     }
 
-    /// Ends the round, and says whether the handler had committed.
-    pub(super) fn end(&self) -> bool {
+    /// Ends the round. If the handler had committed, this gives its hold on the server.
+    pub(super) fn end(&self) -> Option<watch::Receiver<()>> {
         let mut state = lock(&self.state);
         state.over = true;
         state.driver = None;
         state.waiters.drain(..).for_each(Waker::wake);
-        state.committed
+        state.acting.take()
     }
 
     /// Gives back a claim that the handler did not act on.
     pub(super) async fn release(&self) {
-        let unused = {
-            let state = lock(&self.state);
-            state.claimed && !state.committed
-        };
-        if unused {
+        if self.claimed.initialized() && !self.is_committed() {
             claim::release(&self.server, self.call_id()).await;
         }
     }

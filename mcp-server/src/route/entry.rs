@@ -2,6 +2,7 @@
 
 use mcplane_core::{
     Era,
+    header::Mirror,
     types::{JsonObject, Prompt, PromptArgument, Tool},
     uri_template::UriTemplate,
     wire,
@@ -51,6 +52,9 @@ pub(crate) struct Entry {
     input: Checker,
     pub output: Option<Checker>,
     pub template: Option<UriTemplate>,
+    /// The arguments that HTTP requests repeat in headers.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    pub mirrors: Vec<Mirror>,
     /// The values of each argument that has only a few.
     pub choices: Vec<(String, Vec<String>)>,
     /// The definition as JSON, and again for legacy peers if that differs.
@@ -73,7 +77,7 @@ impl Entry {
         };
         let fields = published.get("properties").and_then(Value::as_object);
         let fields = fields.cloned().unwrap_or_default();
-        let (mut output, mut template) = (None, None);
+        let (mut output, mut template, mirrors) = (None, None, Mirror::all(&published)?);
         match &mut route.offer {
             Offer::Tool(tool, _) => {
                 check_tool_name(&tool.name)?;
@@ -101,7 +105,7 @@ impl Entry {
                 .collect(),
         };
         let listed = listed(route.offer.item());
-        Ok(Self { route, serial: 0, input, output, template, choices, listed })
+        Ok(Self { route, serial: 0, input, output, template, mirrors, choices, listed })
     }
 
     pub fn item(&self) -> Item<'_> {
@@ -122,7 +126,11 @@ impl Entry {
     }
 
     /// Converts and checks arguments whose JSON text is `size` bytes long.
-    pub fn admit(&self, mut arguments: Value, size: usize) -> Result<Value> {
+    pub fn admit(&self, mut arguments: JsonObject, size: usize) -> Result<Value> {
+        if !matches!(self.route.offer, Offer::Tool(..)) {
+            self.input.unpad(&mut arguments);
+        }
+        let mut arguments = arguments.into();
         let problems = self.input.admit(&mut arguments, size);
         if problems.is_empty() { Ok(arguments) } else { Err(invalid_arguments(&problems)) }
     }
@@ -217,6 +225,9 @@ fn check_options(route: &Route, template: Option<&UriTemplate>) -> Result<(), St
         route.completers.iter().find(|(name, _)| !completable.contains(&&**name))
     {
         return Err(format!("`{name}` is not an argument that clients can complete"));
+    }
+    if route.task.offered && !matches!(route.offer, Offer::Tool(..)) {
+        return Err("only a tool can run as a task".into());
     }
     if route.instances.is_some() && !matches!(route.offer, Offer::Template(..)) {
         return Err("only a resource template has instances to list".into());

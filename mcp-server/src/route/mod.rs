@@ -92,6 +92,15 @@ pub struct Route {
     pub(crate) completers: Vec<(String, Handler<String, Vec<String>>)>,
     pub(crate) instances: Option<Handler<(), Vec<Resource>>>,
     pub(crate) cache: CacheHint,
+    pub(crate) task: TaskUse,
+}
+
+/// Whether and when a tool's call becomes a task.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TaskUse {
+    pub offered: bool,
+    pub required: bool,
+    pub asks_first: bool,
 }
 
 fn erase<A, F, O>(
@@ -139,6 +148,7 @@ impl Route {
             completers: Vec::new(),
             instances: None,
             cache: CacheHint::default(),
+            task: TaskUse::default(),
         }
     }
 
@@ -237,6 +247,24 @@ impl Route {
     {
         self.instances = Some(Box::new(move |ctx, ()| Box::pin(lister(ctx))));
         self
+    }
+
+    /// Runs this tool as a task for clients that follow tasks, and as an ordinary call for others.
+    pub fn task(mut self) -> Self {
+        self.task.offered = true;
+        self
+    }
+
+    /// Runs this tool as a task, and refuses clients that do not follow tasks.
+    pub fn task_required(mut self) -> Self {
+        self.task.required = true;
+        self.task()
+    }
+
+    /// Starts this tool's task only when it commits, so that it asks before the task exists.
+    pub fn ask_first(mut self) -> Self {
+        self.task.asks_first = true;
+        self.task()
     }
 
     /// Says how long a read of this resource stays fresh.

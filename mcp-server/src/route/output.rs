@@ -151,7 +151,12 @@ convert!(prompt: String, &str, Cow<'_, str> => |text| vec![Message::user(Content
 
 impl<T: Serialize + JsonSchema> IntoToolResult for Json<T> {
     fn into_tool_result(self) -> Result<CallToolResult> {
-        structured(serde_json::to_string(&self.0))
+        let text = serde_json::to_string(&self.0).map_err(Error::internal)?;
+        // An integer beyond 64 bits would be read back rounded. This refuses it.
+        if text.as_bytes().split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() >= 19) {
+            serde_json::to_value(&self.0).map_err(Error::internal)?;
+        }
+        structured(text)
     }
 
     fn schema() -> Option<shape::Source> {
@@ -160,8 +165,7 @@ impl<T: Serialize + JsonSchema> IntoToolResult for Json<T> {
 }
 
 /// Goes by way of the text, in which an `f32` has no digits that it did not have.
-fn structured(text: serde_json::Result<String>) -> Result<CallToolResult> {
-    let text = text.map_err(Error::internal)?;
+fn structured(text: String) -> Result<CallToolResult> {
     let value: serde_json::Value = serde_json::from_str(&text).map_err(Error::internal)?;
     Ok(CallToolResult::new([Content::text(text)]).structured_content(value))
 }

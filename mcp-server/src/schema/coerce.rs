@@ -1,5 +1,6 @@
 //! Converts arguments that a host or model sent in the wrong form, where nothing is lost.
 
+use mcplane_core::types::JsonObject;
 use serde_json::Value;
 
 use super::{
@@ -11,6 +12,18 @@ use super::{
 /// Converts what it can in `value`, whose JSON text is `size` bytes long.
 pub(super) fn apply(graph: &Graph, value: &mut Value, size: usize) {
     convert(&mut Judge::new(graph, size), 0, value);
+}
+
+/// Drops the zeros that pad a number, as in a date, from members that can only be sent as text.
+pub(super) fn unpad(graph: &Graph, members: &mut JsonObject) {
+    for (name, member) in members {
+        if let Some(id) = graph.0[0].property(name)
+            && !graph.0[id].reach.has(Types::STRING)
+            && let Some(Ok(number)) = member.as_str().map(str::parse::<u64>)
+        {
+            *member = number.into();
+        }
+    }
 }
 
 fn convert(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
@@ -53,7 +66,7 @@ fn inside(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
         Value::Object(members) => members.retain(|name, member| {
             let Some(schema) = node.declared(name).next().or(node.additional) else { return true };
             let is_unset = member.is_null()
-                && !graph.0[schema].reach.has(Types::NULL)
+                && (node.drops_nulls || !graph.0[schema].reach.has(Types::NULL))
                 && node.property(name).is_some()
                 && !node.required.contains(name);
             convert(judge, schema, member);

@@ -81,6 +81,8 @@ pub(super) struct Node {
     pub patterns: Vec<(Regex, NodeId)>,
     pub additional: Option<NodeId>,
     pub required: Vec<String>,
+    /// Whether null for an optional member means "absent" even if the member's type takes null.
+    pub drops_nulls: bool,
     pub prefix: Vec<NodeId>,
     pub items: Option<NodeId>,
     pub rules: Vec<Rule>,
@@ -192,7 +194,7 @@ impl<'a> Compiler<'a> {
         let id = self.nodes.len();
         self.compiled.insert(schema, id);
         self.nodes.push(Node::default());
-        let mut node = Node::default();
+        let mut node = Node { drops_nulls: self.derived, ..Node::default() };
         match schema {
             Value::Bool(true) => {}
             Value::Bool(false) => node.types = Types::NONE,

@@ -84,6 +84,9 @@ pub(super) fn unknown_member(graph: &Graph, id: NodeId, name: &str) -> String {
     let known = || graph.0[id].properties.iter().map(|(name, _)| name.as_str());
     match nearest(name, known()) {
         Some(meant) => format!("unknown; did you mean `{meant}`?"),
+        None if let Some((pattern, _)) = graph.0[id].patterns.first() => {
+            format!("expected a name that matches {pattern}")
+        }
         None if known().next().is_none() => "unknown; none is taken".to_owned(),
         None => {
             format!("unknown; the known ones are `{}`", known().collect::<Vec<_>>().join("`, `"))

@@ -74,6 +74,11 @@ impl Checker {
         check::problems(&self.graph, value, size)
     }
 
+    /// Reads `"07"` as 7 where a number is wanted, for arguments that a person types or a URI holds.
+    pub fn unpad(&self, members: &mut mcplane_core::types::JsonObject) {
+        coerce::unpad(&self.graph, members);
+    }
+
     /// Converts what can be converted without loss, then checks.
     pub fn admit(&self, value: &mut Value, size: usize) -> Vec<Problem> {
         coerce::apply(&self.graph, value, size);

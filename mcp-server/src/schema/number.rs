@@ -84,9 +84,10 @@ pub(super) fn is_rust_format(format: &str) -> bool {
         || width.is_some_and(|width| width.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
-/// The range of a Rust integer, for the formats whose range schemars does not spell out.
+/// The range of a Rust number, for the formats whose range schemars does not spell out.
 pub(super) fn range_of(format: &str) -> Option<(Number, Number)> {
     match format {
+        "float" => Number::from_f64(f32::MIN.into()).zip(Number::from_f64(f32::MAX.into())),
         "int32" => Some((i32::MIN.into(), i32::MAX.into())),
         "uint32" => Some((0.into(), u32::MAX.into())),
         "int64" | "int" => Some((i64::MIN.into(), i64::MAX.into())),

@@ -8,6 +8,8 @@ use super::{number, walk};
 /// The published form of an input schema. Null is still accepted where it is no longer mentioned.
 pub(crate) fn input(mut schema: Value) -> JsonObject {
     walk::upward(&mut schema, &mut |schema| {
+        // Draft-07 lacks it. It is enforced all the same.
+        schema.shift_remove("unevaluatedProperties");
         drop_null(schema);
         simplify(schema);
         walk::children(schema, &mut |keyword, child| {

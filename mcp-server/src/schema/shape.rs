@@ -32,7 +32,7 @@ pub(crate) fn input(source: Source, open: bool) -> Result<Value, String> {
         schema = json!({ "type": "object" });
     }
     if ["oneOf", "anyOf", "allOf"].iter().any(|union| schema.get(union).is_some()) {
-        return Err("its arguments are an enum, and model APIs refuse a union at the root of a \
+        return Err("its arguments are an enum or flatten one, and model APIs refuse a union at the root of a \
                     schema. Make the enum one named parameter, or use a struct of `Option` fields"
             .into());
     }
@@ -45,7 +45,12 @@ pub(crate) fn input(source: Source, open: bool) -> Result<Value, String> {
     root.entry("properties").or_insert_with(|| json!({}));
     walk::upward(&mut schema, &mut collapse_enum);
     if !open {
-        close(&mut schema, false);
+        // A definition is a part of a larger object only where its reference has company.
+        let mut shares_definitions = false;
+        walk::upward(&mut schema, &mut |it| {
+            shares_definitions |= it.contains_key("$ref") && it.contains_key("properties")
+        });
+        close(&mut schema, false, shares_definitions);
     }
     Ok(schema)
 }
@@ -98,19 +103,23 @@ fn collapse_enum(schema: &mut JsonObject) {
     }
 }
 
-/// Refuses unknown members wherever one schema names them all. A `shared` schema describes only a
+/// Refuses unknown members in every object. A `shared` schema describes only a
 /// part of its object.
-fn close(schema: &mut Value, shared: bool) {
+fn close(schema: &mut Value, shared: bool, shares_definitions: bool) {
     let Value::Object(schema) = schema else { return };
     let count = |keywords: &[&str]| keywords.iter().filter(|k| schema.contains_key(**k)).count();
     let parts = count(&["properties", "allOf", "anyOf", "oneOf", "$ref"]);
     let open = count(&["additionalProperties", "unevaluatedProperties", "patternProperties"]) > 0;
-    if schema.contains_key("properties") && parts == 1 && !shared && !open {
-        schema.insert("additionalProperties".into(), false.into());
+    if schema.contains_key("properties") && !shared && !open {
+        let keyword = if parts == 1 { "additionalProperties" } else { "unevaluatedProperties" };
+        schema.insert(keyword.into(), false.into());
     }
-    walk::children(schema, &mut |keyword, child| match keyword {
-        "anyOf" | "oneOf" => close(child, shared || parts > 1),
-        "allOf" | "$defs" | "not" | "if" | "then" | "else" => close(child, true),
-        _ => close(child, false),
+    walk::children(schema, &mut |keyword, child| {
+        let shared = match keyword {
+            "anyOf" | "oneOf" => shared || parts > 1,
+            "$defs" => shares_definitions,
+            _ => matches!(keyword, "allOf" | "not" | "if" | "then" | "else"),
+        };
+        close(child, shared, shares_definitions);
     });
 }

@@ -215,3 +215,40 @@ async fn a_servers_text_cannot_drive_a_terminal_through_an_error() {
         .unwrap_err();
     assert_eq!(error.to_string(), r"the tool failed: \u{1b}[2J\r");
 }
+
+#[tokio::test(start_paused = true)]
+async fn closing_ends_though_the_server_does_not_read() {
+    let (client, _server) = mock(client(), Era::Modern).await;
+    client.call_tool("t", json!({ "text": "x".repeat(1 << 20) })).await.unwrap_err();
+    wire::bounded(client.close()).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fresh_result_is_reused_until_it_expires_or_changes() {
+    let (client, mut server) = mock(client(), Era::Modern).await;
+    let read = async || client.read_resource("a://1").await.unwrap().text();
+    let contents = |text, ttl| json!({ "contents": [{ "uri": "a://1", "text": text }], "ttlMs": ttl, "cacheScope": "private" });
+    tokio::join!(read(), server.answer("resources/read", contents("first", 1000)));
+    assert_eq!(read().await, "first");
+    tokio::time::advance(Duration::from_secs(1)).await;
+    assert_eq!(
+        tokio::join!(read(), server.answer("resources/read", contents("second", 1000))).0,
+        "second"
+    );
+
+    server
+        .send(&wire::notification("notifications/resources/updated", json!({ "uri": "a://1" })))
+        .await;
+    server.ask(&wire::request("p", "ping", json!({}))).await;
+    for (text, ttl) in [("third", -1), ("fourth", 0), ("fifth", 1000)] {
+        assert_eq!(
+            tokio::join!(read(), server.answer("resources/read", contents(text, ttl))).0,
+            text
+        );
+    }
+    client.clear_cache();
+    assert_eq!(
+        tokio::join!(read(), server.answer("resources/read", contents("sixth", 0))).0,
+        "sixth"
+    );
+}

@@ -205,3 +205,52 @@ async fn a_claim_is_stored_and_honoured_in_format_1() {
     store.put(&key, b"1".into(), Duration::from_secs(60)).await.unwrap();
     assert_says(wire::text(&bench.wire.ask(&retry).await), &["sent before"]);
 }
+
+/// A store whose swaps take time to be confirmed, the first the longest.
+struct Distant(MemoryStore, AtomicU32);
+
+type Stored<'a, T> = mcplane::BoxFuture<'a, std::io::Result<T>>;
+
+impl mcplane::Store for Distant {
+    fn get<'a>(&'a self, key: &'a str) -> Stored<'a, Option<Vec<u8>>> {
+        self.0.get(key)
+    }
+
+    fn put<'a>(&'a self, key: &'a str, value: Vec<u8>, ttl: Duration) -> Stored<'a, ()> {
+        self.0.put(key, value, ttl)
+    }
+
+    fn compare_and_swap<'a>(
+        &'a self,
+        key: &'a str,
+        old: Option<&'a [u8]>,
+        new: Vec<u8>,
+        ttl: Duration,
+    ) -> Stored<'a, bool> {
+        Box::pin(async move {
+            let swapped = self.0.compare_and_swap(key, old, new, ttl).await;
+            tokio::time::sleep(Duration::from_millis(self.1.fetch_sub(1, SeqCst).into())).await;
+            swapped
+        })
+    }
+
+    fn delete<'a>(&'a self, key: &'a str) -> Stored<'a, ()> {
+        self.0.delete(key)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn joined_approvals_share_one_claim_in_a_slow_store() {
+    #[tool]
+    async fn both(ctx: Context) -> Result<bool> {
+        Ok(tokio::try_join!(ctx.confirm("A?").key("a"), ctx.confirm("B?").key("b"))?
+            == (true, true))
+    }
+    let mut bench = Bench::new(|server| {
+        server.mount(routes![both]).store(Distant(MemoryStore::default(), 20.into()))
+    });
+    let mut partial = bench.approved("both", json!({})).await;
+    partial["params"]["inputResponses"].as_object_mut().unwrap().remove("b");
+    let rest = wire::retry(&partial, &bench.wire.ask(&partial).await, accept());
+    assert_eq!(wire::text(&bench.wire.ask(&rest).await), "true");
+}

@@ -161,3 +161,49 @@ async fn an_unknown_tool_or_a_broken_envelope_is_a_protocol_error() {
         assert_eq!(respond(params).await["error"]["code"], -32602);
     }
 }
+
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+struct Tree {
+    #[serde(default)]
+    kids: Vec<Tree>,
+}
+
+#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+struct Labelled {
+    label: String,
+    #[serde(flatten)]
+    shape: Shape,
+}
+
+fn thirty() -> Option<u32> {
+    Some(30)
+}
+
+#[tool]
+async fn odd(
+    tree: Option<Tree>,
+    labelled: Option<Labelled>,
+    #[serde(default = "thirty")] days: Option<u32>,
+    ratio: Option<f32>,
+    counts: Option<std::collections::HashMap<u32, u8>>,
+) -> Json<Value> {
+    Json(json!([days, tree, labelled, ratio, counts]))
+}
+
+#[tokio::test]
+async fn recursive_flattened_and_defaulted_types_lose_nothing_either() {
+    mcplane::testing::both_eras(|| serving(routes![odd]), async |client, _| {
+        let labelled = json!({ "label": "a", "kind": "circle", "radius": 1 });
+        let echoed: Value = client.call("odd", json!({ "days": null, "labelled": labelled })).await.unwrap();
+        assert_eq!(echoed, json!([30, null, labelled, null, null]));
+        for (arguments, phrase) in [
+            (json!({ "tree": { "kids": [{ "kidz": [] }] } }), "`tree.kids[0].kidz`: unknown"),
+            (json!({ "labelled": { "label": "a", "kind": "circle", "radius": 1, "side": 2 } }), "`labelled.side`: unknown"),
+            (json!({ "ratio": 1e300 }), "`ratio`: expected at most"),
+            (json!({ "counts": { "x": 1 } }), "expected a name that matches"),
+        ] {
+            assert_says(client.call::<Value>("odd", arguments).await.unwrap_err(), &[phrase]);
+        }
+    })
+    .await;
+}

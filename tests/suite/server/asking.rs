@@ -247,3 +247,38 @@ async fn a_legacy_client_that_refuses_or_never_answers_ends_the_call() {
     assert_says(wire::text(&wire.receive().await), &["within 30s"]);
     assert_eq!(probe.actions(), 0);
 }
+
+#[tool]
+async fn stepping(ctx: Context, runs: &AtomicU32, how: String) -> Result<u32> {
+    let reserve = async || match runs.fetch_add(1, SeqCst) {
+        0 => Err(Error::tool("Try again.")),
+        number => Ok(number),
+    };
+    let mut reserved = ctx.once("reserve", reserve()).await;
+    if reserved.is_err() || how == "twice" {
+        reserved = ctx.once("reserve", reserve()).await;
+    }
+    match how.as_str() {
+        "asks" => ctx.once("ask", ctx.confirm("Inside?").into_future()).await?,
+        _ => reserved.is_ok() && ctx.confirm("Keep it?").await?,
+    };
+    reserved
+}
+
+#[tokio::test]
+async fn a_failed_step_may_be_tried_again_and_a_misused_one_is_an_error() {
+    testing::both_eras(
+        || serving(routes![stepping]).state(AtomicU32::new(0)),
+        async |client, user| {
+            user.accept();
+            assert_eq!(client.call::<u32>("stepping", json!({ "how": "well" })).await.unwrap(), 1);
+            for how in ["twice", "asks"] {
+                assert_says(
+                    client.call::<u32>("stepping", json!({ "how": how })).await.unwrap_err(),
+                    &["Internal error"],
+                );
+            }
+        },
+    )
+    .await;
+}

@@ -153,3 +153,17 @@ async fn a_plain_function_runs_off_the_runtime_and_can_see_its_cancellation() {
     wire.send(&wire::cancel(1)).await;
     bounded(probe.ended.notified()).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn serving_outlasts_a_committed_handler_when_the_peer_vanishes() {
+    let (probe, (mut wire, transport)) = (Probe::new(), Wire::pair());
+    let mut serving = tokio::spawn(sampler::with_probe(&probe).build().unwrap().serve(transport));
+    wire.send(&wire::call(1, "commit_and_wait", json!({}))).await;
+    probe.started.notified().await;
+    wire.reader = tokio::io::BufReader::new(Box::new(tokio::io::empty()));
+    wire.send(&add(2)).await;
+    assert!(tokio::time::timeout(Duration::from_secs(30), &mut serving).await.is_err());
+    probe.gate.add_permits(1);
+    serving.await.unwrap().unwrap();
+    assert_eq!(probe.actions(), 1);
+}

@@ -50,7 +50,7 @@ async fn the_most_specific_route_serves_and_variables_are_decoded_once() {
             ("file://home/a/b/c.txt", "file home/a/b/c.txt"),
             ("file://%EA%B3%A0 객", "file 고 객"),
             ("find://7", "7 None false"),
-            ("find://a?exact=true&limit=3", "a Some(3) true"),
+            ("find://a?exact=true&limit=03", "a Some(3) true"),
         ] {
             let result = client.read_resource(uri).await.unwrap();
             assert_eq!((result.text().as_str(), result.contents[0].uri.as_str()), (expected, uri));

@@ -210,6 +210,29 @@ fn a_schema_that_cannot_be_enforced_is_refused() {
     );
 }
 
+#[test]
+fn a_header_on_anything_but_a_plain_value_is_refused() {
+    #[tool]
+    async fn weigh(#[param(header = "Mass")] _mass: f64) {}
+    assert_says(
+        serving(routes![weigh]).build().unwrap_err(),
+        &["\"Mass\" must be on a string, an integer or a boolean"],
+    );
+}
+
+#[tokio::test]
+async fn an_integer_too_large_for_json_is_not_rounded() {
+    #[tool]
+    async fn huge() -> Json<u128> {
+        Json(u128::MAX)
+    }
+    testing::both_eras(
+        || serving(routes![huge]),
+        async |client, _| assert!(client.call_tool("huge", ()).await.unwrap().failed()),
+    )
+    .await;
+}
+
 #[tokio::test]
 async fn a_result_that_breaks_its_own_schema_is_not_sent() {
     #[tool]

@@ -58,6 +58,13 @@ fn the_demo_acts_only_with_approval() {
 }
 
 #[tokio::test]
+async fn the_demo_uses_a_server_at_a_url() {
+    let server = mcplane_tests::http::Process::http(BINARY).await;
+    let output = demo(&["--yes", "--url", &server.url()], "");
+    assert!(output.contains("is resolved") && output.contains("REF-000001"), "{output}");
+}
+
+#[tokio::test]
 async fn the_pool_is_exhausted_and_logs_it_until_it_is_scaled() {
     for era in [Era::Modern, Era::Legacy] {
         let (client, _) = connect(era, &[]).await;

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::Command};
 
 use mcplane::serde_json::{self, Value, json};
-use mcplane_tests::peers;
+use mcplane_tests::{http::Process, peers};
 
 use crate::BINARY;
 
@@ -50,5 +50,21 @@ fn typescript_over_stdio() {
 fn python_over_stdio() {
     for flavour in ["modern", "legacy"] {
         walk(peers::python(), "triage.py", flavour, BINARY);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the npm peers"]
+async fn typescript_over_http() {
+    for flavour in ["v1", "modern", "legacy"] {
+        walk(peers::node(), "triage.mjs", flavour, &Process::http(BINARY).await.url());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the Python peer"]
+async fn python_over_http() {
+    for flavour in ["modern", "legacy"] {
+        walk(peers::python(), "triage.py", flavour, &Process::http(BINARY).await.url());
     }
 }

@@ -1,0 +1,86 @@
+//! MCP at `/mcp` of an axum app. The tool shares the app's state, and sees what its middleware did.
+
+use std::sync::{Arc, Mutex};
+
+use axum::{
+    extract::{Request, State},
+    http::StatusCode,
+    middleware::{self, Next},
+    response::Response,
+    routing::get,
+};
+use mcplane::{HttpService, prelude::*};
+
+#[derive(Default)]
+struct Board(Mutex<Vec<String>>);
+
+#[derive(Clone)]
+struct Team(String);
+
+/// Pin a note to the board.
+#[tool]
+async fn pin(ctx: Context, board: &Board, note: String) -> Result<usize> {
+    let Team(team) = ctx.request().extension().ok_or("the request has no team")?;
+    let mut notes = board.0.lock().unwrap();
+    notes.push(format!("{team}: {note}"));
+    Ok(notes.len())
+}
+
+async fn show_board(State(board): State<Arc<Board>>) -> String {
+    board.0.lock().unwrap().join("\n")
+}
+
+async fn require_team(
+    mut request: Request,
+    next: Next,
+) -> Result<Response, (StatusCode, &'static str)> {
+    let team = request.headers().get("x-team").and_then(|team| team.to_str().ok());
+    let team = Team(team.ok_or((StatusCode::UNAUTHORIZED, "Send X-Team."))?.to_owned());
+    request.extensions_mut().insert(team);
+    Ok(next.run(request).await)
+}
+
+fn app(board: Arc<Board>) -> Result<(axum::Router, HttpService), ServeError> {
+    let mcp =
+        Server::builder("board", "1.0.0").state(board.clone()).mount(routes![pin]).build()?.http();
+    let app = axum::Router::new()
+        .nest_service("/mcp", mcp.clone())
+        .layer(middleware::from_fn(require_team))
+        .route("/board", get(show_board))
+        .with_state(board);
+    Ok((app, mcp))
+}
+
+#[tokio::main]
+async fn main() -> Result<(), ServeError> {
+    let (app, mcp) = app(Arc::default())?;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:8080").await?;
+    let shutdown = async move {
+        let _ = tokio::signal::ctrl_c().await;
+        mcp.shutdown().await;
+    };
+    Ok(axum::serve(listener, app).with_graceful_shutdown(shutdown).await?)
+}
+
+#[tokio::test]
+async fn the_tool_sees_the_apps_state_and_middleware_in_both_eras() {
+    use mcplane::{
+        Era,
+        client::{Client, ClientError, Http},
+        serde_json::json,
+    };
+    let (board, listener) =
+        (Arc::<Board>::default(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, app(board.clone()).unwrap().0).into_future());
+
+    let builder = Client::builder("test", "1");
+    let anonymous = builder.clone().connect_http(format!("http://{address}/mcp")).await;
+    assert!(matches!(anonymous, Err(ClientError::Http { status: 401, .. })));
+    for (era, path) in [(Era::Modern, "mcp"), (Era::Legacy, "mcp/")] {
+        let endpoint = Http::new(format!("http://{address}/{path}")).header("X-Team", "ops");
+        let client = builder.clone().revision(era).connect_http(endpoint).await.unwrap();
+        client.call::<usize>("pin", json!({ "note": path })).await.unwrap();
+    }
+    assert_eq!(show_board(State(board)).await, "ops: mcp\nops: mcp/");
+}

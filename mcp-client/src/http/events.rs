@@ -1,0 +1,114 @@
+//! Event streams: reading one, and keeping a session's stream of changes open.
+
+use std::{sync::Arc, time::Duration};
+
+use mcplane_core::{header, jsonrpc::RequestId, sse};
+use mcplane_runtime::Link;
+use reqwest::{Response, header::HeaderMap};
+use tokio::{sync::oneshot, time::Instant};
+
+use super::{Remote, response};
+use crate::{ClientError, error::Result, routing::Gap};
+
+pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// GETs a stream, from where `reader` left off if it has been reading one.
+pub(super) async fn open(
+    remote: &Remote,
+    headers: &HeaderMap,
+    reader: &mut sse::Reader,
+) -> Result<Response> {
+    reader.restart();
+    let mut request = remote
+        .client
+        .get(remote.url.clone())
+        .headers(headers.clone())
+        .header("accept", "text/event-stream");
+    if let Some(id) = &reader.last_id {
+        request = request.header(header::LAST_EVENT, id);
+    }
+    let response = request.send().await.map_err(response::unreachable)?;
+    if response.status().is_success() && response::is_events(&response) {
+        return Ok(response);
+    }
+    Err(ClientError::Http {
+        status: response.status().as_u16(),
+        message: "it is not an event stream".into(),
+    })
+}
+
+/// The events of the next chunk; `None` at the end of the stream.
+pub(super) async fn next(
+    response: &mut Response,
+    reader: &mut sse::Reader,
+) -> Result<Option<Vec<sse::Event>>> {
+    let chunk = response.chunk().await.map_err(response::unreachable)?;
+    chunk
+        .map(|chunk| reader.feed(&chunk))
+        .transpose()
+        .map_err(|error| ClientError::Protocol(error.to_string()))
+}
+
+/// Delivers a stream's messages until it ends, or the request `until` has its response.
+pub(super) async fn deliver(
+    mut response: Response,
+    reader: &mut sse::Reader,
+    link: &Link,
+    until: Option<&RequestId>,
+) -> Result<()> {
+    while let Some(events) = next(&mut response, reader).await? {
+        for event in events.into_iter().filter(|event| event.kind == "message") {
+            link.deliver(event.data).await;
+        }
+        if until.is_some_and(|id| !link.awaits(id)) {
+            // Reading its end lets the connection be used again.
+            let _ = tokio::time::timeout(FIRST_PAUSE, response.chunk()).await;
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Reads a legacy session's stream of changes. A server need not offer one.
+pub(super) async fn listen(
+    remote: Arc<Remote>,
+    link: Link,
+    headers: HeaderMap,
+    opened: oneshot::Sender<()>,
+) {
+    let (mut reader, mut opened) = (sse::Reader::new(link.max_message_bytes()), Some(opened));
+    let (mut pause, mut has_worked) = (FIRST_PAUSE, false);
+    loop {
+        let (resumes, outcome) =
+            (reader.last_id.is_some(), open(&remote, &headers, &mut reader).await);
+        opened.take();
+        match outcome {
+            Ok(response) => {
+                if std::mem::replace(&mut has_worked, true) && !resumes {
+                    remote.routing.gaps.send_replace(Gap::Missed);
+                }
+                let start = Instant::now();
+                if deliver(response, &mut reader, &link, None)
+                    .await
+                    .is_err_and(|error| !error.is_transient())
+                {
+                    // Resuming would only bring the same event again.
+                    reader.last_id = None;
+                }
+                pause = if start.elapsed() > pause { FIRST_PAUSE } else { pause };
+            }
+            Err(ClientError::Http { status: 404, .. })
+                if has_worked && headers.contains_key(header::SESSION) =>
+            {
+                remote.routing.gaps.send_replace(Gap::SessionEnded);
+            }
+            Err(ClientError::Http { status: 501, .. }) => return,
+            Err(error) if error.is_transient() => {}
+            Err(_) if resumes => reader.last_id = None,
+            Err(_) => return,
+        }
+        tokio::time::sleep(pause.max(reader.retry.unwrap_or_default())).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}

@@ -1,0 +1,126 @@
+//! One request, from its POST to its response. Nothing here ever sends a request a second time.
+
+use std::{io, sync::Arc};
+
+use mcplane_core::{header, jsonrpc::RequestId, sse, types::RpcError};
+use mcplane_runtime::{Link, task::lock};
+use reqwest::{Response, header::HeaderMap};
+
+use super::{Ended, Remote, events, old_sse, response};
+use crate::{ClientError, error::Result};
+
+pub(super) struct Request {
+    pub id: RequestId,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+    pub is_modern: bool,
+    /// Whether it is `initialize`.
+    pub opens: bool,
+    /// Whether it stays open for as long as it is wanted.
+    pub listens: bool,
+}
+
+impl Request {
+    pub async fn run(mut self, remote: Arc<Remote>, link: Link) -> Ended {
+        let place = if self.listens { None } else { remote.places.acquire().await.ok() };
+        let body = if self.opens { self.body.clone() } else { std::mem::take(&mut self.body) };
+        let outcome = match remote.post(self.headers.clone(), body).send().await {
+            Err(error) => Err(response::unreachable(error)),
+            Ok(response) if response.status().is_success() => {
+                self.read(&remote, &link, response).await
+            }
+            Ok(response)
+                if response.status() == 404 && self.headers.contains_key(header::SESSION) =>
+            {
+                Err(ClientError::SessionEnded)
+            }
+            Ok(response) => {
+                let may_be_old =
+                    self.opens && matches!(response.status().as_u16(), 400 | 404 | 405);
+                let refusal = response::refusal(response).await;
+                if may_be_old
+                    && refusal.code() != Some(RpcError::UNSUPPORTED_VERSION)
+                    && let Some(stream) = old_sse::connect(&remote, &link).await
+                {
+                    drop(place);
+                    return stream.run(&remote, &link, self).await;
+                }
+                Err(refusal)
+            }
+        };
+        self.end(&link, outcome)
+    }
+
+    pub fn end(self, link: &Link, outcome: Result<()>) -> Ended {
+        if let Err(error) = outcome {
+            link.fail(&self.id, io::Error::other(error));
+        }
+        Ended::Request(self.id)
+    }
+
+    async fn read(&mut self, remote: &Remote, link: &Link, response: Response) -> Result<()> {
+        if remote.old_endpoint.get().is_some() {
+            return Ok(());
+        }
+        if self.opens {
+            let session = response.headers().get(header::SESSION).cloned().map(|mut id| {
+                id.set_sensitive(true);
+                self.headers.insert(header::SESSION, id.clone());
+                id
+            });
+            *lock(&remote.offered_session) = session;
+        }
+        if response::is_events(&response) {
+            return self.follow(remote, link, response).await;
+        }
+        let (status, limit) = (response.status(), link.max_message_bytes());
+        let body = response::body(response, limit).await?;
+        if body.len() > limit {
+            return Err(ClientError::Protocol(format!(
+                "the response exceeds the limit of {limit} bytes"
+            )));
+        }
+        // An error need not name its request, so a small body is kept for a second look.
+        let copy = body[..body.len().min(4096)].to_vec();
+        if !body.trim_ascii().is_empty() {
+            link.deliver(body).await;
+        }
+        if !link.awaits(&self.id) {
+            return Ok(());
+        }
+        Err(response::rpc_error(&copy).map(ClientError::Rpc).unwrap_or_else(|| {
+            ClientError::Protocol(format!(
+                "the server answered with HTTP status {status} and no MCP response; check its URL"
+            ))
+        }))
+    }
+
+    /// Reads the request's stream, and resumes it where a legacy server allows that.
+    async fn follow(&self, remote: &Remote, link: &Link, mut response: Response) -> Result<()> {
+        const ATTEMPTS: usize = 5;
+        let mut reader = sse::Reader::new(link.max_message_bytes());
+        loop {
+            let cause = match events::deliver(response, &mut reader, link, Some(&self.id)).await {
+                Err(error) if !error.is_transient() => return Err(error),
+                _ if !link.awaits(&self.id) => return Ok(()),
+                Ok(()) => response::broken(
+                    io::ErrorKind::UnexpectedEof,
+                    "the response stream ended with no reply, and the request may have run".into(),
+                ),
+                Err(error) => error,
+            };
+            if self.is_modern || reader.last_id.is_none() {
+                return Err(cause);
+            }
+            let mut attempts = 0..ATTEMPTS;
+            response = loop {
+                tokio::time::sleep(reader.retry.unwrap_or(events::FIRST_PAUSE)).await;
+                match events::open(remote, &self.headers, &mut reader).await {
+                    Ok(response) => break response,
+                    Err(error) if error.is_transient() && attempts.next().is_some() => {}
+                    Err(_) => return Err(cause),
+                }
+            };
+        }
+    }
+}

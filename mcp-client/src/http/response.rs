@@ -1,0 +1,71 @@
+//! Reads HTTP responses within a bound, and says what went wrong with one.
+
+use std::{error::Error, io, sync::Arc};
+
+use mcplane_core::{json, types::RpcError};
+use reqwest::{Response, header};
+
+use crate::{ClientError, error::Result};
+
+/// A failure to send or receive. It leaves out the URL, whose query may hold a secret.
+pub(super) fn unreachable(error: reqwest::Error) -> ClientError {
+    let (kind, what) = match error.is_connect() {
+        true => (io::ErrorKind::ConnectionRefused, "the server cannot be reached"),
+        false => {
+            (io::ErrorKind::ConnectionAborted, "the connection broke, and the request may have run")
+        }
+    };
+    let error = error.without_url();
+    let cause = std::iter::successors(Some::<&dyn Error>(&error), |&error| error.source()).last();
+    broken(kind, format!("{what}: {}", cause.unwrap_or(&error)))
+}
+
+pub(super) fn broken(kind: io::ErrorKind, message: String) -> ClientError {
+    ClientError::Transport(Arc::new(io::Error::new(kind, message)))
+}
+
+pub(super) fn is_events(response: &Response) -> bool {
+    let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+    kind.is_some_and(|kind| kind.trim_start().to_ascii_lowercase().starts_with("text/event-stream"))
+}
+
+/// The body, or as much of it as is just over `limit`.
+pub(super) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while body.len() <= limit
+        && let Some(chunk) = response.chunk().await.map_err(unreachable)?
+    {
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+/// The error of a JSON-RPC response, whatever its id.
+pub(super) fn rpc_error(body: &[u8]) -> Option<Box<RpcError>> {
+    serde_json::from_str(json::member(str::from_utf8(body).ok()?, "error")?).ok()
+}
+
+/// The error that a response without success stands for.
+pub(super) async fn refusal(response: Response) -> ClientError {
+    const READ: usize = 64 << 10;
+    let status = response.status().as_u16();
+    if response.status().is_redirection() {
+        let location =
+            response.headers().get(header::LOCATION).and_then(|location| location.to_str().ok());
+        let location =
+            json::quote(location.unwrap_or_default().split(['?', '#']).next().unwrap_or_default());
+        let message = format!(
+            "it redirects to {location}. Only 307 and 308 within one origin are followed; if you trust that address, connect to it"
+        );
+        return ClientError::Http { status, message };
+    }
+    let body = body(response, READ).await.unwrap_or_default();
+    match rpc_error(&body) {
+        Some(error) if matches!(status, 400 | 404) => ClientError::Rpc(error),
+        Some(error) => ClientError::Http { status, message: error.message },
+        None => ClientError::Http {
+            status,
+            message: String::from_utf8_lossy(&body).trim().chars().take(200).collect(),
+        },
+    }
+}

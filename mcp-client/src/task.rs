@@ -1,0 +1,146 @@
+//! Follows a call that goes on as a task.
+
+use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
+
+use mcplane_core::{
+    jsonrpc::Payload,
+    method,
+    types::{CallToolResult, Task, TaskStatus},
+};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use crate::{ClientError, connection::Options, decode, era::Session, error::Result};
+
+/// How a call that may become a task has started.
+#[derive(Debug)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched on at once, and a box would be in the way"
+)]
+pub enum Started {
+    /// It is over already.
+    Done(CallToolResult),
+    /// It goes on.
+    Task(TaskHandle),
+}
+
+/// A task on a server. Dropping the handle leaves the task running.
+#[derive(Clone)]
+pub struct TaskHandle {
+    session: Arc<Session>,
+    id: String,
+}
+
+impl TaskHandle {
+    pub(crate) fn new(session: Arc<Session>, id: String) -> Self {
+        Self { session, id }
+    }
+
+    /// The id, with which [`Client::task`](crate::Client::task) finds the task again.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    async fn request(&self, method: &str, mut params: Value) -> Result<Payload> {
+        params["taskId"] = json!(self.id);
+        self.session.result(method, &params.to_string(), &Options::default()).await
+    }
+
+    /// Where the task stands now.
+    pub async fn status(&self) -> Result<Task> {
+        decode::result(method::GET_TASK, &self.request(method::GET_TASK, json!({})).await?)
+    }
+
+    /// Asks the server to stop the task. It may be too late for that.
+    pub async fn cancel(&self) -> Result<()> {
+        self.request(method::CANCEL_TASK, json!({})).await.map(drop)
+    }
+
+    /// Waits for the result, and has the client's handler answer the task's questions meanwhile.
+    pub async fn result(&self) -> Result<CallToolResult> {
+        decode::result(method::GET_TASK, &self.wait(self.status().await?).await?)
+    }
+
+    async fn wait(&self, mut task: Task) -> Result<Payload> {
+        let (settings, mut answered) = (&self.session.connection.settings, HashSet::new());
+        let (mut last_heard, mut rounds) = (Instant::now(), 0);
+        loop {
+            // The first word of a task may name its end and leave out what it came to.
+            match (task.result.take(), task.error.take()) {
+                _ if task.status == TaskStatus::CANCELLED => {
+                    return Err(ClientError::TaskCancelled);
+                }
+                (Some(result), _) => return Ok(Value::from(result).to_string().into()),
+                (_, Some(error)) => return Err(ClientError::Rpc(error)),
+                _ => {}
+            }
+            let mut questions = task.input_requests.take().unwrap_or_default();
+            questions.retain(|key, _| answered.insert(key.clone()));
+            if !questions.is_empty() {
+                rounds += 1;
+                if rounds > settings.limits.input_rounds {
+                    return Err(ClientError::Protocol(format!(
+                        "the task still wanted input after {} rounds",
+                        rounds - 1
+                    )));
+                }
+                let answers = self.session.answers(questions).await?;
+                self.request(method::UPDATE_TASK, json!({ "inputResponses": answers })).await?;
+            }
+            let was_final = task.status.is_final();
+            tokio::time::sleep(Duration::from_millis(
+                task.poll_interval_ms.unwrap_or(1000).max(10) as u64,
+            ))
+            .await;
+            match self.status().await {
+                Ok(Task { result: None, error: None, .. }) if was_final => {
+                    return Err(ClientError::unreadable(
+                        method::GET_TASK,
+                        "the task has ended with no result",
+                    ));
+                }
+                Ok(newer) => (task, last_heard) = (newer, Instant::now()),
+                // The task outlives a connection, and asking after it does no harm.
+                Err(error)
+                    if error.is_transient()
+                        && self.session.connection.peer.pending().closed().is_none()
+                        && last_heard.elapsed() < settings.timeout => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}
+
+impl fmt::Debug for TaskHandle {
+    /// Leaves out the id, which is all that it takes to read the task.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskHandle").finish_non_exhaustive()
+    }
+}
+
+/// Waits for a task on behalf of a call. If the call is given up, so is the task.
+pub(crate) async fn follow(session: &Arc<Session>, task: Task) -> Result<Payload> {
+    struct Unfinished(Option<TaskHandle>);
+
+    impl Drop for Unfinished {
+        fn drop(&mut self) {
+            if let Some((handle, runtime)) =
+                self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+            {
+                runtime.spawn(async move { handle.cancel().await });
+            }
+        }
+    }
+
+    let (handle, limit) = (
+        TaskHandle::new(session.clone(), task.task_id.clone()),
+        session.connection.settings.max_time,
+    );
+    let mut unfinished = Unfinished(Some(handle.clone()));
+    let result = tokio::time::timeout(limit, handle.wait(task))
+        .await
+        .map_err(|_| ClientError::Timeout(limit))??;
+    unfinished.0 = None;
+    Ok(result)
+}

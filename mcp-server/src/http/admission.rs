@@ -1,0 +1,122 @@
+//! Keeps what all HTTP connections do together within the limits, and winds it down.
+
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+};
+
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
+
+use super::Refusal;
+use crate::Server;
+
+/// A quantity that is in use.
+#[derive(Default)]
+struct Gauge {
+    used: AtomicUsize,
+    emptied: Notify,
+}
+
+/// A part of a gauge, which is given back when this is dropped.
+pub(super) struct Share {
+    gauge: Arc<Gauge>,
+    size: usize,
+}
+
+impl Share {
+    fn of(gauge: &Arc<Gauge>) -> Self {
+        Self { gauge: gauge.clone(), size: 0 }
+    }
+
+    /// Takes `more`, and says whether the whole is still within `limit`.
+    pub fn grow(&mut self, more: usize, limit: usize) -> bool {
+        self.size += more;
+        self.gauge.used.fetch_add(more, SeqCst) + more <= limit
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if self.gauge.used.fetch_sub(self.size, SeqCst) == self.size {
+            self.gauge.emptied.notify_waiters();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Admission {
+    /// Requests that run or wait to.
+    calls: Arc<Gauge>,
+    streams: Arc<Gauge>,
+    bytes: Arc<Gauge>,
+    places: OnceLock<Arc<Semaphore>>,
+    refuses_new: AtomicBool,
+    closed: watch::Sender<bool>,
+}
+
+/// A call that has been accepted, and may have to wait for its turn.
+pub(super) struct Accepted(#[expect(dead_code, reason = "it is held")] Share, Arc<Semaphore>);
+
+impl Accepted {
+    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        self.1.clone().acquire_owned().await.ok()
+    }
+}
+
+impl Admission {
+    pub fn refuse_new(&self) {
+        self.refuses_new.store(true, SeqCst);
+    }
+
+    /// Resolves when whatever still runs must end.
+    pub fn closed(&self) -> impl Future<Output = ()> + use<> {
+        let mut closed = self.closed.subscribe();
+        async move { drop(closed.wait_for(|closed| *closed).await) }
+    }
+
+    pub fn bytes(&self) -> Share {
+        Share::of(&self.bytes)
+    }
+
+    fn one_of(&self, gauge: &Arc<Gauge>, limit: usize, what: &str) -> Result<Share, Refusal> {
+        let mut share = Share::of(gauge);
+        if !share.grow(1, limit) {
+            return Err(Refusal::busy(format_args!("Too many {what} (the limit is {limit})")));
+        }
+        if self.refuses_new.load(SeqCst) {
+            return Err(Refusal::busy("The server is shutting down"));
+        }
+        Ok(share)
+    }
+}
+
+pub(super) fn call(server: &Server) -> Result<Accepted, Refusal> {
+    let (admission, limits) = (&server.0.http.admission, &server.0.limits);
+    let running = limits.http_requests.clamp(1, Semaphore::MAX_PERMITS);
+    let most = running.saturating_add(limits.queued_requests);
+    let share = admission.one_of(&admission.calls, most, "requests are running or waiting")?;
+    Ok(Accepted(share, admission.places.get_or_init(|| Arc::new(Semaphore::new(running))).clone()))
+}
+
+pub(super) fn stream(server: &Server) -> Result<Share, Refusal> {
+    let admission = &server.0.http.admission;
+    admission.one_of(&admission.streams, server.0.limits.http_streams, "streams are open")
+}
+
+/// Lets calls finish, then ends those that are left and every stream.
+pub(super) async fn drain(server: &Server) {
+    let admission = &server.0.http.admission;
+    let calls_end = async {
+        loop {
+            let emptied = admission.calls.emptied.notified();
+            if admission.calls.used.load(SeqCst) == 0 {
+                return;
+            }
+            emptied.await;
+        }
+    };
+    let _ = tokio::time::timeout(server.0.limits.drain_time, calls_end).await;
+    admission.refuse_new();
+    admission.closed.send_replace(true);
+    server.committed_handlers_end().await;
+}

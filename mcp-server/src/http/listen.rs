@@ -1,0 +1,138 @@
+//! Accepts connections, and winds them down on a signal.
+
+use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
+
+use http::StatusCode;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{Semaphore, watch},
+};
+
+use super::{HttpService, Refusal, admission};
+use crate::{ServeError, Server};
+
+impl Server {
+    /// Serves `/mcp` at `address`, such as `127.0.0.1:8080`, until SIGTERM or Ctrl-C. Running calls
+    /// then get `Limits::drain_time` to finish.
+    pub fn serve_http<A: ToString>(
+        &self,
+        address: A,
+    ) -> impl Future<Output = Result<(), ServeError>> + Send + use<A> {
+        let (server, address) = (self.clone(), address.to_string());
+        async move {
+            let stop = termination()?;
+            let listener = bind(&address).await.map_err(|error| {
+                io::Error::new(error.kind(), format!("{address:?} cannot be listened on: {error}"))
+            })?;
+            tracing::info!("serving MCP at http://{}/mcp", listener.local_addr()?);
+            server.serve_listener(listener, stop).await
+        }
+    }
+
+    /// Like [`serve_http`](Self::serve_http), on a listener of your own and until `stop` resolves.
+    pub fn serve_listener<S: Future<Output = ()> + Send>(
+        &self,
+        listener: TcpListener,
+        stop: S,
+    ) -> impl Future<Output = Result<(), ServeError>> + Send + use<S> {
+        let server = self.clone();
+        async move {
+            let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
+            let stopping = watch::Sender::new(());
+            tokio::select! {
+                never = accept(HttpService { server: server.clone(), is_local }, listener, &stopping) => match never {},
+                () = stop => {}
+            }
+            stopping.send_replace(());
+            admission::drain(&server).await;
+            // The last events and errors are still on their way out.
+            let _ = tokio::time::timeout(server.0.limits.drain_time, stopping.closed()).await;
+            Ok(())
+        }
+    }
+}
+
+async fn bind(address: &str) -> io::Result<TcpListener> {
+    /// The default of 128 turns a burst of connections into retries a second later.
+    const BACKLOG: u32 = 4096;
+    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in tokio::net::lookup_host(address).await? {
+        outcome = outcome.or_else(|_: io::Error| {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        });
+    }
+    outcome
+}
+
+/// Starts to listen for the signals at once, so that none is missed before the first poll.
+#[cfg(unix)]
+fn termination() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn termination() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+async fn accept(
+    service: HttpService,
+    listener: TcpListener,
+    stopping: &watch::Sender<()>,
+) -> Infallible {
+    let places = Arc::new(Semaphore::new(
+        service.server.0.limits.http_connections.clamp(1, Semaphore::MAX_PERMITS),
+    ));
+    loop {
+        let place = places.clone().acquire_owned().await;
+        match listener.accept().await {
+            Ok((socket, _)) => {
+                let serving = serve(service.clone(), socket, stopping.subscribe());
+                tokio::spawn(async move { (serving.await, drop(place)) });
+            }
+            Err(error) => {
+                // Usually the process is out of descriptors, until some connection ends.
+                tracing::warn!(%error, "a connection could not be accepted");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+}
+
+async fn serve(service: HttpService, socket: TcpStream, mut stopping: watch::Receiver<()>) {
+    /// Larger reads would cost each of many connections more than they save one large request.
+    const BUFFER: usize = 128 << 10;
+    let _ = socket.set_nodelay(true);
+    let header_time = service.server.0.limits.header_time.min(Duration::from_secs(365 * 24 * 3600));
+    let route = service_fn(move |request: http::Request<Incoming>| {
+        let (service, (parts, body)) = (service.clone(), request.into_parts());
+        async move {
+            Ok::<_, Infallible>(match parts.uri.path() {
+                "/mcp" | "/mcp/" => service.respond(parts, body).await,
+                _ => Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is /mcp").into(),
+            })
+        }
+    });
+    let mut settings = http1::Builder::new();
+    settings.timer(TokioTimer::new()).header_read_timeout(header_time).max_buf_size(BUFFER);
+    let mut connection = pin!(settings.serve_connection(TokioIo::new(socket), route));
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}

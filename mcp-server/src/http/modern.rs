@@ -1,0 +1,191 @@
+//! Stateless requests. Each runs inside its response, so that a disconnect cancels it.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use mcplane_core::{
+    header::{self, Mirror},
+    json, method,
+    types::{JsonObject, RequestId, RpcError},
+    wire,
+};
+use mcplane_runtime::{
+    Peer, Pending,
+    task::{BoxFuture, poll_once},
+};
+
+use super::{
+    Post, Refusal, Response, admission,
+    body::{Source, write_event},
+    reply,
+};
+use crate::{
+    Request,
+    era::{self, Answer, modern},
+    request::{Incoming, Terms},
+};
+
+pub(super) fn is_meant(post: &Post, incoming: &Incoming) -> bool {
+    let version = post.parts.headers.get(header::VERSION).and_then(|version| version.to_str().ok());
+    modern::is_modern(
+        &post.server,
+        incoming,
+        version.filter(|_| incoming.method != method::INITIALIZE),
+    )
+}
+
+/// The status that an error has of itself. Any other comes with 200, unless the envelope is at fault.
+fn status_of(error: &RpcError) -> Option<StatusCode> {
+    match error.code {
+        RpcError::METHOD_NOT_FOUND => Some(StatusCode::NOT_FOUND),
+        RpcError::HEADER_MISMATCH | RpcError::MISSING_CAPABILITY => Some(StatusCode::BAD_REQUEST),
+        _ => None,
+    }
+}
+
+/// Checks that a header stands once and `agrees` with the body, or is absent if it must be.
+fn check(
+    headers: &HeaderMap,
+    name: &str,
+    agrees: Option<&dyn Fn(&str) -> bool>,
+) -> Result<(), Box<RpcError>> {
+    let mut values = headers.get_all(name).into_iter();
+    let fault = match (values.next(), agrees) {
+        (None, None) => return Ok(()),
+        (None, Some(_)) => "is missing",
+        (Some(_), None) => "has no value in the body",
+        (Some(_), _) if values.next().is_some() => "is repeated",
+        (Some(value), Some(agrees)) => match header::decode(value.as_bytes()) {
+            Some(text) if agrees(&text) => return Ok(()),
+            Some(_) => "differs from the body",
+            None => "is malformed",
+        },
+    };
+    Err(Box::new(RpcError::new(
+        RpcError::HEADER_MISMATCH,
+        format!("The header {} {fault}", json::quote(name)),
+    )))
+}
+
+fn terms(post: &Post, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
+    let (headers, version) = (&post.parts.headers, modern::version(incoming)?);
+    check(headers, header::VERSION, Some(&|text| text == version))?;
+    check(headers, header::METHOD, Some(&|text| text == incoming.method))?;
+    let terms = modern::terms(&post.server, incoming)?;
+    if let Some(target) = incoming.string(&incoming.fields.target) {
+        check(headers, header::NAME, Some(&|text| text == target))?;
+    }
+    Ok(terms)
+}
+
+/// Checks the headers that repeat a tool's arguments, on which a proxy may have acted.
+pub(crate) fn check_mirrors(
+    request: &Request,
+    mirrors: &[Mirror],
+    arguments: &JsonObject,
+) -> Result<(), Box<RpcError>> {
+    let Some(parts) = request.http().filter(|_| wire::has_routing_headers(request.revision()))
+    else {
+        return Ok(());
+    };
+    mirrors.iter().try_for_each(|mirror| {
+        let agrees = mirror.argument(arguments).map(|argument| {
+            let (expected, is_number) = (Mirror::text(argument), argument.is_number());
+            let integer = |text: &str| text.trim_end_matches(".0").parse::<i128>().ok();
+            move |text: &str| {
+                text == expected
+                    || (is_number && integer(text).is_some_and(|n| Some(n) == integer(&expected)))
+            }
+        });
+        check(&parts.headers, &mirror.header, agrees.as_ref().map(|agrees| agrees as _))
+    })
+}
+
+pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Response, Refusal> {
+    let terms = terms(&post, &incoming).map_err(|error| {
+        let status = status_of(&error).unwrap_or(StatusCode::BAD_REQUEST);
+        Refusal::error(status, Some(incoming.id.clone()), error)
+    })?;
+    let Post { server, parts, accepts, weight } = post;
+    incoming.http = Some(parts);
+    // A modern server sends no requests, so nothing is ever pending.
+    static NOTHING_PENDING: std::sync::LazyLock<Arc<Pending>> =
+        std::sync::LazyLock::new(Arc::default);
+    let peer = Peer::new(server.0.limits.outbox_bytes, NOTHING_PENDING.clone());
+    if !accepts.events {
+        peer.outbox().close();
+    }
+    let request = Request::new(incoming, terms, peer.clone());
+    let (id, owner) = (request.id().clone(), server.clone());
+    let listens = request.method() == method::LISTEN;
+    let mut work: BoxFuture<'static, Answer> = if listens {
+        let place = accepts
+            .demand_events()
+            .and_then(|()| admission::stream(&server))
+            .map_err(|it| it.of(&id))?;
+        Box::pin(async move {
+            let _held = (place, weight);
+            modern::listen(&owner, &request, owner.0.http.admission.closed()).await
+        })
+    } else {
+        let accepted = admission::call(&server).map_err(|refusal| refusal.of(&id))?;
+        Box::pin(async move {
+            let _held = (accepted.turn().await, weight);
+            modern::answer(&owner, &request).await
+        })
+    };
+    let answer = match poll_once(&mut work).await {
+        Poll::Ready(answer) => answer,
+        Poll::Pending => {
+            let mut work = if listens { work } else { reply::until_closed(&server, work) };
+            match Box::pin(reply::ends_quietly(&mut work, peer.outbox(), accepts)).await {
+                Some(answer) => answer,
+                None => return Ok(reply::events(&server, Events { id, peer, work: Some(work) })),
+            }
+        }
+    };
+    if peer.outbox().waiting() > 0 {
+        return Ok(reply::events(
+            &server,
+            Events { id, peer, work: Some(Box::pin(async { answer })) },
+        ));
+    }
+    match (answer.as_ref().err().and_then(|error| status_of(error)), era::encoded(&id, answer)) {
+        (Some(status), error) => Ok(reply::json(status, error)),
+        (None, response) => Ok(reply::lone(accepts, response)),
+    }
+}
+
+/// The notifications of one request, then its response.
+struct Events {
+    id: RequestId,
+    peer: Peer,
+    work: Option<BoxFuture<'static, Answer>>,
+}
+
+impl Source for Events {
+    fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        let outbox = self.peer.outbox();
+        if let Some(Poll::Ready(answer)) = self.work.as_mut().map(|work| work.as_mut().poll(cx)) {
+            self.work = None;
+            outbox.push(era::encoded(&self.id, answer));
+            outbox.close();
+        }
+        outbox.poll_take(cx).map(|outgoing| {
+            let mut events = Vec::new();
+            outgoing?.messages().for_each(|message| write_event(&mut events, None, message));
+            Some(events.into())
+        })
+    }
+}
+
+impl Drop for Events {
+    /// A committed handler goes on, and must not wait for room that will never come.
+    fn drop(&mut self) {
+        self.peer.outbox().close();
+    }
+}

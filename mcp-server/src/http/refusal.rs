@@ -1,0 +1,53 @@
+//! Responses that carry an error, and no result.
+
+use http::{HeaderValue, StatusCode, header};
+use mcplane_core::jsonrpc::{RequestId, RpcError, encode};
+
+use super::{Response, reply};
+
+pub(super) struct Refusal {
+    status: StatusCode,
+    id: Option<RequestId>,
+    error: Box<RpcError>,
+}
+
+impl Refusal {
+    pub fn error(status: StatusCode, id: Option<RequestId>, error: Box<RpcError>) -> Self {
+        Self { status, id, error }
+    }
+
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self::error(status, None, Box::new(RpcError::invalid_request(message)))
+    }
+
+    pub fn method_not_allowed(message: &str) -> Self {
+        Self::new(StatusCode::METHOD_NOT_ALLOWED, message)
+    }
+
+    /// The request did not start, and may be sent again.
+    pub fn busy(cause: impl std::fmt::Display) -> Self {
+        let error = RpcError::new(RpcError::BUSY, format!("{cause}; try again later"));
+        Self::error(StatusCode::SERVICE_UNAVAILABLE, None, Box::new(error))
+    }
+
+    pub fn of(self, id: &RequestId) -> Self {
+        Self { id: Some(id.clone()), ..self }
+    }
+
+    pub fn into_error(self) -> Box<RpcError> {
+        self.error
+    }
+}
+
+impl From<Refusal> for Response {
+    fn from(Refusal { status, id, error }: Refusal) -> Self {
+        let mut response = reply::json(status, encode::error(id.as_ref(), &error));
+        let (name, value) = match status {
+            StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "1"),
+            StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "POST"),
+            _ => return response,
+        };
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+    }
+}

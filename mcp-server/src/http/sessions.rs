@@ -1,0 +1,172 @@
+//! The table of legacy sessions: finding them, capping them and clearing them away.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use mcplane_runtime::task::lock;
+use tokio::time::Instant;
+
+use super::{
+    Refusal,
+    session::{Session, Visit},
+};
+use crate::{Server, era::legacy, random};
+
+/// How long a session that has been used must be idle before a newcomer may take its place.
+const DISPLACEABLE_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Sessions(Mutex<Table>);
+
+#[derive(Default)]
+struct Table {
+    all: HashMap<Arc<str>, Arc<Session>>,
+    /// Those that could be displaced when the table was last searched, the longest idle last.
+    candidates: Vec<Arc<str>>,
+    is_swept: bool,
+}
+
+fn key(id: &str) -> String {
+    ["session:", id].concat()
+}
+
+fn unavailable(error: io::Error) -> Refusal {
+    tracing::error!(%error, "the store of sessions failed");
+    Refusal::busy("The store of sessions is unavailable")
+}
+
+impl Table {
+    /// Takes out an abandoned session, so that a flood of them starves nobody and evicts no user.
+    fn displace(&mut self) -> Option<Arc<Session>> {
+        let idle_since = |session: &Session| {
+            let activity = *lock(&session.activity);
+            let is_abandoned =
+                !activity.is_used || activity.last_visit.elapsed() >= DISPLACEABLE_AFTER;
+            (activity.visits == 0 && is_abandoned).then_some(activity.last_visit)
+        };
+        for searches in [false, true] {
+            if searches {
+                let found = self
+                    .all
+                    .values()
+                    .filter_map(|session| Some((idle_since(session)?, session.key.clone())));
+                let mut found: Vec<_> = found.collect();
+                found.sort_unstable_by_key(|(since, _)| std::cmp::Reverse(*since));
+                self.candidates = found.into_iter().map(|(_, key)| key).collect();
+            }
+            while let Some(key) = self.candidates.pop() {
+                if self.all.get(&key).is_some_and(|session| idle_since(session).is_some()) {
+                    return self.all.remove(&key);
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Enters a session in the table, or gives the one that got there first.
+async fn enter(server: &Server, session: Arc<Session>) -> Result<Visit, Refusal> {
+    let (limit, mut displaced) = (server.0.limits.sessions, None);
+    let visit = {
+        let mut table = lock(&server.0.http.sessions.0);
+        if table.all.len() >= limit && !table.all.contains_key(&session.key) {
+            let full = || {
+                Refusal::busy(format_args!("Too many sessions are in use (the limit is {limit})"))
+            };
+            displaced = Some(table.displace().ok_or_else(full)?);
+        }
+        if !std::mem::replace(&mut table.is_swept, true) {
+            tokio::spawn(sweep(server));
+        }
+        Visit::new(table.all.entry(session.key.clone()).or_insert(session).clone())
+    };
+    if let Some(displaced) = displaced {
+        displaced.end();
+        let _ = server.0.store.delete(&displaced.key).await;
+    }
+    Ok(visit)
+}
+
+fn forget(server: &Server, key: &str) {
+    let session = lock(&server.0.http.sessions.0).all.remove(key);
+    session.inspect(|session| session.end());
+}
+
+/// Opens a session, and gives its id.
+pub(super) async fn open(server: &Server, era: legacy::Session) -> Result<String, Refusal> {
+    let id = random::id();
+    let Visit(session) = &enter(server, Session::new(key(&id).into(), era)).await?;
+    session
+        .save(server, true)
+        .await
+        .inspect_err(|_| forget(server, &session.key))
+        .map_err(unavailable)?;
+    Ok(id)
+}
+
+/// The session `id`, if the store still has it.
+pub(super) async fn find(server: &Server, id: &str) -> Result<Option<Visit>, Refusal> {
+    let key = key(id);
+    let Some(stored) = server.0.store.get(&key).await.map_err(unavailable)? else {
+        forget(server, &key);
+        return Ok(None);
+    };
+    let known = lock(&server.0.http.sessions.0).all.get(&*key).cloned().map(Visit::new);
+    let visit = match known {
+        Some(visit) => visit,
+        None => {
+            Box::pin(enter(
+                server,
+                Session::restore(server, key.into(), &stored).map_err(unavailable)?,
+            ))
+            .await?
+        }
+    };
+    visit.0.follow(&stored).map_err(unavailable)?;
+    visit.0.renew(server, stored).await.map_err(unavailable)?;
+    Ok(Some(visit))
+}
+
+pub(super) async fn close(server: &Server, session: &Session) -> Result<(), Refusal> {
+    server.0.store.delete(&session.key).await.map_err(unavailable)?;
+    forget(server, &session.key);
+    Ok(())
+}
+
+/// Frees idle sessions, and keeps those with an open stream alive, for as long as there are any.
+fn sweep(server: &Server) -> impl Future<Output = ()> + use<> {
+    let (server, idle_limit) = (Arc::downgrade(&server.0), server.0.limits.session_idle_time);
+    async move {
+        loop {
+            tokio::time::sleep(
+                (idle_limit / 30).clamp(Duration::from_millis(10), DISPLACEABLE_AFTER),
+            )
+            .await;
+            let Some(server) = server.upgrade().map(Server) else { return };
+            let all: Vec<_> = {
+                let mut table = lock(&server.0.http.sessions.0);
+                if table.all.is_empty() {
+                    return *table = Table::default();
+                }
+                table.all.values().cloned().collect()
+            };
+            for session in all {
+                let activity = *lock(&session.activity);
+                if activity.visits > 0 {
+                    match server.0.store.get(&session.key).await {
+                        Ok(Some(stored)) => drop(session.renew(&server, stored).await),
+                        // One that is still being opened has no record yet.
+                        Ok(None) if activity.is_used => forget(&server, &session.key),
+                        _ => {}
+                    }
+                } else if Instant::now() - activity.last_visit >= idle_limit {
+                    forget(&server, &session.key);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The event streams of a legacy session, which outlive their connections and can be resumed.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Waker, ready},
+};
+
+use bytes::Bytes;
+use mcplane_runtime::{
+    Peer,
+    task::{BoxFuture, lock},
+};
+
+use super::body::{Source, write_event};
+use crate::random;
+
+/// In an outbox, this stands for the end of the connection and not of the stream.
+pub(crate) const HANG_UP: &[u8] = b"";
+
+/// One stream. What has not been sent waits in its peer's outbox; what has is kept in its log.
+pub(super) struct Stream {
+    number: u64,
+    pub peer: Peer,
+    limit: usize,
+    log: Mutex<Log>,
+}
+
+#[derive(Default)]
+struct Log {
+    /// The newest events. The last has the id `{number}-{sent}`.
+    events: VecDeque<Bytes>,
+    sent: u64,
+    bytes: usize,
+    /// Counts the connections that have read it. Only the newest goes on.
+    readers: u64,
+    reader: Option<Waker>,
+}
+
+/// One connection's view of a stream.
+pub(super) struct Reader {
+    stream: Arc<Stream>,
+    generation: u64,
+    backlog: VecDeque<Bytes>,
+    /// What fills the stream, or just lives, for as long as this connection reads it.
+    companion: Option<BoxFuture<'static, ()>>,
+}
+
+impl Stream {
+    /// Starts to read new events. With `primes`, the client first gets an id to resume from.
+    pub fn open(self: &Arc<Self>, primes: bool, companion: BoxFuture<'static, ()>) -> Reader {
+        let mut log = lock(&self.log);
+        let primer = primes.then(|| {
+            log.record(Bytes::new(), self.limit);
+            Bytes::from(format!("id: {}-{}\nretry: 1000\ndata: \n\n", self.number, log.sent))
+        });
+        self.attach(&mut log, primer.into_iter().collect(), companion)
+    }
+
+    /// Starts to read after the event `seen`, unless a later one has been dropped.
+    pub fn resume(
+        self: &Arc<Self>,
+        seen: u64,
+        companion: BoxFuture<'static, ()>,
+    ) -> Option<Reader> {
+        let mut log = lock(&self.log);
+        let missed = usize::try_from(log.sent.checked_sub(seen)?).ok()?;
+        let backlog = log.events.iter().skip(log.events.len().checked_sub(missed)?);
+        let backlog = backlog.filter(|event| !event.is_empty()).cloned().collect();
+        Some(self.attach(&mut log, backlog, companion))
+    }
+
+    fn attach(
+        self: &Arc<Self>,
+        log: &mut Log,
+        backlog: VecDeque<Bytes>,
+        companion: BoxFuture<'static, ()>,
+    ) -> Reader {
+        log.readers += 1;
+        log.reader.take().into_iter().for_each(Waker::wake);
+        Reader {
+            stream: self.clone(),
+            generation: log.readers,
+            backlog,
+            companion: Some(companion),
+        }
+    }
+}
+
+/// What keeping one more thing costs, beside its own bytes.
+const BOOKKEEPING: usize = 64;
+
+impl Log {
+    fn record(&mut self, event: Bytes, limit: usize) {
+        self.sent += 1;
+        self.bytes += event.len() + BOOKKEEPING;
+        self.events.push_back(event);
+        while self.bytes > limit
+            && let Some(oldest) = self.events.pop_front()
+        {
+            self.bytes -= oldest.len() + BOOKKEEPING;
+        }
+    }
+}
+
+impl Source for Reader {
+    fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        if let Some(event) = self.backlog.pop_front() {
+            return Poll::Ready(Some(event));
+        }
+        let Stream { number, peer, limit, log } = &*self.stream;
+        let mut log = lock(log);
+        if log.readers != self.generation {
+            return Poll::Ready(None);
+        }
+        log.reader = Some(cx.waker().clone());
+        self.companion.take_if(|companion| companion.as_mut().poll(cx).is_ready());
+        let Some(outgoing) = ready!(peer.outbox().poll_take(cx)) else { return Poll::Ready(None) };
+        for message in outgoing.messages() {
+            if message == HANG_UP {
+                log.readers += 1;
+                continue;
+            }
+            let mut event = Vec::with_capacity(message.len() + 64);
+            write_event(&mut event, Some(format_args!("{number}-{}", log.sent + 1)), message);
+            let event = Bytes::from(event);
+            self.backlog.push_back(event.clone());
+            log.record(event, *limit);
+        }
+        Poll::Ready(self.backlog.pop_front())
+    }
+}
+
+/// A session's streams.
+#[derive(Default)]
+pub(super) struct Streams {
+    all: HashMap<u64, Arc<Stream>>,
+    /// Those whose request has ended, oldest first, with their sizes.
+    ended: VecDeque<(u64, usize)>,
+    ended_bytes: usize,
+    /// The one that GET opens.
+    pub standalone: Option<Arc<Stream>>,
+}
+
+impl Streams {
+    pub fn add(&mut self, peer: Peer, limit: usize) -> Arc<Stream> {
+        // Random, so that ids stay unique in a session that more than one server has served.
+        let number = u64::from_le_bytes(random::bytes()) >> 16;
+        let stream = Arc::new(Stream { number, peer, limit, log: Mutex::default() });
+        self.all.insert(number, stream.clone());
+        stream
+    }
+
+    /// The stream that an event's id belongs to, and the event's place in it.
+    pub fn find(&self, event: &str) -> Option<(Arc<Stream>, u64)> {
+        let (number, place) = event.split_once('-')?;
+        Some((self.all.get(&number.parse().ok()?)?.clone(), place.parse().ok()?))
+    }
+
+    /// Notes that a stream will get no more, and forgets older ones that are past the limit.
+    pub fn retire(&mut self, stream: &Stream) {
+        let size = lock(&stream.log).bytes + stream.peer.outbox().waiting() + 8 * BOOKKEEPING;
+        self.ended_bytes += size;
+        while self.ended_bytes > stream.limit
+            && let Some((oldest, size)) = self.ended.pop_front()
+        {
+            self.ended_bytes -= size;
+            self.all.remove(&oldest);
+        }
+        self.ended.push_back((stream.number, size));
+    }
+
+    pub fn close_all(&mut self) {
+        self.all.drain().for_each(|(_, stream)| stream.peer.outbox().close());
+    }
+}

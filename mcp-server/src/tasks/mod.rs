@@ -1,0 +1,59 @@
+//! Tasks: calls that go on after their response. All that a client sees of one is in the store.
+
+mod record;
+mod runner;
+
+use mcplane_core::{
+    jsonrpc::encode,
+    method,
+    types::{ClientCapabilities, JsonObject, RpcError, TaskStatus},
+    wire,
+};
+
+use self::record::Record;
+pub(crate) use self::runner::{Runners, start};
+use crate::{Request, Result, Server, response::Outcome};
+
+/// Whether this request's client can be given a task.
+pub(crate) fn are_followed(request: &Request) -> bool {
+    wire::has_tasks(request.revision()) && request.client_capabilities().has_tasks()
+}
+
+pub(crate) fn ensure_followed(request: &Request) -> Result<()> {
+    if are_followed(request) {
+        return Ok(());
+    }
+    let message = "This request needs the tasks extension, which the client has not declared";
+    Err(RpcError::missing_capability(message, &ClientCapabilities::new().with_tasks()).into())
+}
+
+/// Answers `tasks/get`, `tasks/update` and `tasks/cancel`.
+pub(crate) async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
+    ensure_followed(request)?;
+    let id = request.named_target("taskId")?;
+    let record = match request.method() {
+        method::UPDATE_TASK => {
+            let responses = request.field(|fields| &fields.responses).map(serde_json::from_str);
+            let Some(Ok::<JsonObject, _>(responses)) = responses else {
+                return Err(RpcError::invalid_params("`inputResponses` must be an object").into());
+            };
+            Record::change(server, id, |record| record.take_answers(&responses)).await?
+        }
+        method::CANCEL_TASK => {
+            // One that has committed is acting, and its result is still to be had.
+            let cancel =
+                |record: &mut Record| !record.committed && record.end(TaskStatus::CANCELLED);
+            Record::change(server, id, cancel).await?
+        }
+        _ => Record::load(server, id).await?,
+    };
+    let record = record
+        .ok_or_else(|| RpcError::invalid_params("There is no such task, or it has expired"))?;
+    if request.method() != method::GET_TASK {
+        server.0.tasks.wake(id);
+        return Ok(Outcome::Page(b"{}".into()));
+    }
+    let mut task = Vec::new();
+    encode::append(&mut task, &record.into_task());
+    Ok(Outcome::Page(task))
+}

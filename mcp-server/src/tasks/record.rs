@@ -1,0 +1,123 @@
+//! A task as it is stored: JSON under `task:{id}`, with a `format` of 1.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use mcplane_core::types::{JsonObject, Task, TaskStatus};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Server, random};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Record {
+    format: u32,
+    /// When it began, in milliseconds since 1970.
+    started_ms: u64,
+    pub task: Task,
+    /// The answers that have come in this round.
+    pub responses: JsonObject,
+    /// Whether its handler may be acting, so that it cannot be cancelled.
+    pub committed: bool,
+}
+
+fn key(id: &str) -> String {
+    format!("task:{id}")
+}
+
+fn timestamp() -> String {
+    humantime::format_rfc3339_millis(SystemTime::now()).to_string()
+}
+
+fn since_1970() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}
+
+impl Record {
+    pub async fn create(server: &Server, committed: bool) -> Result<Self> {
+        let ttl = mcplane_core::types::CacheHint::private(server.0.limits.task_time).ttl_ms();
+        let task = Task::new(random::id(), TaskStatus::WORKING, timestamp(), timestamp(), ttl);
+        let started_ms = since_1970().as_millis() as u64;
+        let record =
+            Self { format: FORMAT, started_ms, task, responses: JsonObject::new(), committed };
+        let (key, bytes) = (key(&record.task.task_id), record.bytes());
+        server.0.store.put(&key, bytes, record.time_left()).await.map_err(Error::internal)?;
+        Ok(record)
+    }
+
+    pub async fn load(server: &Server, id: &str) -> Result<Option<Self>> {
+        Self::change(server, id, |_| false).await
+    }
+
+    /// Applies `edit`, which says whether it changed anything, and gives the record as it then is.
+    pub async fn change(
+        server: &Server,
+        id: &str,
+        edit: impl Fn(&mut Self) -> bool,
+    ) -> Result<Option<Self>> {
+        let (store, key) = (&server.0.store, key(id));
+        while let Some(stored) = store.get(&key).await.map_err(Error::internal)? {
+            let mut record: Self = serde_json::from_slice(&stored).map_err(Error::internal)?;
+            if record.format != FORMAT {
+                return Err(Error::internal(format!(
+                    "a task has the unknown format {}",
+                    record.format
+                )));
+            }
+            if !edit(&mut record) {
+                return Ok(Some(record));
+            }
+            record.task.last_updated_at = timestamp();
+            let swap =
+                store.compare_and_swap(&key, Some(&stored), record.bytes(), record.time_left());
+            if swap.await.map_err(Error::internal)? {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    fn bytes(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        mcplane_core::jsonrpc::encode::append(&mut bytes, self);
+        bytes
+    }
+
+    fn age(&self) -> Duration {
+        since_1970().saturating_sub(Duration::from_millis(self.started_ms))
+    }
+
+    fn time_left(&self) -> Duration {
+        let ttl =
+            self.task.ttl_ms.map_or(Duration::MAX, |ttl| Duration::from_millis(ttl.unsigned_abs()));
+        ttl.saturating_sub(self.age())
+    }
+
+    /// The task as a client gets it. The longer it has run, the less often it is worth polling.
+    pub fn into_task(self) -> Task {
+        let interval = (self.age().as_millis() / 10).clamp(50, 5000) as i64;
+        self.task.poll_interval_ms(interval)
+    }
+
+    /// Takes the answers to open questions, and ignores any others.
+    pub fn take_answers(&mut self, responses: &JsonObject) -> bool {
+        let Some(open) = &mut self.task.input_requests else { return false };
+        let answers = responses.iter().filter(|(key, _)| open.remove(*key).is_some());
+        self.responses.extend(answers.map(|(key, answer)| (key.clone(), answer.clone())));
+        if open.is_empty() {
+            (self.task.status, self.task.input_requests) = (TaskStatus::WORKING, None);
+        }
+        true
+    }
+
+    /// Gives the task its final status, unless it has one.
+    pub fn end(&mut self, status: TaskStatus) -> bool {
+        let is_open = !self.task.status.is_final();
+        if is_open {
+            (self.task.status, self.task.input_requests) = (status, None);
+            self.responses.clear();
+        }
+        is_open
+    }
+}

@@ -1,0 +1,214 @@
+//! Runs a task's handler, round after round, and keeps its record up to date.
+
+use std::{
+    collections::HashMap,
+    future::poll_fn,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+    task::Poll,
+    time::Duration,
+};
+
+use mcplane_core::{
+    types::{JsonObject, RpcError, TaskStatus},
+    wire,
+};
+use mcplane_runtime::task::{BoxFuture, catch_panic, lock};
+use serde_json::json;
+use tokio::sync::Notify;
+use tracing::Instrument;
+
+use super::Record;
+use crate::{
+    ContextError, Error, Request, Result, Server,
+    replay::{Round, Suspension, Turn},
+    response::Outcome,
+};
+
+/// How often a runner looks for what another server, or time, did to its record.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// One round of a tool's handler.
+type Running = BoxFuture<'static, Result<Outcome>>;
+type Attempt = Box<dyn Fn(Arc<Round>) -> Running + Send + Sync>;
+
+/// The tasks that run in this process.
+#[derive(Default)]
+pub(crate) struct Runners {
+    places_taken: AtomicUsize,
+    bells: Mutex<HashMap<String, Arc<Notify>>>,
+}
+
+impl Runners {
+    /// Tells a task's runner, if it is here, that its record has changed.
+    pub(super) fn wake(&self, id: &str) {
+        lock(&self.bells).get(id).inspect(|bell| bell.notify_one());
+    }
+}
+
+/// A place among the running tasks. It gets its id when its record exists.
+struct Runner {
+    server: Server,
+    request: Request,
+    attempt: Attempt,
+    id: String,
+    bell: Arc<Notify>,
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        lock(&self.server.0.tasks.bells).remove(&self.id);
+        self.server.0.tasks.places_taken.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// Makes a call a task: at once, or if it `asks_first`, when its handler has committed.
+pub(crate) async fn start(
+    round: &Arc<Round>,
+    attempt: Attempt,
+    asks_first: bool,
+) -> Result<Outcome> {
+    let (server, request) = (round.server.clone(), round.request.clone());
+    let (taken, limit) =
+        (server.0.tasks.places_taken.fetch_add(1, Ordering::Relaxed), server.0.limits.tasks);
+    let mut runner = Runner { server, request, attempt, id: String::new(), bell: Arc::default() };
+    if taken >= limit {
+        let message = format!("Too many tasks are running (the limit is {limit}); try again later");
+        return Err(RpcError::new(RpcError::BUSY, message).into());
+    }
+    let mut running = (runner.attempt)(round.clone());
+    if asks_first {
+        let before_commit = poll_fn(|cx| match running.as_mut().poll(cx) {
+            Poll::Pending if round.is_committed() => Poll::Ready(None),
+            poll => poll.map(Some),
+        });
+        if let Some(outcome) = before_commit.await {
+            return outcome;
+        }
+    }
+    let record = Record::create(&runner.server, asks_first).await?;
+    runner.id.clone_from(&record.task.task_id);
+    lock(&runner.server.0.tasks.bells).insert(runner.id.clone(), runner.bell.clone());
+    runner.adopt(round);
+    tokio::spawn(runner.run(running).in_current_span());
+    Ok(Outcome::Task(Box::new(record.into_task())))
+}
+
+impl Runner {
+    /// Makes a round a part of this task. Its commit and a cancellation then exclude each other.
+    fn adopt(&self, round: &Round) {
+        let (server, id) = (self.server.clone(), self.id.clone());
+        round.mute();
+        let _ = round.before_commit.set(Box::new(move || {
+            let (server, id) = (server.clone(), id.clone());
+            Box::pin(async move {
+                let commit = |record: &mut Record| {
+                    record.committed = !record.task.status.is_final();
+                    record.committed
+                };
+                match Record::change(&server, &id, commit).await {
+                    Ok(Some(record)) if record.committed => Ok(()),
+                    Ok(_) => Err(ContextError::refusal("The task was cancelled, or has expired")),
+                    Err(error) => Err(ContextError::internal(error.to_string())),
+                }
+            })
+        }));
+    }
+
+    /// Waits until the record is gone or final, or else `is_ready`.
+    async fn watch(&self, is_ready: fn(&Record) -> bool) -> Option<Record> {
+        loop {
+            let _ = tokio::time::timeout(LOOK_EVERY, self.bell.notified()).await;
+            match Record::load(&self.server, &self.id).await {
+                Ok(None) => return None,
+                Ok(Some(record)) if record.task.status.is_final() => return None,
+                Ok(Some(record)) if is_ready(&record) => return Some(record),
+                Ok(Some(_)) => {}
+                Err(error) => tracing::warn!(%error, "a task's record cannot be read"),
+            }
+        }
+    }
+
+    async fn run(self, mut running: Running) {
+        let outcome = loop {
+            let outcome = tokio::select! {
+                biased;
+                outcome = catch_panic(running) => outcome.unwrap_or_else(|panic| Err(Error::panic(panic))),
+                _ = self.watch(|_| false) => return,
+            };
+            let Ok(Outcome::Suspended(asking)) = outcome else { break outcome };
+            match self.ask(*asking).await {
+                Ok(Some(turn)) => {
+                    let round = Round::new(self.server.clone(), self.request.clone(), Some(turn));
+                    self.adopt(&round);
+                    running = (self.attempt)(round);
+                }
+                Ok(None) => return,
+                Err(error) => break Err(error),
+            }
+        };
+        if let Err(error) = self.finish(self.ending(outcome)).await {
+            // The result may be what the store has no room for.
+            let _ = self.finish(Err(error.for_request(true))).await;
+        }
+    }
+
+    /// Puts questions in the record, and waits for all their answers.
+    async fn ask(&self, mut asking: Suspension) -> Result<Option<Box<Turn>>> {
+        asking.check_rounds(self.server.0.limits.input_rounds)?;
+        asking.fit(&self.request)?;
+        // A key must not stand for two questions in the life of a task.
+        let prefix = format!("{}:", asking.journal.rounds);
+        let pose = |record: &mut Record| {
+            let is_posed = !record.task.status.is_final() && !asking.questions.is_empty();
+            if is_posed {
+                let questions =
+                    asking.questions.iter().map(|(key, it)| (format!("{prefix}{key}"), it.clone()));
+                record.task.input_requests = Some(questions.collect());
+                record.task.status = TaskStatus::INPUT_REQUIRED;
+                record.responses.clear();
+            }
+            is_posed
+        };
+        Record::change(&self.server, &self.id, pose).await?;
+        let Some(record) = self.watch(|record| record.task.input_requests.is_none()).await else {
+            return Ok(None);
+        };
+        let unprefixed =
+            |(key, answer): (String, _)| Some((key.strip_prefix(&prefix)?.to_owned(), answer));
+        Ok(Some(Turn::new(
+            asking.journal,
+            record.responses.into_iter().filter_map(unprefixed).collect(),
+            None,
+        )))
+    }
+
+    /// The task's result, or the protocol error with which it fails.
+    fn ending(&self, outcome: Result<Outcome>) -> Result<JsonObject, Box<RpcError>> {
+        let masks = self.server.0.masks_errors;
+        let mut result = match outcome {
+            Ok(Outcome::Tool { result, .. }) => result,
+            Ok(_) => unreachable!("a tool's attempt ends in a result or in questions"),
+            Err(error) if error.is_panic() => return Err(error.for_request(masks)),
+            Err(error) => error.for_tool(masks)?,
+        };
+        wire::tool_result(&mut result, self.request.revision(), false);
+        result.extra.insert("resultType".into(), "complete".into());
+        Ok(serde_json::from_value(json!(result)).unwrap_or_default())
+    }
+
+    async fn finish(&self, mut ending: Result<JsonObject, Box<RpcError>>) -> Result<()> {
+        if let Err(error) = &mut ending {
+            wire::error(error, self.request.revision());
+        }
+        let end = |record: &mut Record| {
+            let ends =
+                record.end(if ending.is_ok() { TaskStatus::COMPLETED } else { TaskStatus::FAILED });
+            (record.task.result, record.task.error) = (ending.clone().ok(), ending.clone().err());
+            ends
+        };
+        Record::change(&self.server, &self.id, end).await.map(drop)
+    }
+}
