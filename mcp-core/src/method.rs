@@ -48,13 +48,3 @@ methods! {
     RESOURCES_CHANGED = "notifications/resources/list_changed",
     PROMPTS_CHANGED = "notifications/prompts/list_changed",
 }
-
-/// The member of a method's parameters that names what it acts on.
-pub fn target_member(method: &str) -> Option<&'static str> {
-    match method {
-        CALL_TOOL | GET_PROMPT => Some("name"),
-        READ_RESOURCE | SUBSCRIBE | UNSUBSCRIBE => Some("uri"),
-        GET_TASK | UPDATE_TASK | CANCEL_TASK => Some("taskId"),
-        _ => None,
-    }
-}

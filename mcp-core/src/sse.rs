@@ -62,6 +62,9 @@ impl Reader {
             let Some((ending, rest)) = rest.split_first() else { break };
             (self.after_carriage_return, chunk) = (*ending == b'\r', rest);
             events.extend(self.end_line());
+            if self.data.len() > self.limit.saturating_add(1) {
+                return Err(TooLarge(self.limit));
+            }
         }
         Ok(events)
     }
@@ -91,5 +94,14 @@ impl Reader {
             _ => {}
         }
         None
+    }
+}
+
+#[test]
+fn the_limit_is_on_the_data_however_its_lines_are_written() {
+    for (stream, fits) in
+        [("data: 1234\n\n", true), ("data:12345\n\n", false), ("data:1\ndata:234\n\n", false)]
+    {
+        assert_eq!(Reader::new(4).feed(stream.as_bytes()).is_ok(), fits, "{stream:?}");
     }
 }

@@ -103,8 +103,26 @@ proptest! {
 
     #[test]
     fn nesting_is_measured_outside_strings(value in any_json(), limit in 0_usize..7) {
-        let deeper = json::nests_deeper(value.to_string().as_bytes(), limit);
-        prop_assert_eq!(deeper, depth(&value) > limit);
+        let outcome = json::Scanner::new(&format!("{value:#}"), limit).skip();
+        prop_assert_eq!(outcome.err(), (depth(&value) > limit).then_some(json::Fault::TooDeep));
+    }
+
+    #[test]
+    fn the_scanner_takes_what_serde_json_takes(
+        texts in collection::vec(r#"([-+.eE01,:\[\]{} \t\x0c]|"(a|\\[nxu]|00e9|\x01){0,3}"|null|tru){1,5}"#, 50),
+    ) {
+        for text in texts {
+            let mut scanner = json::Scanner::new(&text, 128);
+            let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+            prop_assert_eq!(scanner.skip().and_then(|()| scanner.end()).is_ok(), is_json, "{}", text);
+        }
+    }
+
+    #[test]
+    fn a_string_is_written_as_serde_json_writes_it(text in r#"[ !#\[\]\x7f고]{0,150}["\\\x00\x1f]?a{0,80}"#) {
+        let mut written = Vec::new();
+        encode::append_str(&mut written, &text);
+        prop_assert_eq!(written, serde_json::to_vec(&text).unwrap());
     }
 
     #[test]

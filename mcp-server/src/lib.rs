@@ -7,6 +7,8 @@ mod connection;
 mod context;
 mod era;
 mod error;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 #[cfg(feature = "http")]
 mod http;
 mod hub;

@@ -4,103 +4,45 @@ use std::{
     any::Any,
     borrow::Cow,
     fmt,
-    ops::Range,
     sync::{Arc, OnceLock},
 };
 
 use mcplane_core::{
     Revision, json,
-    jsonrpc::{self, Payload},
-    meta, method,
+    jsonrpc::{self, Field, Payload},
     types::{ClientCapabilities, Implementation, LogLevel, RequestId, RpcError},
 };
 use mcplane_runtime::Peer;
 use serde_json::Value;
 
-/// Where a raw value lies in the parameters. Empty if it is absent or null.
-type Span = Range<usize>;
-
-/// Where the parameters that every layer needs lie, found in one pass.
-#[derive(Default)]
-pub(crate) struct Fields {
-    pub target: Span,
-    pub arguments: Span,
-    pub state: Span,
-    pub responses: Span,
-    pub meta: Span,
-    pub version: Span,
-    pub capabilities: Span,
-    pub client: Span,
-    pub log_level: Span,
-    pub progress_token: Span,
-}
-
-/// A request whose parameters have been located, before its era is known.
+/// A request whose parameters are an object, before its era is known.
 pub(crate) struct Incoming {
     pub id: RequestId,
     pub method: Cow<'static, str>,
     pub params: Payload,
-    pub fields: Fields,
+
     #[cfg(feature = "http")]
     pub http: Option<Arc<http::request::Parts>>,
 }
 
 impl Incoming {
-    /// Locates the parameters, or gives the id with the reason why it cannot.
+    /// Takes a request, or gives its id with the reason why it cannot.
     pub fn read(request: jsonrpc::Request) -> Result<Self, (RequestId, Box<RpcError>)> {
         let jsonrpc::Request { id, method, params } = request;
-        match Fields::locate(&method, params.get()) {
-            Ok(fields) => Ok(Self {
+        match params.flaw() {
+            None => Ok(Self {
                 id,
                 method,
                 params,
-                fields,
                 #[cfg(feature = "http")]
                 http: None,
             }),
-            Err(message) => Err((id, Box::new(RpcError::invalid_params(message)))),
+            Some(flaw) => Err((id, Box::new(RpcError::invalid_params(flaw)))),
         }
     }
 
-    pub fn raw(&self, span: &Span) -> Option<&str> {
-        (!span.is_empty()).then(|| &self.params.get()[span.clone()])
-    }
-
-    pub fn string(&self, span: &Span) -> Option<Cow<'_, str>> {
-        json::string(self.raw(span)?)
-    }
-}
-
-impl Fields {
-    fn locate(method: &str, params: &str) -> Result<Self, &'static str> {
-        let target = method::target_member(method);
-        let (mut fields, mut repeats) = (Self::default(), false);
-        let mut note = |slot: &mut Span, raw: &str| {
-            // A proxy that read the other one would have judged another request.
-            repeats |= !Span::is_empty(slot);
-            *slot = if raw == "null" { 0..0 } else { json::span(params, raw) };
-        };
-        json::members(params, &mut |name, raw| match name {
-            "arguments" => note(&mut fields.arguments, raw),
-            "_meta" => note(&mut fields.meta, raw),
-            "requestState" => note(&mut fields.state, raw),
-            "inputResponses" => note(&mut fields.responses, raw),
-            _ if Some(name) == target => note(&mut fields.target, raw),
-            _ => {}
-        })
-        .map_err(|_| "`params` must be an object")?;
-        if !fields.meta.is_empty() {
-            json::members(&params[fields.meta.clone()], &mut |name, raw| match name {
-                meta::PROTOCOL_VERSION => note(&mut fields.version, raw),
-                meta::CLIENT_CAPABILITIES => note(&mut fields.capabilities, raw),
-                meta::CLIENT_INFO => note(&mut fields.client, raw),
-                meta::LOG_LEVEL => note(&mut fields.log_level, raw),
-                meta::PROGRESS_TOKEN => note(&mut fields.progress_token, raw),
-                _ => {}
-            })
-            .map_err(|_| "`_meta` must be an object")?;
-        }
-        if repeats { Err("A member of `params` is repeated") } else { Ok(fields) }
+    pub fn target(&self) -> Option<Cow<'_, str>> {
+        json::string(self.params.target(&self.method)?)
     }
 }
 
@@ -135,7 +77,8 @@ pub(crate) struct Call {
     pub incoming: Incoming,
     pub terms: Terms,
     pub peer: Peer,
-    target: Option<Box<str>>,
+    /// The target, if it was written with escapes.
+    unescaped: Option<Box<str>>,
     /// Decoded on demand, since most requests never look.
     declared: OnceLock<Box<Declared>>,
 }
@@ -149,8 +92,12 @@ pub struct Request {
 
 impl Request {
     pub(crate) fn new(incoming: Incoming, terms: Terms, peer: Peer) -> Self {
-        let target = incoming.string(&incoming.fields.target).map(Into::into);
-        let call = Call { incoming, terms, peer, target, declared: OnceLock::new() };
+        let unescaped = if let Some(Cow::Owned(target)) = incoming.target() {
+            Some(target.into())
+        } else {
+            None
+        };
+        let call = Call { incoming, terms, peer, unescaped, declared: OnceLock::new() };
         Self { call: Arc::new(call), extensions: Vec::new() }
     }
 
@@ -166,7 +113,10 @@ impl Request {
 
     /// The name of the tool or prompt, or the URI of the resource.
     pub fn target(&self) -> Option<&str> {
-        self.call.target.as_deref()
+        let quoted = || {
+            self.call.incoming.params.target(self.method())?.strip_prefix('"')?.strip_suffix('"')
+        };
+        self.call.unescaped.as_deref().or_else(quoted)
     }
 
     /// The parameters as the JSON text that the client sent.
@@ -176,12 +126,12 @@ impl Request {
 
     /// The arguments of a tool or prompt as JSON text, before they are converted or checked.
     pub fn arguments(&self) -> &str {
-        self.field(|fields| &fields.arguments).unwrap_or("{}")
+        self.field(Field::Arguments).unwrap_or("{}")
     }
 
     /// One member of the request's `_meta`.
     pub fn meta(&self, key: &str) -> Option<Value> {
-        serde_json::from_str(json::member(self.field(|fields| &fields.meta)?, key)?).ok()
+        serde_json::from_str(json::member(self.field(Field::Meta)?, key)?).ok()
     }
 
     /// Who the client says that it is. Nothing vouches for it, so base no access on it.
@@ -213,8 +163,8 @@ impl Request {
         self.call.incoming.http.as_deref()
     }
 
-    pub(crate) fn field(&self, pick: fn(&Fields) -> &Span) -> Option<&str> {
-        self.call.incoming.raw(pick(&self.call.incoming.fields))
+    pub(crate) fn field(&self, field: Field) -> Option<&str> {
+        self.call.incoming.params.field(field)
     }
 
     pub(crate) fn revision(&self) -> Revision {
@@ -241,8 +191,8 @@ impl Request {
                     json::member(params, "clientInfo"),
                 ),
                 None => Declared::decode(
-                    self.field(|fields| &fields.capabilities),
-                    self.field(|fields| &fields.client),
+                    self.field(Field::ClientCapabilities),
+                    self.field(Field::ClientInfo),
                 ),
             })
         })

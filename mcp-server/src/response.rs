@@ -9,13 +9,9 @@ use crate::replay::Suspension;
 /// What a request came to. Middleware can look at it, change it, or make one from a result.
 pub struct Response(pub(crate) Outcome);
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "the largest is the most common, and is not boxed for that"
-)]
 pub(crate) enum Outcome {
     Tool {
-        result: CallToolResult,
+        result: Box<CallToolResult>,
         wraps: bool,
     },
     Resource(Box<ReadResourceResult>),
@@ -60,7 +56,7 @@ impl Response {
 
 impl From<CallToolResult> for Response {
     fn from(result: CallToolResult) -> Self {
-        Self(Outcome::Tool { result, wraps: false })
+        Self(Outcome::Tool { result: Box::new(result), wraps: false })
     }
 }
 

@@ -243,3 +243,18 @@ impl Events {
         }
     }
 }
+
+/// The bytes of a POST, for a test that writes to a socket itself.
+pub fn raw(headers: &str, body: &Value) -> String {
+    let body = body.to_string();
+    let length = body.len();
+    format!(
+        "POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n{headers}Content-Length: {length}\r\n\r\n{body}"
+    )
+}
+
+/// The bytes of a modern call of `add`, whose sum is its `id`.
+pub fn raw_add(id: u32) -> String {
+    let headers = "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: tools/call\r\nMcp-Name: add\r\n";
+    raw(headers, &wire::call(id, "add", serde_json::json!({ "a": id, "b": 0 })))
+}

@@ -21,6 +21,7 @@ use tokio::sync::{Notify, Semaphore};
 #[derive(Debug)]
 pub struct Probe {
     pub acted: AtomicUsize,
+    arrived: AtomicUsize,
     pub started: Notify,
     pub ended: Notify,
     pub gate: Semaphore,
@@ -28,12 +29,17 @@ pub struct Probe {
 
 impl Probe {
     pub fn new() -> Arc<Self> {
-        let (acted, started, ended) = Default::default();
-        Arc::new(Self { acted, started, ended, gate: Semaphore::new(0) })
+        let (acted, arrived, started, ended) = Default::default();
+        Arc::new(Self { acted, arrived, started, ended, gate: Semaphore::new(0) })
     }
 
     pub fn actions(&self) -> usize {
         self.acted.load(SeqCst)
+    }
+
+    /// How many handlers have come to the gate.
+    pub fn arrivals(&self) -> usize {
+        self.arrived.load(SeqCst)
     }
 
     /// Waits at the gate, then acts. However it ends, it says so.
@@ -45,6 +51,7 @@ impl Probe {
             }
         }
         let _ending = Ending(&self.ended);
+        self.arrived.fetch_add(1, SeqCst);
         self.started.notify_one();
         self.gate.acquire().await.unwrap().forget();
         self.acted.fetch_add(1, SeqCst);

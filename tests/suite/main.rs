@@ -6,6 +6,7 @@ mod conformance;
 mod design;
 mod http;
 mod interop;
+mod overload;
 mod server;
 mod spec;
 mod tasks;

@@ -73,9 +73,7 @@ pub(super) async fn request(
     for round in 0.. {
         let sent = retry.as_deref().unwrap_or(params);
         let result = connection.exchange(method, sent, &session.meta, options).await?;
-        match ResultType::of(result.get())
-            .map_err(|cause| ClientError::unreadable(method, cause))?
-        {
+        match ResultType::of(&result).map_err(|cause| ClientError::unreadable(method, cause))? {
             ResultType::Complete => {
                 slot.filter(|_| round == 0).into_iter().for_each(|slot| slot.fill(&result));
                 return Ok(Reply::Result(result));

@@ -3,8 +3,8 @@
 use mcplane_core::{
     header::{self, Mirror},
     json,
-    jsonrpc::Request,
-    meta, method,
+    jsonrpc::{Field, Request},
+    method,
     types::JsonObject,
 };
 use mcplane_runtime::task::lock;
@@ -31,23 +31,13 @@ pub(super) fn of_session(routing: &Routing, session: Option<&HeaderValue>) -> He
 
 /// The headers that repeat a request's body, if it is one that stands alone.
 pub(super) fn of_modern(routing: &Routing, request: &Request) -> Option<HeaderMap> {
-    let (mut meta, mut target, mut arguments) = (None, None, None);
-    let target_member = method::target_member(&request.method);
-    json::members(request.params.get(), &mut |name, raw| match name {
-        "_meta" => meta = Some(raw),
-        "arguments" => arguments = Some(raw),
-        _ if Some(name) == target_member => target = json::string(raw),
-        _ => {}
-    })
-    .ok()?;
+    let params = &request.params;
     let mut headers = HeaderMap::new();
-    set(
-        &mut headers,
-        header::VERSION,
-        &json::string(json::member(meta?, meta::PROTOCOL_VERSION)?)?,
-    );
+    set(&mut headers, header::VERSION, &json::string(params.field(Field::ProtocolVersion)?)?);
     set(&mut headers, header::METHOD, &request.method);
-    let Some(target) = target else { return Some(headers) };
+    let Some(target) = params.target(&request.method).and_then(json::string) else {
+        return Some(headers);
+    };
     set(&mut headers, header::NAME, &target);
     let table = lock(&routing.mirrors);
     let mirrors = table
@@ -55,8 +45,10 @@ pub(super) fn of_modern(routing: &Routing, request: &Request) -> Option<HeaderMa
         .filter(|_| request.method == method::CALL_TOOL)
         .and_then(|table| table.get(&*target));
     if let Some(mirrors) = mirrors {
-        let arguments: JsonObject =
-            arguments.and_then(|raw| serde_json::from_str(raw).ok()).unwrap_or_default();
+        let arguments: JsonObject = params
+            .field(Field::Arguments)
+            .and_then(|raw| serde_json::from_str(raw).ok())
+            .unwrap_or_default();
         for mirror in mirrors {
             mirror
                 .argument(&arguments)

@@ -13,8 +13,21 @@ pub fn append(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("protocol types serialise as JSON");
 }
 
+/// Appends `text` as a JSON string. What needs no escape is copied a block at a time.
+pub fn append_str(out: &mut Vec<u8>, text: &str) {
+    let plain = crate::json::plain_run(text.as_bytes());
+    // The rest of the message should fit too, since growing a large buffer may copy it.
+    out.reserve(text.len() + (text.len() - plain) / 8 + 160);
+    if plain < text.len() {
+        return append(out, text);
+    }
+    out.push(b'"');
+    out.extend_from_slice(text.as_bytes());
+    out.push(b'"');
+}
+
 fn open(id: Option<&RequestId>) -> Vec<u8> {
-    let mut out = Vec::with_capacity(256);
+    let mut out = Vec::with_capacity(320);
     out.extend_from_slice(br#"{"jsonrpc":"2.0","#);
     if let Some(id) = id {
         out.extend_from_slice(br#""id":"#);

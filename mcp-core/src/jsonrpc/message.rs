@@ -2,10 +2,11 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use serde::de::DeserializeOwned;
-
-use super::{RequestId, RpcError};
-use crate::{json, method};
+use super::{Payload, RequestId, RpcError, payload::Index};
+use crate::{
+    json::{self, Fault, Scanner},
+    method,
+};
 
 /// What one frame from a peer holds.
 #[derive(Debug)]
@@ -72,112 +73,95 @@ pub struct Malformed {
     pub error: RpcError,
 }
 
-/// The raw `params` or `result` of a message, held in the frame that it came in.
-#[derive(Debug, Default)]
-pub struct Payload {
-    frame: String,
-    span: Range<usize>,
-}
-
-impl Payload {
-    /// The JSON text; `{}` if the member was absent or null.
-    pub fn get(&self) -> &str {
-        if self.span.is_empty() { "{}" } else { &self.frame[self.span.clone()] }
-    }
-
-    /// Decodes it.
-    pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_str(self.get())
-    }
-
-    /// The bytes that it keeps alive.
-    pub fn weight(&self) -> usize {
-        self.frame.len()
-    }
-}
-
-impl From<String> for Payload {
-    fn from(json: String) -> Self {
-        Self { span: 0..json.len(), frame: json }
-    }
-}
-
 /// The members of an envelope, still raw.
 #[derive(Default)]
 struct Envelope<'a> {
     version: Option<&'a str>,
     id: Option<&'a str>,
     method: Option<&'a str>,
-    params: Option<&'a str>,
-    result: Option<&'a str>,
     error: Option<&'a str>,
+    params: Option<Range<usize>>,
+    result: Option<Range<usize>>,
+    index: Index,
     repeats: bool,
 }
 
 impl<'a> Envelope<'a> {
-    fn read(text: &'a str) -> (Self, serde_json::Result<()>) {
-        let mut envelope = Self::default();
-        let outcome = json::members(text, &mut |name, value| {
+    /// Takes in the members of `text`, as far as they can be read.
+    fn read(&mut self, text: &'a str, depth: usize) -> Result<(), Fault> {
+        let mut scanner = Scanner::new(text, depth);
+        scanner.object(|scanner, name| {
             let slot = match name {
-                "jsonrpc" => &mut envelope.version,
-                "id" => &mut envelope.id,
-                "method" => &mut envelope.method,
-                "params" => &mut envelope.params,
-                "result" => &mut envelope.result,
-                "error" => &mut envelope.error,
-                _ => return,
+                "jsonrpc" => &mut self.version,
+                "id" => &mut self.id,
+                "method" => &mut self.method,
+                "error" => &mut self.error,
+                "params" | "result" => {
+                    let span = Some(scanner.span(|scanner| self.index.read(scanner))?);
+                    self.repeats |= self.params.is_some() || self.result.is_some();
+                    *if name == "params" { &mut self.params } else { &mut self.result } = span;
+                    return Ok(());
+                }
+                _ => return scanner.skip(),
             };
-            envelope.repeats |= slot.is_some();
-            slot.get_or_insert(value);
-        });
-        (envelope, outcome)
+            self.repeats |= slot.is_some();
+            slot.get_or_insert(scanner.raw()?);
+            Ok(())
+        })?;
+        scanner.end()
     }
 }
 
 impl Frame {
     /// Reads a frame that may nest `max_depth` deep and hold `max_batch` messages.
     pub fn parse(bytes: Vec<u8>, max_depth: usize, max_batch: usize) -> Self {
-        let malformed = |text: &str, error| Self::Single(Malformed::salvage(text, "", error));
         let mut text = match String::from_utf8(bytes) {
             Ok(text) => text,
             Err(invalid) => {
                 let error = parse_error(format!("not UTF-8: {}", invalid.utf8_error()));
-                return malformed(&String::from_utf8_lossy(invalid.as_bytes()), error);
+                return Self::Single(Malformed::salvage(
+                    &String::from_utf8_lossy(invalid.as_bytes()),
+                    "",
+                    error,
+                ));
             }
         };
         if text.starts_with('\u{feff}') {
             text.remove(0);
         }
-        if json::nests_deeper(text.as_bytes(), max_depth) {
-            let message = format!("The message nests deeper than the limit of {max_depth} levels");
-            return malformed(&text, RpcError::invalid_request(message));
+        let (mut scanner, mut items) = (Scanner::new(&text, max_depth), Vec::new());
+        if scanner.peek() != Some(b'[') {
+            return Self::Single(Message::parse(text, max_depth));
         }
-        if !text.trim_start().starts_with('[') {
-            return Self::Single(Message::parse(text));
-        }
-        match json::items(&text, max_batch) {
-            Ok(items) if items.is_empty() => {
-                Self::Single(Malformed::request(None, "A batch must not be empty"))
-            }
-            Ok(items) => Self::Batch(items.into_iter().map(Message::parse_item).collect()),
-            Err(error) => malformed(&text, parse_error(error)),
+        let read = scanner.array(|it| {
+            it.raw().map(|item| items.extend((items.len() <= max_batch).then_some(item)))
+        });
+        match read.and_then(|()| scanner.end()) {
+            Err(fault) => Self::Single(faulty(&text, fault, max_depth)),
+            Ok(()) if (1..=max_batch).contains(&items.len()) => Self::Batch(
+                items.into_iter().map(|item| Message::parse_item(item, max_depth)).collect(),
+            ),
+            Ok(()) => Self::Single(Malformed::request(
+                None,
+                format!("A batch must have at least one and at most {max_batch} items"),
+            )),
         }
     }
 }
 
 impl Message {
-    fn parse_item(item: &str) -> Self {
+    fn parse_item(item: &str, depth: usize) -> Self {
         if item.starts_with('{') {
-            Self::parse(item.to_owned())
+            Self::parse(item.to_owned(), depth)
         } else {
             Malformed::request(None, "Each item of a batch must be an object")
         }
     }
 
-    fn parse(text: String) -> Self {
-        let (envelope, syntax) = Envelope::read(&text);
-        if let Err(error) = syntax {
-            return Malformed::salvage(&text, "", parse_error(error));
+    fn parse(text: String, depth: usize) -> Self {
+        let mut envelope = Envelope::default();
+        if let Err(fault) = envelope.read(&text, depth) {
+            return faulty(&text, fault, depth);
         }
         let refuse = |message| Malformed::salvage(&text, "", RpcError::invalid_request(message));
         if envelope.repeats {
@@ -186,17 +170,14 @@ impl Message {
         if envelope.version.and_then(json::string).as_deref() != Some("2.0") {
             return refuse(r#""jsonrpc" must be "2.0""#);
         }
-        let id = envelope.id.and_then(RequestId::from_raw);
-        let present = |raw: Option<&str>| {
-            raw.filter(|raw| *raw != "null").map_or(0..0, |raw| json::span(&text, raw))
-        };
+        let (id, index) = (envelope.id.and_then(RequestId::from_raw), envelope.index);
         let Some(method) = envelope.method else {
             let outcome = match (envelope.error.filter(|raw| *raw != "null"), envelope.result) {
                 (Some(error), _) => match serde_json::from_str(error) {
                     Ok(error) => Err(error),
                     Err(_) => return refuse(r#""error" must have a code and a message"#),
                 },
-                (None, Some(_)) => Ok(Payload { span: present(envelope.result), frame: text }),
+                (None, Some(span)) => Ok(Payload { span, frame: text, index }),
                 (None, None) => return refuse("A message needs a method, a result or an error"),
             };
             return Self::Response(Response { id, outcome });
@@ -207,12 +188,27 @@ impl Message {
         if id.is_none() && envelope.id.is_some() {
             return refuse(r#""id" must be a string or an integer"#);
         }
-        let params = Payload { span: present(envelope.params), frame: text };
+        if envelope.result.is_some() {
+            return refuse("A message cannot have both a method and a result");
+        }
+        let params = Payload { span: envelope.params.unwrap_or_default(), frame: text, index };
         match id {
             Some(id) => Self::Request(Request { id, method, params }),
             None => Self::Notification(Notification { method, params }),
         }
     }
+}
+
+/// The refusal of a text that the scanner would not take. `serde_json` has the words for why.
+fn faulty(text: &str, fault: Fault, depth: usize) -> Message {
+    let error = match (fault, serde_json::from_str::<serde::de::IgnoredAny>(text)) {
+        (Fault::TooDeep, _) => RpcError::invalid_request(format!(
+            "The message nests deeper than the limit of {depth} levels"
+        )),
+        (Fault::Syntax, Err(cause)) => parse_error(cause),
+        (Fault::Syntax, Ok(_)) => parse_error("it is not an object with readable names"),
+    };
+    Malformed::salvage(text, text, error)
 }
 
 impl Malformed {
@@ -224,7 +220,8 @@ impl Malformed {
 
     /// Learns what it can from the `head` and `tail` of a message that cannot be read whole.
     pub fn salvage(head: &str, tail: &str, error: RpcError) -> Message {
-        let (envelope, _) = Envelope::read(head);
+        let mut envelope = Envelope::default();
+        let _ = envelope.read(head, usize::MAX);
         let id = envelope.id.or_else(|| last_id(tail)).and_then(RequestId::from_raw);
         let names = |name| head.contains(name);
         let is_response = envelope.method.is_none()

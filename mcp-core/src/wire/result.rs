@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use crate::{
     Era, Revision,
-    jsonrpc::{RequestId, RpcError, encode},
+    jsonrpc::{Field, Payload, RequestId, RpcError, encode},
     meta,
     types::{
-        CacheScope, CallToolResult, CompleteResult, DiscoverResult, EmptyResult, GetPromptResult,
-        Implementation, InputRequiredResult, JsonObject, ReadResourceResult, Task,
+        CacheScope, CallToolResult, CompleteResult, Content, DiscoverResult, EmptyResult,
+        GetPromptResult, Implementation, InputRequiredResult, JsonObject, ReadResourceResult, Task,
     },
 };
 
@@ -26,8 +26,8 @@ pub enum ResultType {
 
 impl ResultType {
     /// Reads the type of a raw result. A result that names none is complete.
-    pub fn of(result: &str) -> Result<Self, String> {
-        match crate::json::member(result, "resultType").and_then(crate::json::string).as_deref() {
+    pub fn of(result: &Payload) -> Result<Self, String> {
+        match result.field(Field::ResultType).and_then(crate::json::string).as_deref() {
             None | Some("complete") => Ok(Self::Complete),
             Some("input_required") => Ok(Self::InputRequired),
             Some("task") => Ok(Self::Task),
@@ -113,10 +113,47 @@ impl Stamp {
         })
     }
 
+    /// The response that carries a tool's result. The most common one, a lone text, is written directly.
+    pub fn tool_result(
+        &self,
+        id: &RequestId,
+        revision: Revision,
+        result: Box<CallToolResult>,
+    ) -> Vec<u8> {
+        let is_bare = result.structured_content.is_none()
+            && result.is_error.is_none()
+            && result.meta.is_none()
+            && result.extra.is_empty();
+        match &result.content[..] {
+            [Content::Text(block)]
+                if is_bare
+                    && block.annotations.is_none()
+                    && block.meta.is_none()
+                    && block.extra.is_empty() =>
+            {
+                self.complete(id, revision, |out| {
+                    out.extend_from_slice(br#"{"content":[{"type":"text","text":"#);
+                    encode::append_str(out, &block.text);
+                    out.extend_from_slice(b"}]}");
+                })
+            }
+            _ => self.result(id, revision, *result),
+        }
+    }
+
     /// The response that carries a complete result which is JSON already and has no `_meta`.
     pub fn raw_result(&self, id: &RequestId, revision: Revision, result: &[u8]) -> Vec<u8> {
+        self.complete(id, revision, |out| out.extend_from_slice(result))
+    }
+
+    fn complete(
+        &self,
+        id: &RequestId,
+        revision: Revision,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> Vec<u8> {
         encode::result(id, |out| {
-            out.extend_from_slice(result);
+            write(out);
             if revision.era() == Era::Modern {
                 self.press(out, ResultType::Complete, false);
             }

@@ -6,7 +6,7 @@ mod form;
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 use mcplane_core::{
-    jsonrpc::encode,
+    jsonrpc::{Field, encode},
     method,
     types::{JsonObject, LogLevel, LogMessage, Progress, RequestId},
 };
@@ -152,7 +152,7 @@ impl<Stage> Context<Stage> {
     }
 
     async fn report(&self, done: f64, total: f64, message: Option<String>) {
-        let token = self.request().field(|fields| &fields.progress_token);
+        let token = self.request().field(Field::ProgressToken);
         if let Some(token) = token.and_then(RequestId::from_raw)
             && done.is_finite()
             && self.round.advance(done)

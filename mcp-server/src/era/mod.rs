@@ -72,15 +72,15 @@ async fn pass(server: &Server, request: &Request, turn: Option<Box<Turn>>) -> Re
 fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answer {
     let (stamp, id, revision) = (&server.0.stamp, request.id(), request.revision());
     let outcome = outcome.or_else(|error| match request.method() {
-        method::CALL_TOOL => error
-            .for_tool(server.0.masks_errors)
-            .map(|result| Outcome::Tool { result, wraps: false }),
+        method::CALL_TOOL => {
+            error.for_tool(server.0.masks_errors).map(|result| crate::Response::from(result).0)
+        }
         _ => Err(error.for_request(server.0.masks_errors)),
     });
     let response = match outcome {
         Ok(Outcome::Tool { mut result, wraps }) => {
             wire::tool_result(&mut result, revision, wraps);
-            stamp.result(id, revision, result)
+            stamp.tool_result(id, revision, result)
         }
         Ok(Outcome::Resource(mut result)) => {
             wire::resource_result(&mut result, revision);

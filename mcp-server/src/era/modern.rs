@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use mcplane_core::{
     Era, Revision, json,
-    jsonrpc::encode,
+    jsonrpc::{Field, encode},
     meta, method,
     types::{
         CacheScope, Change, DiscoverResult, EmptyResult, InputRequiredResult, JsonObject,
@@ -26,7 +26,8 @@ use crate::{
 pub(crate) fn is_modern(server: &Server, incoming: &Incoming, version: Option<&str>) -> bool {
     let names_modern =
         || version.and_then(Revision::parse).is_some_and(|it| it.era() == Era::Modern);
-    (!incoming.fields.version.is_empty() || names_modern()) && super::speaks(server, Era::Modern)
+    (incoming.params.field(Field::ProtocolVersion).is_some() || names_modern())
+        && super::speaks(server, Era::Modern)
 }
 
 fn missing(key: &str, kind: &str) -> Box<RpcError> {
@@ -35,10 +36,9 @@ fn missing(key: &str, kind: &str) -> Box<RpcError> {
 
 /// The version that a request names, if it has all the `_meta` that it must.
 pub(crate) fn version(incoming: &Incoming) -> Result<std::borrow::Cow<'_, str>, Box<RpcError>> {
-    let fields = &incoming.fields;
-    let version = incoming.string(&fields.version);
+    let version = incoming.params.field(Field::ProtocolVersion).and_then(json::string);
     let version = version.ok_or_else(|| missing(meta::PROTOCOL_VERSION, "a string"))?;
-    if !incoming.raw(&fields.capabilities).is_some_and(|raw| raw.starts_with('{')) {
+    if !incoming.params.field(Field::ClientCapabilities).is_some_and(|raw| raw.starts_with('{')) {
         return Err(missing(meta::CLIENT_CAPABILITIES, "an object"));
     }
     Ok(version)
@@ -56,7 +56,7 @@ pub(crate) fn terms(server: &Server, incoming: &Incoming) -> Result<Terms, Box<R
     if matches!(&*incoming.method, INITIALIZE | PING | SET_LEVEL | SUBSCRIBE | UNSUBSCRIBE) {
         return Err(Box::new(RpcError::method_not_found(&incoming.method)));
     }
-    let log_level = incoming.raw(&incoming.fields.log_level).map(serde_json::from_str).transpose();
+    let log_level = incoming.params.field(Field::LogLevel).map(serde_json::from_str).transpose();
     let log_level = log_level.map_err(|_| missing(meta::LOG_LEVEL, "if at all, as a log level"))?;
     Ok(Terms { revision, log_level, handshake: None })
 }
@@ -66,8 +66,8 @@ pub(crate) async fn answer(server: &Server, request: &Request) -> Answer {
     if request.method() == method::DISCOVER {
         return Ok(discover(server, request));
     }
-    let fields = &request.call.incoming.fields;
-    let is_retry = !fields.state.is_empty() || !fields.responses.is_empty();
+    let is_retry =
+        request.field(Field::RequestState).or(request.field(Field::InputResponses)).is_some();
     let turn = if is_retry { Box::pin(reopen(server, request)).await } else { Ok(None) };
     let outcome = match turn {
         Ok(turn) => super::pass(server, request, turn).await,
@@ -113,11 +113,11 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
     if !matches!(request.method(), method::CALL_TOOL | method::READ_RESOURCE | method::GET_PROMPT) {
         return Ok(None);
     }
-    let responses = request.field(|fields| &fields.responses).map(serde_json::from_str).transpose();
+    let responses = request.field(Field::InputResponses).map(serde_json::from_str).transpose();
     let responses: Option<JsonObject> =
         responses.map_err(|_| RpcError::invalid_params("`inputResponses` must be an object"))?;
     let responses = responses.unwrap_or_default();
-    let Some(state) = request.field(|fields| &fields.state) else {
+    let Some(state) = request.field(Field::RequestState) else {
         return Ok(Some(Turn::new(Journal::default(), responses, None)));
     };
     let (state, deadline) = (json::string(state).unwrap_or_default(), deadline(server));

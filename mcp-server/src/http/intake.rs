@@ -20,10 +20,13 @@ pub(super) struct Accepts {
 
 impl Accepts {
     pub fn read(headers: &HeaderMap) -> Self {
+        let mut values = headers.get_all(header::ACCEPT).into_iter().peekable();
+        if values.peek().is_some_and(|first| *first == "application/json, text/event-stream") {
+            return Self { json: true, events: true };
+        }
         // For each form: how exact its best match is, and whether that match accepts it.
         let mut best = [None::<(u8, bool)>; 2];
-        let values =
-            headers.get_all(header::ACCEPT).into_iter().filter_map(|value| value.to_str().ok());
+        let values = values.filter_map(|value| value.to_str().ok());
         let mut ranges = values
             .flat_map(|value| value.split(','))
             .filter(|range| !range.trim().is_empty())
@@ -123,7 +126,9 @@ async fn gather(
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    let (mut body, mut bytes) = (pin!(body), Vec::new());
+    // Room that is never filled costs only addresses.
+    let mut bytes = Vec::with_capacity(body.size_hint().lower() as usize);
+    let mut body = pin!(body);
     while let Some(frame) = poll_fn(|cx| body.as_mut().poll_frame(cx).map_err(drop)).await {
         let frame =
             frame.map_err(|()| Refusal::new(StatusCode::BAD_REQUEST, "The body broke off"))?;

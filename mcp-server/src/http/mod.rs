@@ -104,7 +104,7 @@ async fn post_frame(post: Post, frame: Frame) -> Result<Response, Refusal> {
     if modern::is_meant(&post, &incoming) {
         modern::request(post, incoming).await
     } else {
-        legacy::request(post, incoming).await
+        Box::pin(legacy::request(post, incoming)).await
     }
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode, header::AsHeaderName};
 use mcplane_core::{
     header::{self, Mirror},
     json, method,
@@ -29,8 +29,12 @@ use crate::{
     request::{Incoming, Terms},
 };
 
+static VERSION: HeaderName = HeaderName::from_static(header::VERSION);
+static METHOD: HeaderName = HeaderName::from_static(header::METHOD);
+static NAME: HeaderName = HeaderName::from_static(header::NAME);
+
 pub(super) fn is_meant(post: &Post, incoming: &Incoming) -> bool {
-    let version = post.parts.headers.get(header::VERSION).and_then(|version| version.to_str().ok());
+    let version = post.parts.headers.get(&VERSION).and_then(|version| version.to_str().ok());
     modern::is_modern(
         &post.server,
         incoming,
@@ -50,7 +54,7 @@ fn status_of(error: &RpcError) -> Option<StatusCode> {
 /// Checks that a header stands once and `agrees` with the body, or is absent if it must be.
 fn check(
     headers: &HeaderMap,
-    name: &str,
+    name: impl AsHeaderName + AsRef<str> + Copy,
     agrees: Option<&dyn Fn(&str) -> bool>,
 ) -> Result<(), Box<RpcError>> {
     let mut values = headers.get_all(name).into_iter();
@@ -67,17 +71,17 @@ fn check(
     };
     Err(Box::new(RpcError::new(
         RpcError::HEADER_MISMATCH,
-        format!("The header {} {fault}", json::quote(name)),
+        format!("The header {} {fault}", json::quote(name.as_ref())),
     )))
 }
 
 fn terms(post: &Post, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
     let (headers, version) = (&post.parts.headers, modern::version(incoming)?);
-    check(headers, header::VERSION, Some(&|text| text == version))?;
-    check(headers, header::METHOD, Some(&|text| text == incoming.method))?;
+    check(headers, &VERSION, Some(&|text| text == version))?;
+    check(headers, &METHOD, Some(&|text| text == incoming.method))?;
     let terms = modern::terms(&post.server, incoming)?;
-    if let Some(target) = incoming.string(&incoming.fields.target) {
-        check(headers, header::NAME, Some(&|text| text == target))?;
+    if let Some(target) = incoming.target() {
+        check(headers, &NAME, Some(&|text| text == target))?;
     }
     Ok(terms)
 }

@@ -14,7 +14,6 @@ use mcplane_core::{
     types::{JsonObject, RpcError},
 };
 use mcplane_runtime::task::BoxFuture;
-use serde_json::Value;
 
 use crate::{
     Error, Request, Response, Result, Server,
@@ -91,11 +90,8 @@ fn arguments(request: &Request) -> Result<JsonObject> {
     if !request.arguments().starts_with('{') {
         return Err(RpcError::invalid_params("`arguments` must be an object").into());
     }
-    match serde_json::from_str(request.arguments()) {
-        Ok(Value::Object(arguments)) => Ok(arguments),
-        Ok(_) => Ok(JsonObject::new()),
-        Err(error) => Err(Error::invalid_arguments(format!("Invalid arguments: {error}"))),
-    }
+    serde_json::from_str(request.arguments())
+        .map_err(|error| Error::invalid_arguments(format!("Invalid arguments: {error}")))
 }
 
 /// Runs a handler that may ask, and finishes its output if it did not.

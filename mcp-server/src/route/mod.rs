@@ -61,7 +61,7 @@ pub(crate) type Handler<I, O> =
 
 /// A definition and the handler that serves it.
 pub(crate) enum Offer {
-    Tool(Box<Tool>, Handler<Value, CallToolResult>),
+    Tool(Box<Tool>, Handler<Value, Box<CallToolResult>>),
     Resource(Box<Resource>, Handler<Value, Option<ReadResourceResult>>),
     Template(Box<ResourceTemplate>, Handler<Value, Option<ReadResourceResult>>),
     Prompt(Box<Prompt>, Handler<Value, Vec<Message>>),
@@ -105,7 +105,7 @@ pub(crate) struct TaskUse {
 
 fn erase<A, F, O>(
     handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
-    convert: fn(F::Output) -> Result<O>,
+    convert: impl Fn(F::Output) -> Result<O> + Copy + Send + Sync + 'static,
 ) -> Handler<Value, O>
 where
     A: DeserializeOwned + 'static,
@@ -171,7 +171,13 @@ impl Route {
         A: DeserializeOwned + 'static,
         F: Future<Output: IntoToolResult> + Send + 'static,
     {
-        Self::new(Offer::Tool(Box::new(tool), erase(handler, F::Output::into_tool_result)), None)
+        Self::new(
+            Offer::Tool(
+                Box::new(tool),
+                erase(handler, |output| output.into_tool_result().map(Box::new)),
+            ),
+            None,
+        )
     }
 
     /// A resource with a fixed URI.

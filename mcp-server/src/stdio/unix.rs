@@ -46,6 +46,18 @@ pub fn recover_write(output: &Output, error: io::Error) -> io::Result<()> {
 /// Writes as much as there is room for. The stream is not made non-blocking, since other processes
 /// may share it; one that is ready takes `PIPE_BUF` bytes without waiting.
 pub fn write_without_blocking(mut output: &Output, bytes: &[u8]) -> io::Result<usize> {
+    // Linux can be told not to wait in this one call. Older kernels refuse that for pipes.
+    #[cfg(target_os = "linux")]
+    match rustix::io::pwritev2(
+        output,
+        &[io::IoSlice::new(bytes)],
+        u64::MAX,
+        rustix::io::ReadWriteFlags::NOWAIT,
+    ) {
+        Ok(written) => return Ok(written),
+        Err(rustix::io::Errno::AGAIN) => return Ok(0),
+        Err(_) => {}
+    }
     /// Beyond this, one large write on another thread is cheaper than many small ones.
     const MOST: usize = 32 << 10;
     let (mut written, now) = (0, Timespec::default());

@@ -4,7 +4,7 @@ mod record;
 mod runner;
 
 use mcplane_core::{
-    jsonrpc::encode,
+    jsonrpc::{Field, encode},
     method,
     types::{ClientCapabilities, JsonObject, RpcError, TaskStatus},
     wire,
@@ -33,7 +33,7 @@ pub(crate) async fn answer(server: &Server, request: &Request) -> Result<Outcome
     let id = request.named_target("taskId")?;
     let record = match request.method() {
         method::UPDATE_TASK => {
-            let responses = request.field(|fields| &fields.responses).map(serde_json::from_str);
+            let responses = request.field(Field::InputResponses).map(serde_json::from_str);
             let Some(Ok::<JsonObject, _>(responses)) = responses else {
                 return Err(RpcError::invalid_params("`inputResponses` must be an object").into());
             };

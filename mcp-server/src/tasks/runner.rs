@@ -192,7 +192,7 @@ impl Runner {
             Ok(Outcome::Tool { result, .. }) => result,
             Ok(_) => unreachable!("a tool's attempt ends in a result or in questions"),
             Err(error) if error.is_panic() => return Err(error.for_request(masks)),
-            Err(error) => error.for_tool(masks)?,
+            Err(error) => Box::new(error.for_tool(masks)?),
         };
         wire::tool_result(&mut result, self.request.revision(), false);
         result.extra.insert("resultType".into(), "complete".into());

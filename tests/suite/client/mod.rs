@@ -12,7 +12,7 @@ use mcplane::{
 use mcplane_tests::wire::{self, Wire};
 
 /// A client, and the wire on which the test plays its server.
-async fn mock(builder: ClientBuilder, era: Era) -> (Client, Wire) {
+pub async fn mock(builder: ClientBuilder, era: Era) -> (Client, Wire) {
     let (mut server, transport) = Wire::pair();
     let (client, ()) = tokio::join!(builder.revision(era).connect(transport), async {
         if era == Era::Modern {

@@ -1,0 +1,178 @@
+//! The rows of the benchmark, and the command line that picks among them.
+
+mod build;
+mod http;
+mod load;
+mod process;
+mod report;
+mod stdio;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use self::{
+    load::Call,
+    report::Row,
+    stdio::{Channel, Stdio},
+};
+
+const USAGE: &str = "usage: mcplane-benches [speed | growth | build] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
+const MIB: usize = 1 << 20;
+
+/// Measures one of the contenders, given its server or client.
+type Measure<'a> = &'a dyn Fn(&Path) -> Result<f64>;
+
+struct Bench {
+    rounds: usize,
+    only: String,
+    rows: Vec<Row>,
+}
+
+impl Bench {
+    /// Measures each contender in turn, round after round, and keeps the medians.
+    fn row(
+        &mut self,
+        name: &'static str,
+        unit: &'static str,
+        programs: &[&PathBuf],
+        measure: Measure<'_>,
+    ) -> Result<()> {
+        if !name.contains(&self.only) {
+            return Ok(());
+        }
+        let mut samples = vec![Vec::new(); programs.len()];
+        for _ in 0..self.rounds {
+            for (program, samples) in programs.iter().zip(&mut samples) {
+                samples.push(measure(program)?);
+            }
+        }
+        let median = |mut samples: Vec<f64>| {
+            samples.sort_by(f64::total_cmp);
+            samples[samples.len() / 2]
+        };
+        let row = Row { name, unit, figures: samples.into_iter().map(median).collect() };
+        println!("{row}");
+        self.rows.push(row);
+        Ok(())
+    }
+
+    fn speed(&mut self, built: &build::Programs) -> Result<()> {
+        let all = &[&built.server, &built.rmcp_server, &built.floor];
+        for (name, channel, width, call) in [
+            ("stdio over pipes, 64 in flight", Channel::Pipes, 64, Call::Add),
+            ("stdio over sockets, 64 in flight", Channel::Sockets, 64, Call::Add),
+            ("stdio over pipes, one at a time", Channel::Pipes, 1, Call::Add),
+            ("stdio over sockets, one at a time", Channel::Sockets, 1, Call::Add),
+            ("stdio, 1 MiB echo", Channel::Pipes, 1, Call::Echo(MIB - 1024)),
+        ] {
+            self.row(name, "µs", all, &|program| {
+                load::cpu(&mut Stdio::start(program, &[], channel, width, call)?)
+            })?;
+        }
+        for (name, legacy, width, call) in [
+            ("HTTP 2026-07-28, 64 connections", false, 64, Call::Add),
+            ("HTTP legacy, one busy session", true, 64, Call::Add),
+            ("HTTP, 1 MiB echo", false, 1, Call::Echo(MIB - 1024)),
+        ] {
+            self.row(name, "µs", all, &|program| {
+                load::cpu(&mut http::Http::start(program, legacy, width, call)?)
+            })?;
+        }
+        let clients = &[&built.client, &built.rmcp_client];
+        self.row("Client, 64 in flight", "µs", clients, &|client| {
+            load::client_cpu(client, &built.server)
+        })?;
+        for (name, figure) in
+            [("Idle memory", "VmRSS"), ("Idle memory that is not code", "RssAnon")]
+        {
+            let start = |program: &Path| Stdio::start(program, &[], Channel::Pipes, 1, Call::Add);
+            self.row(name, "KiB", all, &|program| {
+                load::after_one_call(&mut start(program)?, figure)
+            })?;
+        }
+        self.row("An idle legacy session", "KiB", &all[..2], &http::session_memory)
+    }
+
+    fn growth(&mut self, server: &PathBuf) -> Result<()> {
+        let start = |routes: &str, width, call| {
+            Stdio::start(server, &["--routes", routes], Channel::Pipes, width, call)
+        };
+        let mut row = |name, unit, measure: &dyn Fn() -> Result<f64>| {
+            self.row(name, unit, &[server], &|_| measure())
+        };
+        for (name, routes, call) in [
+            ("A call among 10 tools", "10", Call::Add),
+            ("A call among 10,000 tools", "10000", Call::Add),
+            ("A read among 10 templates", "10", Call::Read),
+            ("A read among 10,000 templates", "10000", Call::Read),
+        ] {
+            row(name, "µs", &|| load::cpu(&mut start(routes, 64, call)?))?;
+        }
+        for (time, memory, size) in [
+            ("1 MiB echo", "1 MiB echo, peak over idle", MIB),
+            ("10 MiB echo", "10 MiB echo, peak over idle", 10 * MIB),
+        ] {
+            row(time, "µs", &|| load::cpu(&mut start("0", 1, Call::Echo(size))?))?;
+            let peak = |call| load::after_one_call(&mut start("0", 1, call)?, "VmHWM");
+            row(memory, "KiB", &|| Ok(peak(Call::Echo(size))? - peak(Call::Add)?))?;
+        }
+        for (name, subscribers, watchers) in [
+            ("An update that 10 of 10 subscribers watch", 10, 10),
+            ("An update that 10 of 10,000 watch", 10_000, 10),
+            ("An update that 10,000 of 10,000 watch", 10_000, 10_000),
+        ] {
+            row(name, "µs", &|| {
+                load::cpu(&mut start("0", 1, Call::Touch)?.subscribed(subscribers, watchers)?)
+            })?;
+        }
+        for (name, calls) in [
+            ("A legacy HTTP session, from call 1,000", 1000),
+            ("A legacy HTTP session, from call 100,000", 100_000),
+        ] {
+            row(name, "µs", &|| {
+                load::cpu_between(
+                    &mut http::Http::start(server, true, 64, Call::Add)?,
+                    calls,
+                    10_000,
+                )
+            })?;
+        }
+        Ok(())
+    }
+}
+
+pub fn run() -> Result<()> {
+    let mut bench = Bench { rounds: 5, only: String::new(), rows: Vec::new() };
+    let (mut args, mut part, mut pins, mut chart) =
+        (std::env::args().skip(1), "speed".to_owned(), true, None);
+    let mut builds = true;
+    while let Some(arg) = args.next() {
+        match arg.as_str() {
+            "speed" | "growth" | "build" => part = arg,
+            "--no-build" => builds = false,
+            "--unpinned" => pins = false,
+            "--rounds" => {
+                bench.rounds =
+                    args.next().unwrap_or_default().parse::<std::num::NonZero<usize>>()?.get()
+            }
+            "--only" => bench.only = args.next().unwrap_or_default(),
+            "--chart" => chart = args.next(),
+            _ => bail!(USAGE),
+        }
+    }
+    if part == "build" {
+        return build::measure();
+    }
+    let built = build::programs(builds)?;
+    if pins {
+        process::pin_to_one_core()?;
+    }
+    if part == "growth" {
+        println!("| | mcplane |\n|---|---|");
+        return bench.growth(&built.server);
+    }
+    println!("{}", report::HEAD);
+    bench.speed(&built)?;
+    chart.map_or(Ok(()), |path| Ok(std::fs::write(path, report::chart(&bench.rows))?))
+}

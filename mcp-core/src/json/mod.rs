@@ -1,0 +1,60 @@
+//! Reads parts of a JSON text without building a tree.
+
+mod scanner;
+
+use std::borrow::Cow;
+
+pub use self::scanner::{Fault, Scanner, plain_run};
+
+/// Calls `visit` with the name and raw value of each member of the object `text`.
+///
+/// Members that come before a fault are visited, and `null` is a value like any other.
+pub fn members<'a>(text: &'a str, visit: &mut dyn FnMut(&str, &'a str)) -> Result<(), Fault> {
+    let mut scanner = Scanner::new(text, usize::MAX);
+    scanner.object(|scanner, name| scanner.raw().map(|raw| visit(name, raw)))?;
+    scanner.end()
+}
+
+/// The raw value of one member of the object `text`.
+pub fn member<'a>(text: &'a str, wanted: &str) -> Option<&'a str> {
+    let mut found = None;
+    members(text, &mut |name, value| {
+        if name == wanted {
+            found = Some(value);
+        }
+    })
+    .ok()?;
+    found
+}
+
+/// The string that the raw value `raw` spells, if it is a string.
+pub fn string(raw: &str) -> Option<Cow<'_, str>> {
+    let inner = raw.strip_prefix('"')?.strip_suffix('"')?;
+    if plain_run(inner.as_bytes()) < inner.len() {
+        serde_json::from_str(raw).ok().map(Cow::Owned)
+    } else {
+        Some(Cow::Borrowed(inner))
+    }
+}
+
+/// Quotes a peer's text for a message or log: cut to a readable length, controls escaped.
+pub fn quote(text: &str) -> String {
+    match text.char_indices().nth(200) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Escapes what could drive a terminal or reorder its text, and keeps newlines and tabs.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || (c.is_control() && c != '\n' && c != '\t') {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    out
+}

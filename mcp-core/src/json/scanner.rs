@@ -1,0 +1,198 @@
+//! Checks JSON and finds the parts of it in one pass.
+//!
+//! With `serde_json` each level of raw values is read again for the level inside it, which was a
+//! quarter of the cost of a call.
+
+use std::ops::Range;
+
+/// Why a text is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// It is not JSON, or not the kind of value that was expected.
+    Syntax,
+    /// It nests deeper than is allowed.
+    TooDeep,
+}
+
+type Result<T = ()> = std::result::Result<T, Fault>;
+
+/// How many bytes at the start of `bytes` may stand in a string as they are.
+pub fn plain_run(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    let is_special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+    let mut at = 0;
+    while let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
+        // The top bit is set in the first byte that is below `limit`, and in none before it.
+        let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+        let hits = (below(word, b' ') | equal(b'"') | equal(b'\\')) & (ONES << 7);
+        if hits != 0 {
+            return at + hits.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+        if at == 64 {
+            // A long string is worth a loop that the compiler vectorises.
+            let is_plain =
+                |block: &&[u8; 64]| !block.iter().fold(false, |any, byte| any | is_special(byte));
+            at += 64 * bytes[at..].as_chunks().0.iter().take_while(is_plain).count();
+        }
+    }
+    at + bytes[at..].iter().take_while(|byte| !is_special(byte)).count()
+}
+
+/// A position in a JSON text.
+pub struct Scanner<'a> {
+    text: &'a str,
+    at: usize,
+    /// How many more levels may be entered.
+    room: usize,
+}
+
+impl<'a> Scanner<'a> {
+    /// Starts at the beginning of `text`, which may nest `depth` deep.
+    pub fn new(text: &'a str, depth: usize) -> Self {
+        /// Each level takes a frame of the stack.
+        const DEEPEST: usize = 512;
+        Self { text, at: 0, room: depth.min(DEEPEST) }
+    }
+
+    fn rest(&self) -> &'a [u8] {
+        &self.text.as_bytes()[self.at..]
+    }
+
+    /// The next byte that is not white space.
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.text.as_bytes().get(self.at) {
+                Some(b' ' | b'\t' | b'\r' | b'\n') => self.at += 1,
+                next => return next.copied(),
+            }
+        }
+    }
+
+    fn eat(&mut self, byte: u8) -> bool {
+        let is_next = self.peek() == Some(byte);
+        self.at += usize::from(is_next);
+        is_next
+    }
+
+    fn expect(&mut self, byte: u8) -> Result {
+        if self.eat(byte) { Ok(()) } else { Err(Fault::Syntax) }
+    }
+
+    /// Checks that nothing but white space is left.
+    pub fn end(&mut self) -> Result {
+        self.peek().map_or(Ok(()), |_| Err(Fault::Syntax))
+    }
+
+    /// Where the value lies that `read` consumes.
+    pub fn span(&mut self, read: impl FnOnce(&mut Self) -> Result) -> Result<Range<usize>> {
+        self.peek();
+        let start = self.at;
+        read(self).map(|()| start..self.at)
+    }
+
+    /// Consumes a value, and gives its text.
+    pub fn raw(&mut self) -> Result<&'a str> {
+        self.span(Self::skip).map(|span| &self.text[span])
+    }
+
+    /// Consumes a value.
+    pub fn skip(&mut self) -> Result {
+        match self.peek() {
+            Some(b'"') => self.string().map(drop),
+            Some(b'{') => self.list(b'{', b'}', |it| {
+                it.string().and_then(|_| it.expect(b':')).and_then(|()| it.skip())
+            }),
+            Some(b'[') => self.array(Self::skip),
+            Some(b'-' | b'0'..=b'9') => self.number(),
+            _ => {
+                let word = ["true", "false", "null"]
+                    .into_iter()
+                    .find(|word| self.rest().starts_with(word.as_bytes()));
+                word.map(|word| self.at += word.len()).ok_or(Fault::Syntax)
+            }
+        }
+    }
+
+    /// Consumes an array. `item` consumes each value in it.
+    pub fn array(&mut self, item: impl FnMut(&mut Self) -> Result) -> Result {
+        self.list(b'[', b']', item)
+    }
+
+    /// Consumes an object. `member` gets each name, and consumes its value.
+    pub fn object(&mut self, mut member: impl FnMut(&mut Self, &str) -> Result) -> Result {
+        self.list(b'{', b'}', |it| {
+            let (start, has_escapes) = it.string()?;
+            let end = it.at;
+            it.expect(b':')?;
+            match has_escapes {
+                false => member(it, &it.text[start + 1..end - 1]),
+                true => member(it, &super::string(&it.text[start..end]).ok_or(Fault::Syntax)?),
+            }
+        })
+    }
+
+    fn list(&mut self, open: u8, close: u8, mut entry: impl FnMut(&mut Self) -> Result) -> Result {
+        self.expect(open)?;
+        self.room = self.room.checked_sub(1).ok_or(Fault::TooDeep)?;
+        if !self.eat(close) {
+            entry(self)?;
+            while self.eat(b',') {
+                entry(self)?;
+            }
+            self.expect(close)?;
+        }
+        self.room += 1;
+        Ok(())
+    }
+
+    /// Consumes a string. Gives where it began, and whether it has escapes.
+    fn string(&mut self) -> Result<(usize, bool)> {
+        self.expect(b'"')?;
+        let (start, mut has_escapes) = (self.at - 1, false);
+        loop {
+            self.at += plain_run(self.rest());
+            self.at += match self.rest() {
+                [b'"', ..] => break,
+                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+                [b'\\', b'u', a, b, c, d, ..]
+                    if [a, b, c, d].iter().all(|it| it.is_ascii_hexdigit()) =>
+                {
+                    6
+                }
+                _ => return Err(Fault::Syntax),
+            };
+            has_escapes = true;
+        }
+        self.at += 1;
+        Ok((start, has_escapes))
+    }
+
+    fn number(&mut self) -> Result {
+        let one_of = |it: &mut Self, bytes: &[u8]| {
+            it.rest().first().filter(|next| bytes.contains(next)).map(|_| it.at += 1).is_some()
+        };
+        let digits =
+            |it: &mut Self| match it.rest().iter().take_while(|byte| byte.is_ascii_digit()).count()
+            {
+                0 => Err(Fault::Syntax),
+                count => {
+                    it.at += count;
+                    Ok(())
+                }
+            };
+        one_of(self, b"-");
+        if !one_of(self, b"0") {
+            digits(self)?;
+        }
+        if one_of(self, b".") {
+            digits(self)?;
+        }
+        if one_of(self, b"eE") {
+            one_of(self, b"+-");
+            digits(self)?;
+        }
+        Ok(())
+    }
+}
