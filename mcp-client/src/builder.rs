@@ -108,7 +108,7 @@ impl ClientBuilder {
 
     async fn open(connection: Connection) -> Result<Client> {
         let greeting = era::open(&connection).await?;
-        Ok(Client(Arc::new(Session::new(connection, greeting))))
+        Ok(Client(Session::new(connection, greeting)))
     }
 
     /// Starts a server as a child, and connects to it over stdio.

@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 use mcplane_core::{
     jsonrpc::Payload,
     method,
-    types::{CallToolResult, Task, TaskStatus},
+    types::{CallToolResult, JsonObject, Task, TaskStatus},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -62,9 +62,23 @@ impl TaskHandle {
         decode::result(method::GET_TASK, &self.wait(self.status().await?).await?)
     }
 
+    /// Sends the answers that the server does not have yet, and after a `pause` gets the status.
+    async fn look_again(&self, unsent: &mut JsonObject, pause: Duration) -> Result<Task> {
+        let sent = match unsent.is_empty() {
+            true => Ok(()),
+            false => self
+                .request(method::UPDATE_TASK, json!({ "inputResponses": unsent }))
+                .await
+                .map(|_| unsent.clear()),
+        };
+        tokio::time::sleep(pause).await;
+        sent?;
+        self.status().await
+    }
+
     async fn wait(&self, mut task: Task) -> Result<Payload> {
         let (settings, mut answered) = (&self.session.connection.settings, HashSet::new());
-        let (mut last_heard, mut rounds) = (Instant::now(), 0);
+        let (mut last_heard, mut rounds, mut unsent) = (Instant::now(), 0, JsonObject::new());
         loop {
             // The first word of a task may name its end and leave out what it came to.
             match (task.result.take(), task.error.take()) {
@@ -85,15 +99,12 @@ impl TaskHandle {
                         rounds - 1
                     )));
                 }
-                let answers = self.session.answers(questions).await?;
-                self.request(method::UPDATE_TASK, json!({ "inputResponses": answers })).await?;
+                unsent.extend(self.session.answers(questions).await?);
+                last_heard = Instant::now();
             }
             let was_final = task.status.is_final();
-            tokio::time::sleep(Duration::from_millis(
-                task.poll_interval_ms.unwrap_or(1000).max(10) as u64,
-            ))
-            .await;
-            match self.status().await {
+            let pause = Duration::from_millis(task.poll_interval_ms.unwrap_or(1000).max(10) as u64);
+            match self.look_again(&mut unsent, pause).await {
                 Ok(Task { result: None, error: None, .. }) if was_final => {
                     return Err(ClientError::unreadable(
                         method::GET_TASK,

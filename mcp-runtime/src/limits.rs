@@ -83,7 +83,7 @@ limits! {
     http_bytes: usize = 256 * MIB,
     /// How long a connection may take to send a request's headers, or stay idle. Default: 30 seconds.
     header_time: Duration = Duration::from_secs(30),
-    /// How long it may then take to send the body. Default: 30 seconds.
+    /// How long it may take to send a body, or leave a response unread. Default: 30 seconds.
     body_time: Duration = Duration::from_secs(30),
     /// How long an event stream may be silent before it gets a comment. Default: 15 seconds.
     keep_alive_time: Duration = Duration::from_secs(15),

@@ -23,6 +23,7 @@ pub struct Outbox {
     full: AtomicBool,
     /// Wakes whoever waits for a connection to make progress, of any kind.
     changed: Notify,
+    closing: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -53,7 +54,13 @@ impl Outgoing {
 impl Outbox {
     /// An outbox that is full from `limit` bytes on.
     pub fn new(limit: usize) -> Self {
-        Self { state: Mutex::default(), limit, full: false.into(), changed: Notify::new() }
+        Self {
+            state: Mutex::default(),
+            limit,
+            full: false.into(),
+            changed: Notify::new(),
+            closing: Notify::new(),
+        }
     }
 
     /// Adds a message and wakes the writer.
@@ -161,10 +168,14 @@ impl Outbox {
             writer.wake();
         }
         self.signal();
+        self.closing.notify_waiters();
     }
 
     /// Waits for [`close`](Self::close).
     pub async fn closed(&self) {
-        self.until(|| lock(&self.state).closed).await;
+        let closing = self.closing.notified();
+        if !lock(&self.state).closed {
+            closing.await;
+        }
     }
 }

@@ -47,6 +47,11 @@ struct Table {
 }
 
 impl Pending {
+    /// A table whose ids follow `last_id`.
+    pub fn after(last_id: u64) -> Self {
+        Self { last_id: last_id.into(), ..Self::default() }
+    }
+
     /// Hands a response to the request that it answers. A late or unknown one is ignored.
     pub fn resolve(&self, response: Response) {
         match (response.id, response.outcome) {

@@ -5,7 +5,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering},
+        atomic::{AtomicUsize, Ordering},
     },
 };
 
@@ -13,7 +13,7 @@ use mcplane_core::{
     jsonrpc::{Frame, Malformed, Message, Notification, Request, RequestId, RpcError, encode},
     method,
 };
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{
     Batch, ExchangeError, Limits, Link, Peer, Running, Transport,
@@ -65,7 +65,8 @@ pub(crate) struct Session {
     handler: Arc<dyn Handler>,
     running: Arc<Running>,
     subscriptions: AtomicUsize,
-    input_ended: AtomicBool,
+    /// It has a signal of its own, or each request would wake the thread that waits for the last.
+    input_ended: Notify,
 }
 
 /// Joins `handler` to a transport. The future runs the connection, and dropping it ends it.
@@ -84,7 +85,7 @@ pub fn start(
         handler,
         running: Arc::default(),
         subscriptions: AtomicUsize::new(0),
-        input_ended: AtomicBool::new(false),
+        input_ended: Notify::new(),
     });
     let wire = Box::pin(transport.run(Link::new(session.clone())));
     (peer, Ending(session).run(wire))
@@ -119,8 +120,7 @@ fn closed() -> Arc<io::Error> {
 impl Session {
     pub fn end_input(&self) {
         self.peer.pending().close(closed());
-        self.input_ended.store(true, Ordering::Release);
-        self.peer.outbox().signal();
+        self.input_ended.notify_one();
     }
 
     fn abort(&self, reason: Arc<io::Error>) {
@@ -132,7 +132,7 @@ impl Session {
     /// Winds down after the peer's last message. Returns only if the transport then stalls.
     async fn drain(&self) -> io::Error {
         let (outbox, limit) = (self.peer.outbox(), self.limits.drain_time);
-        outbox.until(|| self.input_ended.load(Ordering::Acquire)).await;
+        self.input_ended.notified().await;
         let idle = || outbox.until(|| self.scheduler.is_idle());
         // A server has no use for answers once it has stopped writing.
         if self.side == Side::Server && timeout(limit, idle()).await.is_err() {

@@ -97,10 +97,9 @@ impl Connection {
             return Reply::Ready(era::encoded(request.id(), answer));
         }
         let subscribes = request.method() == method::SUBSCRIBE;
-        let work =
-            Box::pin(
-                async move { era::encoded(request.id(), session.answer(&server, &request).await) },
-            );
+        let work = Box::pin(async move {
+            era::encoded(request.id(), session.answer(&server, &request, || async {}).await)
+        });
         if subscribes { Reply::Subscription(work) } else { Reply::Call(work) }
     }
 }

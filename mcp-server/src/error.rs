@@ -71,6 +71,16 @@ impl Error {
         Self(Box::new(Kind::Panic(message)))
     }
 
+    /// Keeps a handler from giving the error on which a client sends the same call again.
+    pub(crate) fn having_run(mut self) -> Self {
+        if let Kind::Protocol(RpcError { code: code @ RpcError::HEADER_MISMATCH, .. }) =
+            &mut *self.0
+        {
+            *code = RpcError::INTERNAL_ERROR;
+        }
+        self
+    }
+
     pub(crate) fn is_panic(&self) -> bool {
         matches!(*self.0, Kind::Panic(_))
     }

@@ -15,3 +15,9 @@ pub(crate) fn bytes<const N: usize>() -> [u8; N] {
 pub(crate) fn id() -> String {
     URL_SAFE_NO_PAD.encode(bytes::<16>())
 }
+
+/// A number that leaves JavaScript room to count on from it exactly.
+#[cfg(feature = "http")]
+pub(crate) fn number() -> u64 {
+    u64::from_le_bytes(bytes()) >> 12
+}

@@ -56,10 +56,8 @@ pub(crate) struct Declared {
 impl Declared {
     fn decode(capabilities: Option<&str>, info: Option<&str>) -> Self {
         Self {
-            capabilities: capabilities
-                .and_then(|raw| serde_json::from_str(raw).ok())
-                .unwrap_or_default(),
-            info: info.and_then(|raw| serde_json::from_str(raw).ok()),
+            capabilities: capabilities.and_then(|raw| json::decode(raw).ok()).unwrap_or_default(),
+            info: info.and_then(|raw| json::decode(raw).ok()),
         }
     }
 }
@@ -180,7 +178,7 @@ impl Request {
     pub(crate) fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, Box<RpcError>> {
         let invalid =
             |error| RpcError::invalid_params(format!("Invalid parameters: {error}")).into();
-        self.call.incoming.params.parse().map_err(invalid)
+        json::decode(self.params()).map_err(invalid)
     }
 
     fn declared(&self) -> &Declared {

@@ -48,7 +48,7 @@ impl Shop {
         Ok(Refund { number: keys.len(), notified })
     }
 
-    async fn incident_log(&self, id: &str) -> Result<Option<String>> {
+    async fn incident_log(&self, id: &str) -> anyhow::Result<Option<String>> {
         Ok((id == "1").then(|| "It broke.".to_owned()))
     }
 }

@@ -175,3 +175,20 @@ async fn a_record_of_format_1_opens() {
         wire.ask(&wire::modern(1, "tasks/get", json!({ "taskId": "t", "_meta": meta }))).await;
     assert_eq!(wire::text(&task["result"]), "kept");
 }
+
+#[tokio::test]
+async fn a_shutdown_fails_a_task_that_has_not_committed_and_waits_for_one_that_has() {
+    let probe = Probe::new();
+    let limits = Limits::default().drain_time(Duration::from_millis(50));
+    let site = Site::new(sampler::with_probe(&probe).limits(limits)).await;
+    let (client, _) = testing::connect(&site.server, Era::Modern).await;
+    let acting = start(&client, "job", json!({ "commits": true })).await;
+    probe.started.notified().await;
+    let waiting = start(&client, "job", json!({})).await;
+    tokio::join!(site.stop(), async {
+        assert_says(bounded(waiting.result()).await.unwrap_err(), &["shut down"]);
+        probe.ended.notified().await;
+        probe.gate.add_permits(1);
+    });
+    assert_eq!(acting.status().await.unwrap().status, TaskStatus::COMPLETED);
+}

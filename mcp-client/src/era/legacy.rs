@@ -69,6 +69,14 @@ pub(super) async fn request(
 
 /// Opens a session in place of the one that ended after so many `revivals`, unless that is done.
 async fn revive(session: &Session, revivals: u64) -> Result<()> {
+    // A caller that gave up halfway would leave a session without its subscriptions.
+    let session = session.itself.upgrade().ok_or(ClientError::SessionEnded)?;
+    tokio::spawn(async move { reopen(&session, revivals).await })
+        .await
+        .unwrap_or(Err(ClientError::SessionEnded))
+}
+
+async fn reopen(session: &Session, revivals: u64) -> Result<()> {
     let (connection, _alone) = (&session.connection, session.reviving.lock().await);
     if session.revivals.load(Ordering::Acquire) != revivals {
         return Ok(());

@@ -50,23 +50,25 @@ pub(crate) struct Session {
     /// Counts the legacy sessions that have been opened in place of ended ones.
     revivals: std::sync::atomic::AtomicU64,
     reviving: tokio::sync::Mutex<()>,
+    itself: std::sync::Weak<Self>,
 }
 
 impl Session {
-    pub fn new(connection: Connection, greeting: Greeting) -> Self {
+    pub fn new(connection: Connection, greeting: Greeting) -> Arc<Self> {
         connection.set_revision(greeting.revision);
         let meta = match greeting.revision.era() {
             Era::Legacy => String::new(),
             _ => modern::meta(&connection.settings, greeting.revision),
         };
-        Self {
+        Arc::new_cyclic(|itself| Self {
+            itself: itself.clone(),
             connection,
             greeting,
             meta,
             subscribing: Default::default(),
             revivals: 0.into(),
             reviving: Default::default(),
-        }
+        })
     }
 
     /// Makes a request, with as many rounds of input as it takes.

@@ -58,3 +58,9 @@ pub fn printable(text: &str) -> String {
     }
     out
 }
+
+/// Decodes by way of a tree. That is slower than reading the text directly, and it saves a second
+/// decoder for each type, so it is for what is seldom read.
+pub fn decode<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_value(serde_json::from_str(text)?)
+}

@@ -173,7 +173,7 @@ impl Message {
         let (id, index) = (envelope.id.and_then(RequestId::from_raw), envelope.index);
         let Some(method) = envelope.method else {
             let outcome = match (envelope.error.filter(|raw| *raw != "null"), envelope.result) {
-                (Some(error), _) => match serde_json::from_str(error) {
+                (Some(error), _) => match json::decode(error) {
                     Ok(error) => Err(error),
                     Err(_) => return refuse(r#""error" must have a code and a message"#),
                 },

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use mcplane_core::{
-    Era, Revision,
+    Era, Revision, json,
     jsonrpc::encode,
     method,
     types::{
@@ -43,7 +43,7 @@ impl Session {
             return Err(invalid(format!("it exceeds the limit of {HANDSHAKE_BYTES} bytes")).into());
         }
         let params: InitializeParams =
-            incoming.params.parse().map_err(|e| invalid(e.to_string()))?;
+            json::decode(incoming.params.get()).map_err(|e| invalid(e.to_string()))?;
         let mut spoken = server.0.revisions.iter().copied().filter(|r| r.era() == Era::Legacy);
         let offered = spoken.clone().find(|revision| revision.as_str() == params.protocol_version);
         let Some(revision) = offered.or_else(|| spoken.next_back()) else {
@@ -92,10 +92,19 @@ impl Session {
     }
 
     /// Answers any other request, and asks the client what the handler wants to know on the way.
-    pub async fn answer(&self, server: &Server, request: &Request) -> Answer {
+    /// Each round first awaits a `place` to run in, and does not hold it while the client thinks.
+    pub async fn answer<P: Future>(
+        &self,
+        server: &Server,
+        request: &Request,
+        mut place: impl FnMut() -> P,
+    ) -> Answer {
         let mut turn = None;
         let outcome = loop {
-            match super::pass(server, request, turn).await {
+            let held = place().await;
+            let outcome = super::pass(server, request, turn).await;
+            drop(held);
+            match outcome {
                 Ok(Outcome::Suspended(asking)) => {
                     match Box::pin(ask(server, request, *asking)).await {
                         Ok(next) => turn = Some(next),

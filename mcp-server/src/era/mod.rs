@@ -52,7 +52,7 @@ fn capabilities(server: &Server, revision: Revision) -> ServerCapabilities {
     capabilities.prompts = offered.prompts.then(list);
     capabilities.resources =
         offered.resources.then(|| ResourcesCapability::new().subscribe(true).list_changed(true));
-    capabilities.extensions = (offered.tasks && wire::has_tasks(revision))
+    capabilities.extensions = (offered.tasks.is_some() && wire::has_tasks(revision))
         .then(|| JsonObject::from_iter([(Task::EXTENSION.to_owned(), JsonObject::new().into())]));
     capabilities.completions = offered.completions.then(JsonObject::new);
     capabilities

@@ -55,11 +55,11 @@ pub(super) struct Admission {
 }
 
 /// A call that has been accepted, and may have to wait for its turn.
-pub(super) struct Accepted(#[expect(dead_code, reason = "it is held")] Share, Arc<Semaphore>);
+pub(super) struct Accepted(Share, Arc<Semaphore>);
 
 impl Accepted {
-    pub async fn turn(&self) -> Option<OwnedSemaphorePermit> {
-        self.1.clone().acquire_owned().await.ok()
+    pub async fn turn(self) -> (Share, Option<OwnedSemaphorePermit>) {
+        (self.0, self.1.acquire_owned().await.ok())
     }
 }
 
@@ -90,12 +90,28 @@ impl Admission {
     }
 }
 
+fn running_limit(server: &Server) -> usize {
+    server.0.limits.http_requests.clamp(1, Semaphore::MAX_PERMITS)
+}
+
+fn accept(server: &Server, share: Share) -> Accepted {
+    let places = || Arc::new(Semaphore::new(running_limit(server)));
+    Accepted(share, server.0.http.admission.places.get_or_init(places).clone())
+}
+
 pub(super) fn call(server: &Server) -> Result<Accepted, Refusal> {
-    let (admission, limits) = (&server.0.http.admission, &server.0.limits);
-    let running = limits.http_requests.clamp(1, Semaphore::MAX_PERMITS);
-    let most = running.saturating_add(limits.queued_requests);
-    let share = admission.one_of(&admission.calls, most, "requests are running or waiting")?;
-    Ok(Accepted(share, admission.places.get_or_init(|| Arc::new(Semaphore::new(running))).clone()))
+    let (admission, most) = (
+        &server.0.http.admission,
+        running_limit(server).saturating_add(server.0.limits.queued_requests),
+    );
+    Ok(accept(server, admission.one_of(&admission.calls, most, "requests are running or waiting")?))
+}
+
+/// Takes back a call that has its answers. It waits its turn, and is never refused.
+pub(super) fn resumed(server: &Server) -> Accepted {
+    let mut share = Share::of(&server.0.http.admission.calls);
+    share.grow(1, usize::MAX);
+    accept(server, share)
 }
 
 pub(super) fn stream(server: &Server) -> Result<Share, Refusal> {
@@ -103,7 +119,7 @@ pub(super) fn stream(server: &Server) -> Result<Share, Refusal> {
     admission.one_of(&admission.streams, server.0.limits.http_streams, "streams are open")
 }
 
-/// Lets calls finish, then ends those that are left and every stream.
+/// Lets calls and tasks finish, then ends those that are left and every stream.
 pub(super) async fn drain(server: &Server) {
     let admission = &server.0.http.admission;
     let calls_end = async {
@@ -115,8 +131,10 @@ pub(super) async fn drain(server: &Server) {
             emptied.await;
         }
     };
+    let calls_end = async { tokio::join!(calls_end, server.0.tasks.ended()) };
     let _ = tokio::time::timeout(server.0.limits.drain_time, calls_end).await;
     admission.refuse_new();
     admission.closed.send_replace(true);
-    server.committed_handlers_end().await;
+    let tasks_end = tokio::time::timeout(server.0.limits.commit_time, server.0.tasks.stop());
+    let _ = tokio::join!(tasks_end, server.committed_handlers_end());
 }

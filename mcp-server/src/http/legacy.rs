@@ -106,8 +106,10 @@ fn start(
         let answer = match session.era.control(&server, &request) {
             Some(answer) => answer,
             None => {
-                let _place = accepted.turn().await;
-                session.era.answer(&server, &request).await
+                let mut accepted = Some(accepted);
+                let place =
+                    || accepted.take().unwrap_or_else(|| admission::resumed(&server)).turn();
+                session.era.answer(&server, &request, place).await
             }
         };
         if answer.is_ok()

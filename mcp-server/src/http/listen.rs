@@ -10,7 +10,7 @@ use tokio::{
     sync::{Semaphore, watch},
 };
 
-use super::{HttpService, Refusal, admission};
+use super::{HttpService, Refusal, admission, socket::Socket};
 use crate::{ServeError, Server};
 
 impl Server {
@@ -115,7 +115,7 @@ async fn accept(
 async fn serve(service: HttpService, socket: TcpStream, mut stopping: watch::Receiver<()>) {
     /// Larger reads would cost each of many connections more than they save one large request.
     const BUFFER: usize = 128 << 10;
-    let _ = socket.set_nodelay(true);
+    let socket = Socket::new(socket, service.server.0.limits.body_time);
     let header_time = service.server.0.limits.header_time.min(Duration::from_secs(365 * 24 * 3600));
     let route = service_fn(move |request: http::Request<Incoming>| {
         let (service, (parts, body)) = (service.clone(), request.into_parts());

@@ -11,6 +11,7 @@ mod refusal;
 mod reply;
 mod session;
 mod sessions;
+mod socket;
 mod stream;
 
 use std::{

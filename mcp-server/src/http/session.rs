@@ -92,7 +92,9 @@ impl Session {
         let now = Instant::now();
         let activity =
             Activity { visits: 0, last_visit: now, is_used: false, renewed: Some(now), serial: 0 };
-        let (running, pending, streams) = Default::default();
+        let (running, streams) = Default::default();
+        // An answer to another process's question in this session must not fit one of ours.
+        let pending = Arc::new(Pending::after(crate::random::number()));
         Arc::new(Self { key, era, running, pending, streams, activity: Mutex::new(activity) })
     }
 

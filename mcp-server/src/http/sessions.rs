@@ -86,7 +86,10 @@ async fn enter(server: &Server, session: Arc<Session>) -> Result<Visit, Refusal>
     };
     if let Some(displaced) = displaced {
         displaced.end();
-        let _ = server.0.store.delete(&displaced.key).await;
+        // One that has been used keeps its record, so its client can still come back.
+        if !lock(&displaced.activity).is_used {
+            let _ = server.0.store.delete(&displaced.key).await;
+        }
     }
     Ok(visit)
 }

@@ -145,7 +145,7 @@ pub(super) struct Streams {
 impl Streams {
     pub fn add(&mut self, peer: Peer, limit: usize) -> Arc<Stream> {
         // Random, so that ids stay unique in a session that more than one server has served.
-        let number = u64::from_le_bytes(random::bytes()) >> 16;
+        let number = random::number();
         let stream = Arc::new(Stream { number, peer, limit, log: Mutex::default() });
         self.all.insert(number, stream.clone());
         stream
@@ -160,13 +160,20 @@ impl Streams {
     /// Notes that a stream will get no more, and forgets older ones that are past the limit.
     pub fn retire(&mut self, stream: &Stream) {
         let size = lock(&stream.log).bytes + stream.peer.outbox().waiting() + 8 * BOOKKEEPING;
-        self.ended_bytes += size;
-        while self.ended_bytes > stream.limit
-            && let Some((oldest, size)) = self.ended.pop_front()
-        {
+        while self.ended_bytes > stream.limit {
+            // One whose response has been sent is less likely to be wanted than one whose has not.
+            let is_sent = |(number, _): &(u64, usize)| {
+                self.all.get(number).is_none_or(|it| it.peer.outbox().waiting() == 0)
+            };
+            let Some((number, size)) =
+                self.ended.remove(self.ended.iter().position(is_sent).unwrap_or(0))
+            else {
+                break;
+            };
             self.ended_bytes -= size;
-            self.all.remove(&oldest);
+            self.all.remove(&number);
         }
+        self.ended_bytes += size;
         self.ended.push_back((stream.number, size));
     }
 

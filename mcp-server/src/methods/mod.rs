@@ -20,7 +20,7 @@ use crate::{
     replay::{self, Round, Turn},
     response::Outcome,
     route::{Entry, Kind},
-    schema, tasks,
+    schema,
 };
 
 /// The end of the middleware chain.
@@ -49,8 +49,10 @@ async fn other(round: &Arc<Round>) -> Result<Outcome> {
         method::GET_PROMPT if offered.prompts => prompts::get(round).await,
         method::COMPLETE if offered.completions => completion::complete(round).await,
         method::SUBSCRIBE if offered.resources => subscriptions::subscribe(round),
-        method::GET_TASK | method::UPDATE_TASK | method::CANCEL_TASK if offered.tasks => {
-            tasks::answer(&round.server, &round.request).await
+        method::GET_TASK | method::UPDATE_TASK | method::CANCEL_TASK
+            if let Some(tasks) = offered.tasks =>
+        {
+            (tasks.answer)(round.clone()).await
         }
         method::LISTEN => subscriptions::listen(round),
         other => Err(RpcError::method_not_found(other).into()),

@@ -25,12 +25,12 @@ pub(super) async fn call(round: &Arc<Round>) -> Result<Outcome> {
         tasks::ensure_followed(request)?;
     }
     let arguments = entry.admit(arguments, request.arguments().len())?;
-    if task.offered && tasks::are_followed(request) {
+    if let Some(engine) = task.engine.filter(|_| tasks::are_followed(request)) {
         let attempt = Box::new(move |round: Arc<Round>| -> BoxFuture<'static, _> {
             let (entry, arguments) = (entry.clone(), arguments.clone());
             Box::pin(async move { attempt(&round, &entry, arguments).await })
         });
-        return Box::pin(tasks::start(round, attempt, task.asks_first)).await;
+        return (engine.start)(round.clone(), attempt, task.asks_first).await;
     }
     attempt(round, &entry, arguments).await
 }

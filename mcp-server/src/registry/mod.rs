@@ -14,6 +14,7 @@ use crate::{
     Router,
     route::{Entry, Kind},
     state::State,
+    tasks,
 };
 
 /// What a server has told clients that it offers. It only grows, as sessions rely on it.
@@ -23,12 +24,17 @@ pub(crate) struct Offered {
     pub resources: bool,
     pub prompts: bool,
     pub completions: bool,
-    pub tasks: bool,
+    pub tasks: Option<&'static tasks::Engine>,
 }
 
 impl Offered {
-    pub const ALL: Self =
-        Self { tools: true, resources: true, prompts: true, completions: true, tasks: true };
+    pub const ALL: Self = Self {
+        tools: true,
+        resources: true,
+        prompts: true,
+        completions: true,
+        tasks: Some(&tasks::ENGINE),
+    };
 
     pub fn covers(self, change: &Change) -> bool {
         match change {
@@ -96,7 +102,7 @@ impl Registry {
         entry.serial = self.last_serial;
         let (kind, entry) = (Kind::of(entry.item()), Arc::new(entry));
         self.offered.completions |= entry.completes();
-        self.offered.tasks |= entry.route.task.offered;
+        self.offered.tasks = self.offered.tasks.or(entry.route.task.engine);
         match kind {
             Kind::Tool => self.offered.tools = true,
             Kind::Resource | Kind::Template => self.offered.resources = true,

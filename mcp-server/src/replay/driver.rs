@@ -41,7 +41,7 @@ pub(crate) async fn drive<T: Send + 'static>(
     let by_hand = match outcome {
         Some(Ok(Ok(output))) => return Ok(Ok(output)),
         Some(Err(panic)) => return Err(Error::panic(panic)),
-        Some(Ok(Err(error))) => error.into_questions().map(Some),
+        Some(Ok(Err(error))) => error.having_run().into_questions().map(Some),
         None => Ok(None),
     };
     Box::pin(round.release()).await;

@@ -226,7 +226,7 @@ fn check_options(route: &Route, template: Option<&UriTemplate>) -> Result<(), St
     {
         return Err(format!("`{name}` is not an argument that clients can complete"));
     }
-    if route.task.offered && !matches!(route.offer, Offer::Tool(..)) {
+    if route.task.engine.is_some() && !matches!(route.offer, Offer::Tool(..)) {
         return Err("only a tool can run as a task".into());
     }
     if route.instances.is_some() && !matches!(route.offer, Offer::Template(..)) {

@@ -27,6 +27,7 @@ use crate::{
     Context, Error, Result,
     schema::{self, Problem, shape},
     state::Need,
+    tasks,
 };
 
 /// The definition of something that a server offers.
@@ -98,7 +99,7 @@ pub struct Route {
 /// Whether and when a tool's call becomes a task.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TaskUse {
-    pub offered: bool,
+    pub engine: Option<&'static tasks::Engine>,
     pub required: bool,
     pub asks_first: bool,
 }
@@ -257,7 +258,7 @@ impl Route {
 
     /// Runs this tool as a task for clients that follow tasks, and as an ordinary call for others.
     pub fn task(mut self) -> Self {
-        self.task.offered = true;
+        self.task.engine = Some(&tasks::ENGINE);
         self
     }
 

@@ -3,16 +3,36 @@
 mod record;
 mod runner;
 
+use std::sync::Arc;
+
 use mcplane_core::{
     jsonrpc::{Field, encode},
     method,
     types::{ClientCapabilities, JsonObject, RpcError, TaskStatus},
     wire,
 };
+use mcplane_runtime::task::BoxFuture;
 
 use self::record::Record;
-pub(crate) use self::runner::{Runners, start};
-use crate::{Request, Result, Server, response::Outcome};
+pub(crate) use self::runner::{Attempt, Runners};
+use crate::{Request, Result, Server, replay::Round, response::Outcome};
+
+type Answering = BoxFuture<'static, Result<Outcome>>;
+
+/// The way in to this module. Only a server that has tasks refers to it, so no other links its code.
+pub(crate) struct Engine {
+    /// Makes a call a task: at once, or with `true` when its handler has committed.
+    pub start: fn(Arc<Round>, Attempt, bool) -> Answering,
+    /// Answers `tasks/get`, `tasks/update` and `tasks/cancel`.
+    pub answer: fn(Arc<Round>) -> Answering,
+}
+
+pub(crate) static ENGINE: Engine = Engine {
+    start: |round, attempt, asks_first| {
+        Box::pin(async move { runner::start(&round, attempt, asks_first).await })
+    },
+    answer: |round| Box::pin(async move { answer(&round.server, &round.request).await }),
+};
 
 /// Whether this request's client can be given a task.
 pub(crate) fn are_followed(request: &Request) -> bool {
@@ -27,8 +47,7 @@ pub(crate) fn ensure_followed(request: &Request) -> Result<()> {
     Err(RpcError::missing_capability(message, &ClientCapabilities::new().with_tasks()).into())
 }
 
-/// Answers `tasks/get`, `tasks/update` and `tasks/cancel`.
-pub(crate) async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
+async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
     ensure_followed(request)?;
     let id = request.named_target("taskId")?;
     let record = match request.method() {

@@ -17,7 +17,7 @@ use mcplane_core::{
 };
 use mcplane_runtime::task::{BoxFuture, catch_panic, lock};
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tracing::Instrument;
 
 use super::Record;
@@ -32,16 +32,32 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// One round of a tool's handler.
 type Running = BoxFuture<'static, Result<Outcome>>;
-type Attempt = Box<dyn Fn(Arc<Round>) -> Running + Send + Sync>;
+pub(crate) type Attempt = Box<dyn Fn(Arc<Round>) -> Running + Send + Sync>;
 
 /// The tasks that run in this process.
 #[derive(Default)]
 pub(crate) struct Runners {
     places_taken: AtomicUsize,
     bells: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Each runner holds a receiver.
+    stopping: watch::Sender<bool>,
 }
 
 impl Runners {
+    /// Resolves when no task runs here.
+    #[cfg(feature = "http")]
+    pub async fn ended(&self) {
+        self.stopping.closed().await;
+    }
+
+    /// Fails the tasks that have not committed, and waits for the others.
+    #[cfg(feature = "http")]
+    pub async fn stop(&self) {
+        self.stopping.send_replace(true);
+        lock(&self.bells).values().for_each(|bell| bell.notify_one());
+        self.ended().await;
+    }
+
     /// Tells a task's runner, if it is here, that its record has changed.
     pub(super) fn wake(&self, id: &str) {
         lock(&self.bells).get(id).inspect(|bell| bell.notify_one());
@@ -55,6 +71,7 @@ struct Runner {
     attempt: Attempt,
     id: String,
     bell: Arc<Notify>,
+    stopping: watch::Receiver<bool>,
 }
 
 impl Drop for Runner {
@@ -64,8 +81,7 @@ impl Drop for Runner {
     }
 }
 
-/// Makes a call a task: at once, or if it `asks_first`, when its handler has committed.
-pub(crate) async fn start(
+pub(super) async fn start(
     round: &Arc<Round>,
     attempt: Attempt,
     asks_first: bool,
@@ -73,7 +89,9 @@ pub(crate) async fn start(
     let (server, request) = (round.server.clone(), round.request.clone());
     let (taken, limit) =
         (server.0.tasks.places_taken.fetch_add(1, Ordering::Relaxed), server.0.limits.tasks);
-    let mut runner = Runner { server, request, attempt, id: String::new(), bell: Arc::default() };
+    let stopping = server.0.tasks.stopping.subscribe();
+    let mut runner =
+        Runner { server, request, attempt, id: String::new(), bell: Arc::default(), stopping };
     if taken >= limit {
         let message = format!("Too many tasks are running (the limit is {limit}); try again later");
         return Err(RpcError::new(RpcError::BUSY, message).into());
@@ -121,7 +139,15 @@ impl Runner {
     async fn watch(&self, is_ready: fn(&Record) -> bool) -> Option<Record> {
         loop {
             let _ = tokio::time::timeout(LOOK_EVERY, self.bell.notified()).await;
-            match Record::load(&self.server, &self.id).await {
+            let stops = *self.stopping.borrow();
+            let stop = |record: &mut Record| {
+                let ends = stops && !record.committed && record.end(TaskStatus::FAILED);
+                if ends {
+                    record.task.error = Some(Box::new(RpcError::internal("The server shut down")));
+                }
+                ends
+            };
+            match Record::change(&self.server, &self.id, stop).await {
                 Ok(None) => return None,
                 Ok(Some(record)) if record.task.status.is_final() => return None,
                 Ok(Some(record)) if is_ready(&record) => return Some(record),
@@ -149,9 +175,18 @@ impl Runner {
                 Err(error) => break Err(error),
             }
         };
-        if let Err(error) = self.finish(self.ending(outcome)).await {
-            // The result may be what the store has no room for.
-            let _ = self.finish(Err(error.for_request(true))).await;
+        let mut ending = self.ending(outcome);
+        for pause in [1, 2, 4, 8, 16, 32].map(Duration::from_secs) {
+            let Err(error) = self.finish(ending.clone()).await else { return };
+            tracing::warn!(%error, "a task's end cannot be recorded");
+            match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+                Some(std::io::ErrorKind::StorageFull) if ending.is_ok() => {
+                    ending = Err(Box::new(RpcError::internal(
+                        "The task ran to its end, and the store has no room for its result",
+                    )));
+                }
+                _ => tokio::time::sleep(pause).await,
+            }
         }
     }
 

@@ -13,7 +13,6 @@ fn die() {
 
 /// Starts a process that would outlive the server, and gives both ids.
 #[tool]
-#[expect(clippy::zombie_processes, reason = "leaving it behind is the point")]
 fn orphan() -> Json<[u32; 2]> {
     Json([std::process::id(), std::process::Command::new("sleep").arg("600").spawn().unwrap().id()])
 }

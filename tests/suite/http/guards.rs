@@ -129,3 +129,17 @@ async fn past_the_queue_a_call_gets_503_and_a_cancellation_still_gets_through() 
     assert_eq!(running.message().await, None);
     assert_eq!(send(site.post(&add())).await.0, 200);
 }
+
+#[tokio::test]
+async fn a_call_that_waits_for_its_user_or_for_a_reader_that_has_stalled_gives_up_its_place() {
+    let limits = Limits::default().http_requests(1).body_time(Duration::from_millis(500));
+    let site = Site::new(sampler::server().limits(limits)).await;
+    let session = site.session("2025-11-25").await;
+    let mut asking =
+        http::Events::open(session.post(&super::legacy_call(1, "survey", json!({})))).await;
+    asking.message().await;
+
+    let params = json!({ "name": "count", "arguments": { "to": 1_000_000 }, "_meta": { "progressToken": "x".repeat(50_000) } });
+    let _unread = http::Events::open(site.post(&wire::modern(1, "tools/call", params))).await;
+    assert_eq!(wire::text(&send(site.post(&add())).await.1), "3");
+}

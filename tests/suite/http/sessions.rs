@@ -92,7 +92,9 @@ async fn a_disconnect_does_not_cancel_and_a_stream_resumes_with_its_own_events_o
 
 #[tokio::test]
 async fn what_is_kept_for_resuming_is_bounded_in_bytes() {
-    let site = Site::new(sampler::server().limits(Limits::default().replay_bytes(2000))).await;
+    let probe = Probe::new();
+    let site =
+        Site::new(sampler::with_probe(&probe).limits(Limits::default().replay_bytes(2000))).await;
     let session = site.session("2025-11-25").await;
     let run = async |to| {
         let mut events =
@@ -106,8 +108,16 @@ async fn what_is_kept_for_resuming_is_bounded_in_bytes() {
         async |id: &str| send(session.request(Method::GET).header("last-event-id", id)).await.0;
     let short = run(1).await;
     assert_eq!(resume(&short).await, 200);
+    let mut unread = Events::open(session.post(&legacy_call(2, "released", json!({})))).await;
+    while unread.message().await.is_some() {}
+    probe.gate.add_permits(1);
+    probe.ended.notified().await;
     let long = run(50).await;
-    assert_eq!((resume(&short).await, resume(&long).await), (410, 410));
+    run(50).await;
+    assert_eq!(
+        [resume(&short).await, resume(&long).await, resume(&unread.id).await],
+        [410, 410, 200]
+    );
 }
 
 #[tokio::test]
@@ -154,6 +164,19 @@ async fn servers_that_share_a_store_share_their_sessions() {
             "[2,3,5]"
         );
     }
+    let question = async |session: &Session| {
+        Events::open(session.post(&legacy_call(9, "survey", json!({}))))
+            .await
+            .message()
+            .await
+            .unwrap()["id"]
+            .take()
+    };
+    assert_ne!(
+        question(&here).await,
+        question(&there).await,
+        "an answer could reach the wrong question"
+    );
     send(here.post(&subscribe("a://1"))).await;
     let mut changes = Events::open(there.request(Method::GET)).await;
     second.server.resource_updated("a://1").await;

@@ -84,6 +84,16 @@ async fn a_clients_calls_all_at_once_each_get_their_own_result() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "takes a minute"]
+async fn so_do_a_hundred_thousand_over_http() {
+    let (site, client) = (
+        Site::new(sampler::server()).await,
+        client().limits(Limits::default().running_requests(32)),
+    );
+    call_all_at_once(client.connect_http(&site.url).await.unwrap(), COUNT).await;
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_client_stops_reading_a_server_that_asks_and_never_listens() {
     let (_client, server) = crate::client::mock(client(), Era::Legacy).await;

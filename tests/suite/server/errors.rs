@@ -12,6 +12,7 @@ async fn fail(how: String) -> Result<()> {
     match how.as_str() {
         "tool" => Err(Error::tool("Out of stock.")),
         "internal" => Err(Error::internal("password=hunter2")),
+        "mismatch" => Err(RpcError::new(RpcError::HEADER_MISMATCH, "Upstream.").into()),
         "protocol" => Err(RpcError::new(4711, "Custom.").into()),
         _ => Ok(how.parse::<u8>().map(drop).context("cannot read the count")?),
     }
@@ -58,6 +59,11 @@ async fn an_error_is_a_result_with_its_message_and_causes() {
         assert_eq!(failure(&client, "with_anyhow", json!({})).await, "Not sure.");
         let custom = client.call_tool("fail", json!({ "how": "protocol" })).await.unwrap_err();
         assert_eq!(custom.code(), Some(4711));
+        // A client takes -32020 to mean that nothing ran.
+        assert_eq!(
+            client.call_tool("fail", json!({ "how": "mismatch" })).await.unwrap_err().code(),
+            Some(-32603)
+        );
         assert_says(
             client.read_resource("app://broken").await.unwrap_err(),
             &["The disk is gone.", "-32603"],

@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(ask_first)]
+async fn reindex() {}
+
+fn main() {}
