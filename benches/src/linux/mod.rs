@@ -123,7 +123,7 @@ impl Bench {
             ("An update that 10,000 of 10,000 watch", 10_000, 10_000),
         ] {
             row(name, "µs", &|| {
-                load::cpu(&mut start("0", 1, Call::Touch)?.subscribed(subscribers, watchers)?)
+                load::cpu(&mut start("10", 1, Call::Touch)?.subscribed(subscribers, watchers)?)
             })?;
         }
         for (name, calls) in [

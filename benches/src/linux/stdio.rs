@@ -75,7 +75,7 @@ impl Stdio {
                 r#"{{"jsonrpc":"2.0","id":{id},"method":"subscriptions/listen","params":{params}}}"#
             );
             self.input.write_all((listen + "\n").as_bytes())?;
-            ensure!(self.line()?.contains("acknowledged"), "a subscription was refused");
+            ensure!(self.line()?.contains(&uri), "a subscription was refused");
         }
         Ok(Self { watchers, ..self })
     }
