@@ -97,7 +97,7 @@ impl ClientBuilder {
     /// Connects to a URL, or to an [`Http`](crate::Http) with more settings.
     #[cfg(feature = "http")]
     pub async fn connect_http(self, endpoint: impl Into<crate::Http>) -> Result<Client> {
-        let (transport, routing) = endpoint.into().transport(&self.0.limits)?;
+        let (transport, routing) = endpoint.into().transport(&self.0)?;
         Self::open(Connection::start(self.0, transport, Some(routing))).await
     }
 
@@ -107,7 +107,7 @@ impl ClientBuilder {
     }
 
     async fn open(connection: Connection) -> Result<Client> {
-        let greeting = era::open(&connection).await?;
+        let greeting = Box::pin(era::open(&connection)).await?;
         Ok(Client(Session::new(connection, greeting)))
     }
 

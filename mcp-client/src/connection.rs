@@ -65,6 +65,7 @@ impl Connection {
         routing: Option<Arc<Routing>>,
     ) -> Self {
         let inbox = Arc::new(Inbox::new(settings.handler.clone(), &settings.limits));
+        routing.iter().for_each(|routing| *lock(&routing.inbox) = Arc::downgrade(&inbox));
         let limits = settings.limits.clone();
         let (peer, session) =
             mcplane_runtime::start(transport, inbox.clone(), Side::Client, limits);
@@ -81,6 +82,15 @@ impl Connection {
     pub fn ended(&self) -> impl Future<Output = ()> + use<> {
         let mut running = self.running.clone();
         async move { while running.changed().await.is_ok() {} }
+    }
+
+    /// Awaits `future` for `limit`, not counting the time that a login takes.
+    pub async fn within<F: Future>(&self, limit: Duration, future: F) -> Result<F::Output> {
+        self.inbox
+            .pauses
+            .within(limit, self.settings.max_time, future)
+            .await
+            .ok_or(ClientError::Timeout(limit))
     }
 
     /// Why the connection has ended.
@@ -138,7 +148,7 @@ impl Connection {
                 return Ok(outcome?);
             }
             let progress = options.tracker.as_ref().and_then(|tracker| *lock(&tracker.last));
-            let sign_of_life = progress.max(self.inbox.last_answering()).unwrap_or(start);
+            let sign_of_life = progress.max(self.inbox.pauses.last()).unwrap_or(start);
             let extended = after(sign_of_life, patience).min(after(start, most));
             if extended <= deadline {
                 return Err(ClientError::Timeout(if deadline - start >= most {

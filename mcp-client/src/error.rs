@@ -42,6 +42,9 @@ pub enum ClientError {
         /// The start of what it said.
         message: String,
     },
+    /// The server demands a login, and it failed or none is at hand.
+    #[error("cannot log in: {}", json::printable(.0))]
+    Auth(String),
     /// The server no longer knows the legacy session, and opening a new one did not help.
     #[error("the server has ended the session")]
     SessionEnded,

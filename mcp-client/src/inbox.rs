@@ -19,7 +19,7 @@ use mcplane_runtime::{
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{cache::Cache, handler::Answerer, subscription::Listeners};
+use crate::{cache::Cache, handler::Answerer, pause::Pauses, subscription::Listeners};
 
 pub(crate) type OnProgress = Box<dyn FnMut(Progress) + Send>;
 
@@ -35,23 +35,6 @@ impl Tracker {
     }
 }
 
-/// The server's requests that wait for us, during which it is not the server that is slow.
-#[derive(Default)]
-struct Answering {
-    open: usize,
-    last_closed: Option<Instant>,
-}
-
-struct OpenQuestion(Arc<Mutex<Answering>>);
-
-impl Drop for OpenQuestion {
-    fn drop(&mut self) {
-        let mut answering = lock(&self.0);
-        answering.open -= 1;
-        answering.last_closed = Some(Instant::now());
-    }
-}
-
 pub(crate) struct Inbox {
     pub handler: Arc<dyn Answerer>,
     pub revision: Mutex<Revision>,
@@ -59,7 +42,7 @@ pub(crate) struct Inbox {
     pub cache: Cache,
     /// An entry lives as long as its [`Tracking`].
     trackers: Mutex<HashMap<RequestId, Arc<Tracker>>>,
-    answering: Arc<Mutex<Answering>>,
+    pub pauses: Pauses,
 }
 
 /// Keeps a tracker registered under a progress token.
@@ -79,7 +62,7 @@ impl Inbox {
             listeners: Listeners::new(limits.watched_resources),
             cache: Cache::new(limits.cache_bytes),
             trackers: Mutex::default(),
-            answering: Arc::default(),
+            pauses: Pauses::default(),
         }
     }
 
@@ -88,10 +71,11 @@ impl Inbox {
         Tracking(self, token.clone())
     }
 
-    /// The last moment at which the server was waiting for an answer from us.
-    pub fn last_answering(&self) -> Option<Instant> {
-        let answering = lock(&self.answering);
-        if answering.open > 0 { Some(Instant::now()) } else { answering.last_closed }
+    /// Takes it that anything on the server may have changed.
+    #[cfg(feature = "auth")]
+    pub fn forget_everything(&self) {
+        self.cache.clear();
+        self.listeners.missed_changes();
     }
 
     fn progress(&self, progress: Progress) {
@@ -107,10 +91,7 @@ impl mcplane_runtime::Handler for Inbox {
     fn request(&self, Request { id, method, params }: Request, _: &Peer) -> Reply {
         let (handler, revision) = (self.handler.clone(), *lock(&self.revision));
         // A server that pings would otherwise keep a stuck call from ever timing out.
-        let question = (method != method::PING).then(|| {
-            lock(&self.answering).open += 1;
-            OpenQuestion(self.answering.clone())
-        });
+        let question = (method != method::PING).then(|| self.pauses.begin());
         Reply::Call(Box::pin(async move {
             let request = params.parse().and_then(|params: Value| {
                 serde_json::from_value(json!({ "method": method, "params": params }))

@@ -16,6 +16,9 @@ mod handler;
 mod http;
 mod inbox;
 mod listing;
+#[cfg(feature = "auth")]
+pub mod oauth;
+mod pause;
 mod routing;
 mod subscription;
 mod task;

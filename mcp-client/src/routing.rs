@@ -1,11 +1,16 @@
 //! What a client and its HTTP transport tell each other beside messages.
 #![cfg_attr(not(feature = "http"), expect(dead_code))]
 
-use std::{collections::HashMap, sync::Mutex};
+use std::{
+    collections::HashMap,
+    sync::{Mutex, Weak},
+};
 
 use mcplane_core::{Revision, header::Mirror, wire};
 use mcplane_runtime::task::lock;
 use tokio::sync::watch;
+
+use crate::inbox::Inbox;
 
 /// What befell a legacy session's stream of changes.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -26,9 +31,15 @@ pub(crate) struct Routing {
     /// Keeps the first calls from all listing the tools.
     pub listing: tokio::sync::Mutex<()>,
     pub gaps: watch::Sender<Gap>,
+    pub inbox: Mutex<Weak<Inbox>>,
 }
 
 impl Routing {
+    #[cfg(feature = "auth")]
+    pub fn inbox(&self) -> Option<std::sync::Arc<Inbox>> {
+        lock(&self.inbox).upgrade()
+    }
+
     pub fn has_routing_headers(&self) -> bool {
         lock(&self.revision).is_some_and(wire::has_routing_headers)
     }

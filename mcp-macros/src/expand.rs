@@ -132,6 +132,9 @@ impl Route {
         {
             errors.at(first, "`ask_first` says when a task starts; add `task`");
         }
+        if let Some(scope) = options.text("scopes") {
+            errors.at(scope, format!("`scopes` takes a list: `scopes = [{:?}]`", scope.value()));
+        }
         if let Some(list) = options.token("list").filter(|_| !self.is_template()) {
             errors.at(list, "`list` gives the instances of a template, and this URI has no variables; remove it");
         }
@@ -300,6 +303,7 @@ impl Route {
             None => quote!(.task()),
         }));
         route.extend((options.flag("ask_first") == Some(true)).then(|| quote!(.ask_first())));
+        route.extend(options.value("scopes").map(|scopes| quote!(.scopes(#scopes))));
         route.extend(options.value("list").map(|lister| quote!(.list(#lister))));
         route.extend(options.value("cache").map(|hint| quote!(.cache(#hint))));
         route

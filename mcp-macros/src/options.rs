@@ -69,6 +69,7 @@ impl Kind {
             ("description", Value("\"What it does.\"")),
             ("icon", Value("\"https://example.com/icon.png\"")),
             ("meta", Value("my_meta()")),
+            ("scopes", Value("[\"orders:write\"]")),
             ("rename_all", Text("camelCase")),
             CRATE,
         ];

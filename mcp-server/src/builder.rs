@@ -142,7 +142,8 @@ impl ServerBuilder {
         self
     }
 
-    /// Says how long lists and discovery stay fresh. With a visibility rule, lists stay private.
+    /// Says how long lists and discovery stay fresh. With scopes or a visibility rule, lists stay
+    /// private.
     pub fn list_cache(mut self, hint: CacheHint) -> Self {
         self.server.list_cache = hint;
         self
@@ -192,6 +193,15 @@ impl ServerBuilder {
         self
     }
 
+    /// Admits only HTTP requests with a good token. Stdio is not affected.
+    #[cfg(feature = "auth")]
+    pub fn auth(mut self, auth: impl Into<crate::auth::Auth>) -> Self {
+        let auth = auth.into();
+        self.server.http.access.resource_host = auth.host();
+        self.server.http.auth = Some(auth);
+        self
+    }
+
     /// Checks every route, and makes the server.
     pub fn build(self) -> Result<Server, BuildError> {
         if self.server.revisions.is_empty() {
@@ -199,6 +209,10 @@ impl ServerBuilder {
         }
         #[cfg(feature = "http")]
         BuildError::unless_empty(self.server.http.access.problems())?;
+        #[cfg(feature = "auth")]
+        BuildError::unless_empty(
+            self.server.http.auth.iter().flat_map(|auth| auth.problems()).collect(),
+        )?;
         let server = Server(Arc::new(self.server));
         server.add(self.routes)?;
         Ok(server)

@@ -52,6 +52,16 @@ impl Error {
         Self(Box::new(Kind::Protocol(error)))
     }
 
+    /// Has the client log in again with `scopes`, and repeat the request. So return it before acting.
+    ///
+    /// It is for a need that depends on the arguments. For any other, give the route `scopes`.
+    pub fn insufficient_scope(scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+        let scopes: Vec<String> = scopes.into_iter().map(Into::into).collect();
+        let message = format!("This needs the scope {}", json::quote(&scopes.join(" ")));
+        let data = serde_json::json!({ "requiredScopes": scopes });
+        Self::protocol(RpcError::new(RpcError::INSUFFICIENT_SCOPE, message).data(data))
+    }
+
     /// Asks for input by hand, without replay. The next round finds the answers in
     /// [`Context::input_responses`](crate::Context::input_responses).
     pub fn input_required(questions: InputRequiredResult) -> Self {
@@ -119,12 +129,17 @@ impl Error {
         if tracing::enabled!(tracing::Level::ERROR) {
             tracing::error!(%reference, %error, "a handler failed");
         } else {
-            // A reference that leads nowhere is of no use, and `eprintln!` could panic.
-            let line = format!("mcplane: error {reference}: {error}\n");
-            let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+            // A reference that leads nowhere is of no use.
+            print(&format!("error {reference}: {error}"));
         }
         reference
     }
+}
+
+/// Says what must be seen though no subscriber listens. `eprintln!` could panic.
+pub(crate) fn print(line: &str) {
+    let _ =
+        std::io::Write::write_all(&mut std::io::stderr(), format!("mcplane: {line}\n").as_bytes());
 }
 
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {

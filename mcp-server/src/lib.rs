@@ -2,7 +2,10 @@
 //!
 //! This crate is a part of `mcplane`, which re-exports what programs may rely on.
 
+#[cfg(feature = "auth")]
+pub mod auth;
 mod builder;
+mod caller;
 mod connection;
 mod context;
 mod era;
@@ -31,6 +34,7 @@ mod tasks;
 pub use self::http::{HttpBody, HttpService};
 pub use self::{
     builder::{BuildError, ServerBuilder},
+    caller::Caller,
     context::{Answer, Asking, Committed, Context, ContextError, Form, MayAsk, Question},
     error::{Error, Result},
     request::Request,

@@ -15,6 +15,8 @@ use mcplane_core::{
 use mcplane_runtime::Peer;
 use serde_json::Value;
 
+use crate::Caller;
+
 /// A request whose parameters are an object, before its era is known.
 pub(crate) struct Incoming {
     pub id: RequestId,
@@ -153,6 +155,16 @@ impl Request {
         #[cfg(feature = "http")]
         let own = own.or_else(|| self.http()?.extensions.get());
         own
+    }
+
+    /// Who makes the request, if its credentials have been checked.
+    pub fn caller(&self) -> Option<&Caller> {
+        self.extension()
+    }
+
+    /// Whom its sessions, tasks and sealed state belong to; empty if nobody is known.
+    pub(crate) fn principal(&self) -> &str {
+        self.caller().map_or("", Caller::subject)
     }
 
     /// The headers, URI and extensions of the HTTP request, if it came over HTTP.

@@ -26,6 +26,7 @@
 //! |---|---|
 //! | `client` | The modules `client` and `testing` |
 //! | `http` | Streamable HTTP: `Server::serve_http`, `Server::http` and, with `client`, `client::Http` |
+//! | `auth` | The module `auth` and, with `client`, `client::oauth`. It turns on `http` |
 //! | `jsonschema` | Enforcement of any JSON Schema, by the `jsonschema` crate |
 
 #[cfg(feature = "client")]
@@ -44,7 +45,7 @@ pub use mcplane_macros::Form;
 /// completes itself; `#[param(complete = path)]` names another completer, an
 /// `async fn(Context, String) -> Result<Vec<String>>`. It returns an [`IntoPromptResult`].
 ///
-/// It takes the options `name`, `title`, `description`, `icon`, `meta`, `rename_all`,
+/// It takes the options `name`, `title`, `description`, `icon`, `meta`, `scopes`, `rename_all`,
 /// `allow_unknown` and `crate`, as [`#[tool]`](tool) does.
 pub use mcplane_macros::prompt;
 /// Makes a function a resource: `#[resource("scheme://path/{id}")]`.
@@ -59,7 +60,7 @@ pub use mcplane_macros::prompt;
 /// | `cache = hint` | A [`CacheHint`](protocol::CacheHint) for reads |
 /// | `annotations = value` | [`Annotations`](protocol::Annotations) |
 ///
-/// It also takes `name`, `title`, `description`, `icon`, `meta`, `rename_all` and `crate`, as
+/// It also takes `name`, `title`, `description`, `icon`, `meta`, `scopes`, `rename_all` and `crate`, as
 /// [`#[tool]`](tool) does, and `#[param(complete = path)]`, as [`#[prompt]`](prompt) does.
 pub use mcplane_macros::resource;
 /// Makes a function a tool. Its doc comment is the description, and it stays an ordinary function.
@@ -82,14 +83,17 @@ pub use mcplane_macros::resource;
 /// | `rename_all = "camelCase"` | The case of the arguments' names |
 /// | `allow_unknown` | Ignores unknown arguments, which are otherwise refused |
 /// | `task`, `task = "required"` | Runs it as a task for clients that follow tasks; `required` refuses others |
+/// | `scopes = ["orders:write"]` | The scopes that a [`Caller`] needs to list and use it |
 /// | `ask_first` | Starts the task only at `commit` |
 /// | `crate = path` | Where `mcplane` is, if another crate re-exports it |
 pub use mcplane_macros::tool;
 pub use mcplane_runtime::{Limits, task::BoxFuture};
+#[cfg(feature = "auth")]
+pub use mcplane_server::auth;
 pub use mcplane_server::{
-    Answer, Asking, BuildError, Committed, Context, ContextError, Error, Form, IntoPromptResult,
-    IntoResourceResult, IntoToolResult, Item, Json, MayAsk, MemoryStore, Message, Question,
-    Request, Response, Result, Route, Router, ServeError, Server, ServerBuilder, Store,
+    Answer, Asking, BuildError, Caller, Committed, Context, ContextError, Error, Form,
+    IntoPromptResult, IntoResourceResult, IntoToolResult, Item, Json, MayAsk, MemoryStore, Message,
+    Question, Request, Response, Result, Route, Router, ServeError, Server, ServerBuilder, Store,
     guard_stdio, middleware,
 };
 #[cfg(feature = "http")]

@@ -1,5 +1,6 @@
 //! What the tests share: a raw peer, a server that uses every feature, and the official peers.
 
+pub mod auth;
 pub mod http;
 pub mod peers;
 pub mod sampler;

@@ -5,6 +5,8 @@ mod readme {}
 
 #[doc = include_str!("../../docs/asking.md")]
 mod asking {}
+#[doc = include_str!("../../docs/authorization.md")]
+mod authorization {}
 
 #[doc = include_str!("../../docs/client.md")]
 mod client {}

@@ -19,11 +19,16 @@ async fn run(args: &[&str]) -> (usize, usize) {
         "{}",
         String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
     );
-    let scenarios: Vec<_> = std::fs::read_dir(results.path())
-        .unwrap()
-        .map(|entry| successes(&entry.unwrap().path()))
-        .collect();
+    let scenarios = scenarios(results.path());
     (scenarios.len(), scenarios.iter().sum())
+}
+
+/// The successes of each scenario under `folder`. Those of `auth/` lie a level deeper.
+fn scenarios(folder: &Path) -> Vec<usize> {
+    if folder.join("checks.json").exists() {
+        return vec![successes(folder)];
+    }
+    std::fs::read_dir(folder).unwrap().flat_map(|entry| scenarios(&entry.unwrap().path())).collect()
 }
 
 /// Unscored scenarios do not count in the exit status, so every check is looked at.
@@ -53,25 +58,11 @@ async fn every_server_scenario_passes() {
 
 #[tokio::test]
 #[ignore = "needs the npm peers"]
-async fn every_client_scenario_without_authorization_passes() {
-    for (revision, scenario, checks) in [
-        ("2025-11-25", "elicitation-sep1034-client-defaults", 5),
-        ("2025-11-25", "initialize", 1),
-        ("2025-11-25", "json-schema-2020-12-preservation", 9),
-        ("2025-11-25", "sse-retry", 3),
-        ("2025-11-25", "tools_call", 2),
-        ("2026-07-28", "http-custom-headers", 18),
-        ("2026-07-28", "http-invalid-tool-headers", 12),
-        ("2026-07-28", "http-standard-headers", 9),
-        ("2026-07-28", "json-schema-2020-12-preservation", 9),
-        ("2026-07-28", "json-schema-ref-no-deref", 1),
-        ("2026-07-28", "request-metadata", 8),
-        ("2026-07-28", "sep-2322-client-request-state", 5),
-        ("2026-07-28", "tools_call", 2),
-    ] {
-        let command = format!("'{}'", env!("CARGO_BIN_EXE_conformance-client"));
+async fn every_client_scenario_passes() {
+    let command = format!("'{}'", env!("CARGO_BIN_EXE_conformance-client"));
+    for (revision, expected) in [("2025-11-25", (25, 327)), ("2026-07-28", (39, 475))] {
         let args =
-            ["client", "--command", &command, "--scenario", scenario, "--spec-version", revision];
-        assert_eq!(run(&args).await, (1, checks), "{scenario} at {revision}");
+            ["client", "--command", &command, "--requirements", revision, "--timeout", "120000"];
+        assert_eq!(run(&args).await, expected, "{revision}");
     }
 }

@@ -1,5 +1,6 @@
 //! mcplane's behaviour, as a user of its public API sees it.
 
+mod auth;
 mod client;
 mod compile_fail;
 mod conformance;

@@ -3,7 +3,6 @@
 use std::pin::pin;
 
 use mcplane_core::{Era, Revision, types::RpcError};
-use tokio::time::timeout;
 
 use super::{Greeting, legacy, modern};
 use crate::{ClientError, connection::Connection, error::Result};
@@ -19,7 +18,7 @@ pub(crate) async fn open(connection: &Connection) -> Result<Greeting> {
             None => detect(connection).await,
         }
     };
-    timeout(limit, opening).await.unwrap_or(Err(ClientError::Timeout(limit)))
+    connection.within(limit, opening).await?
 }
 
 /// Whether only a modern server could have given this error.
@@ -42,7 +41,7 @@ async fn detect(connection: &Connection) -> Result<Greeting> {
     let newest = Era::Modern.newest();
     let mut probe = pin!(modern::open(connection, newest));
     let mut handshake = pin!(legacy::open(connection, Era::Legacy.newest()));
-    let answer = match timeout(connection.settings.probe_timeout, &mut probe).await {
+    let answer = match connection.within(connection.settings.probe_timeout, &mut probe).await {
         Ok(answer) => answer,
         // The server may ignore what it does not know, or it may be slow to start.
         Err(_) => tokio::select! {

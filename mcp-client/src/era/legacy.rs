@@ -82,8 +82,7 @@ async fn reopen(session: &Session, revivals: u64) -> Result<()> {
         return Ok(());
     }
     let limit = connection.settings.connect_timeout;
-    let opening = tokio::time::timeout(limit, open(connection, session.greeting.revision));
-    opening.await.map_err(|_| ClientError::Timeout(limit))??;
+    connection.within(limit, open(connection, session.greeting.revision)).await??;
     session.revivals.fetch_add(1, Ordering::AcqRel);
     for uri in connection.inbox.listeners.resources() {
         let params = json!({ "uri": uri }).to_string();

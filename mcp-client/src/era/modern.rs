@@ -135,8 +135,7 @@ pub(super) async fn subscribe(
         }
     });
     let (limit, mut granted) = (session.connection.settings.timeout, listener.granted.subscribe());
-    let granted = tokio::time::timeout(limit, granted.wait_for(Option::is_some)).await;
-    let granted = granted.map_err(|_| ClientError::Timeout(limit))?;
+    let granted = session.connection.within(limit, granted.wait_for(Option::is_some)).await?;
     subscription.granted = granted.ok().and_then(|granted| granted.clone()).unwrap_or_default();
     match listener.take_failure() {
         Some(error) => Err(error),

@@ -1,18 +1,19 @@
 //! Where an HTTP server is, and how to reach it.
 
-use std::{fmt, io, sync::Arc, time::Duration};
+use std::{fmt, io, sync::Arc};
 
-use mcplane_runtime::Limits;
+use mcplane_web::Network;
 use reqwest::{
-    Proxy, Url,
+    Url,
     header::{HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio::sync::Semaphore;
 
 use super::Remote;
-use crate::{ClientError, error::Result, routing::Routing};
+#[cfg(feature = "auth")]
+use crate::oauth::{self, Authorizer, OAuth};
+use crate::{ClientError, connection::Settings, error::Result, routing::Routing};
 
 /// The address of an HTTP server, with what it takes to reach it. A URL converts into one.
 #[derive(Clone)]
@@ -20,8 +21,9 @@ use crate::{ClientError, error::Result, routing::Routing};
 pub struct Http {
     url: String,
     headers: Vec<(String, String)>,
-    proxy: Option<Option<String>>,
-    authorities: Vec<Vec<u8>>,
+    network: Network,
+    #[cfg(feature = "auth")]
+    oauth: Option<OAuth>,
 }
 
 fn invalid(message: String) -> ClientError {
@@ -31,7 +33,13 @@ fn invalid(message: String) -> ClientError {
 impl Http {
     /// The endpoint at `url`, such as `https://example.com/mcp`.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), headers: Vec::new(), proxy: None, authorities: Vec::new() }
+        Self {
+            url: url.into(),
+            headers: Vec::new(),
+            network: Network::default(),
+            #[cfg(feature = "auth")]
+            oauth: None,
+        }
     }
 
     /// Sends a header with every request, and to no other origin.
@@ -40,22 +48,37 @@ impl Http {
         self
     }
 
-    /// Goes through this proxy. By default `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` decide.
+    /// Goes through this proxy. By default `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` decide, but
+    /// not for loopback.
     pub fn proxy(mut self, url: impl Into<String>) -> Self {
-        self.proxy = Some(Some(url.into()));
+        self.network.proxy = Some(Some(url.into()));
         self
     }
 
     /// Goes through no proxy, whatever the environment says.
     pub fn no_proxy(mut self) -> Self {
-        self.proxy = Some(None);
+        self.network.proxy = Some(None);
         self
     }
 
     /// Trusts the certificate authorities in a PEM file's contents, beside those of the system.
     pub fn trust(mut self, pem: impl Into<Vec<u8>>) -> Self {
-        self.authorities.push(pem.into());
+        self.network.authorities.push(pem.into());
         self
+    }
+
+    /// Logs in when the server demands it.
+    #[cfg(feature = "auth")]
+    pub fn oauth(mut self, oauth: OAuth) -> Self {
+        self.oauth = Some(oauth);
+        self
+    }
+
+    /// Forgets this server's logins, asks their issuers to revoke them, and says whether there were any.
+    #[cfg(feature = "auth")]
+    pub async fn log_out(&self) -> Result<bool> {
+        let Some(oauth) = &self.oauth else { return Ok(false) };
+        oauth::log_out(oauth, &self.parsed_url()?, self.network.clone()).await
     }
 
     fn default_headers(&self) -> Result<HeaderMap> {
@@ -75,68 +98,42 @@ impl Http {
         Ok(headers)
     }
 
-    /// Names its provider, and so neither needs nor sets the process's default one.
-    fn tls(&self, is_needed: bool) -> Result<rustls::ClientConfig> {
-        let mut extra = Vec::new();
-        for pem in &self.authorities {
-            let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
-            let certificates = certificates.ok().filter(|certificates| !certificates.is_empty());
-            extra.extend(
-                certificates
-                    .ok_or_else(|| invalid("`trust` takes certificates in PEM form".into()))?,
-            );
-        }
-        let unusable = |error| invalid(format!("TLS cannot be set up: {error}"));
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let builder = rustls::ClientConfig::builder_with_provider(provider.clone());
-        let builder = builder.with_safe_default_protocol_versions().map_err(unusable)?;
-        if !is_needed {
-            // Loading the system's roots takes time, and fails where it has none.
-            return Ok(builder
-                .with_root_certificates(rustls::RootCertStore::empty())
-                .with_no_client_auth());
-        }
-        let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(extra, provider)
-            .map_err(unusable)?;
-        Ok(builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier))
-            .with_no_client_auth())
+    fn parsed_url(&self) -> Result<Url> {
+        let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| {
+            invalid("the server's URL must be like http://host/mcp or https://host/mcp".into())
+        })
     }
 
-    pub(crate) fn transport(self, limits: &Limits) -> Result<(Remote, Arc<Routing>)> {
-        let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| {
-            invalid("the server's URL must be like http://host/mcp or https://host/mcp".into())
-        })?;
-        let proxies = ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"]
-            .map(|name| std::env::var(name).ok());
-        let mut proxies = proxies.iter().chain(&self.proxy).flatten();
-        let needs_tls = url.scheme() == "https" || proxies.any(|proxy| proxy.starts_with("https:"));
-        let mut builder = reqwest::Client::builder()
-            .use_preconfigured_tls(self.tls(needs_tls)?)
+    pub(crate) fn transport(self, settings: &Settings) -> Result<(Remote, Arc<Routing>)> {
+        let (url, routing) = (self.parsed_url()?, Arc::<Routing>::default());
+        let builder = self
+            .network
+            .client(&url)
+            .map_err(invalid)?
             .default_headers(self.default_headers()?)
-            .redirect(within(&url))
-            .referer(false)
-            .retry(reqwest::retry::never())
-            .connect_timeout(Duration::from_secs(30))
-            // Shorter than most servers', so that a request is not sent as its connection is closed.
-            .pool_idle_timeout(Duration::from_secs(4));
-        builder = match &self.proxy {
-            Some(Some(proxy)) => builder.proxy(
-                Proxy::all(proxy)
-                    .map_err(|_| invalid("the proxy's URL is not a valid one".into()))?,
+            .redirect(within(&url));
+        let remote = Remote {
+            client: builder.build().map_err(super::response::unreachable)?,
+            #[cfg(feature = "auth")]
+            authorizer: self.oauth.map(|oauth| {
+                Authorizer::new(
+                    oauth,
+                    url.clone(),
+                    self.network,
+                    settings.info.name.clone(),
+                    routing.clone(),
+                )
+            }),
+            url,
+            routing: routing.clone(),
+            places: Semaphore::new(
+                settings.limits.running_requests.clamp(1, Semaphore::MAX_PERMITS),
             ),
-            Some(None) => builder.no_proxy(),
-            None => builder,
+            offered_session: Default::default(),
+            old_endpoint: Default::default(),
         };
-        let client = builder.build().map_err(super::response::unreachable)?;
-        let (routing, offered_session, old_endpoint): (Arc<Routing>, _, _) = Default::default();
-        let places = Semaphore::new(limits.running_requests.clamp(1, Semaphore::MAX_PERMITS));
-        Ok((
-            Remote { client, url, routing: routing.clone(), places, offered_session, old_endpoint },
-            routing,
-        ))
+        Ok((remote, routing))
     }
 }
 

@@ -28,8 +28,8 @@ pub(super) async fn open(
     if let Some(id) = &reader.last_id {
         request = request.header(header::LAST_EVENT, id);
     }
-    let response = request.send().await.map_err(response::unreachable)?;
-    if response.status().is_success() && response::is_events(&response) {
+    let response = remote.send(request, false).await?;
+    if response.status().is_success() && mcplane_web::is_events(&response) {
         return Ok(response);
     }
     Err(ClientError::Http {
@@ -105,6 +105,8 @@ pub(super) async fn listen(
             }
             Err(ClientError::Http { status: 501, .. }) => return,
             Err(error) if error.is_transient() => {}
+            // A later call may log in.
+            Err(ClientError::Auth(_)) => {}
             Err(_) if resumes => reader.last_id = None,
             Err(_) => return,
         }

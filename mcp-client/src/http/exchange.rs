@@ -1,4 +1,4 @@
-//! One request, from its POST to its response. Nothing here ever sends a request a second time.
+//! One request, from its POST to its response. Nothing here sends again what may have run.
 
 use std::{io, sync::Arc};
 
@@ -24,30 +24,31 @@ impl Request {
     pub async fn run(mut self, remote: Arc<Remote>, link: Link) -> Ended {
         let place = if self.listens { None } else { remote.places.acquire().await.ok() };
         let body = if self.opens { self.body.clone() } else { std::mem::take(&mut self.body) };
-        let outcome = match remote.post(self.headers.clone(), body).send().await {
-            Err(error) => Err(response::unreachable(error)),
-            Ok(response) if response.status().is_success() => {
-                self.read(&remote, &link, response).await
-            }
-            Ok(response)
-                if response.status() == 404 && self.headers.contains_key(header::SESSION) =>
-            {
-                Err(ClientError::SessionEnded)
-            }
-            Ok(response) => {
-                let may_be_old =
-                    self.opens && matches!(response.status().as_u16(), 400 | 404 | 405);
-                let refusal = response::refusal(response).await;
-                if may_be_old
-                    && refusal.code() != Some(RpcError::UNSUPPORTED_VERSION)
-                    && let Some(stream) = old_sse::connect(&remote, &link).await
-                {
-                    drop(place);
-                    return stream.run(&remote, &link, self).await;
+        let outcome =
+            match remote.send(remote.post(self.headers.clone(), body), !self.listens).await {
+                Err(error) => Err(error),
+                Ok(response) if response.status().is_success() => {
+                    self.read(&remote, &link, response).await
                 }
-                Err(refusal)
-            }
-        };
+                Ok(response)
+                    if response.status() == 404 && self.headers.contains_key(header::SESSION) =>
+                {
+                    Err(ClientError::SessionEnded)
+                }
+                Ok(response) => {
+                    let may_be_old =
+                        self.opens && matches!(response.status().as_u16(), 400 | 404 | 405);
+                    let refusal = response::refusal(response).await;
+                    if may_be_old
+                        && refusal.code() != Some(RpcError::UNSUPPORTED_VERSION)
+                        && let Some(stream) = old_sse::connect(&remote, &link).await
+                    {
+                        drop(place);
+                        return stream.run(&remote, &link, self).await;
+                    }
+                    Err(refusal)
+                }
+            };
         self.end(&link, outcome)
     }
 
@@ -70,7 +71,7 @@ impl Request {
             });
             *lock(&remote.offered_session) = session;
         }
-        if response::is_events(&response) {
+        if mcplane_web::is_events(&response) {
             return self.follow(remote, link, response).await;
         }
         let (status, limit) = (response.status(), link.max_message_bytes());

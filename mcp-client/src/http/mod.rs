@@ -31,7 +31,9 @@ use tokio::{
 };
 
 pub use self::endpoint::Http;
-use crate::routing::Routing;
+#[cfg(feature = "auth")]
+pub(crate) use self::response::{broken, unreachable};
+use crate::{error::Result, routing::Routing};
 
 /// How long a message that has no response may take to be accepted.
 const ACCEPTANCE: Duration = Duration::from_secs(30);
@@ -47,6 +49,8 @@ pub(crate) struct Remote {
     offered_session: Mutex<Option<HeaderValue>>,
     /// Where messages go, once the server has turned out to speak HTTP+SSE.
     old_endpoint: OnceLock<Url>,
+    #[cfg(feature = "auth")]
+    authorizer: Option<crate::oauth::Authorizer>,
 }
 
 /// Sends each outgoing message in an HTTP request of its own.
@@ -172,13 +176,8 @@ impl Dispatcher {
         let closing = async {
             while self.tasks.join_next().await.is_some() {}
             if headers.contains_key(header::SESSION) {
-                let _ = self
-                    .remote
-                    .client
-                    .delete(self.remote.url.clone())
-                    .headers(headers)
-                    .send()
-                    .await;
+                let deletion = self.remote.client.delete(self.remote.url.clone()).headers(headers);
+                let _ = self.remote.send(deletion, false).await;
             }
         };
         let _ = timeout(PATIENCE, closing).await;
@@ -195,11 +194,27 @@ impl Remote {
             .header("accept", "application/json, text/event-stream")
     }
 
+    /// Sends a request with its credentials. It `_is_attended` if a caller waits for it.
+    async fn send(
+        &self,
+        request: reqwest::RequestBuilder,
+        _is_attended: bool,
+    ) -> Result<reqwest::Response> {
+        #[cfg(feature = "auth")]
+        if let Some(authorizer) = &self.authorizer {
+            let request = request.build().map_err(unreachable)?;
+            return Box::pin(authorizer.send(&self.client, request, _is_attended)).await;
+        }
+        request.send().await.map_err(response::unreachable)
+    }
+
     /// Sends a notification or a response. Any success will do, whatever its body.
     async fn tell(self: Arc<Self>, headers: HeaderMap, body: Vec<u8>) {
-        let sent = self.post(headers, body).timeout(ACCEPTANCE).send().await;
-        if let Err(error) = sent.and_then(reqwest::Response::error_for_status) {
-            tracing::warn!(error = %error.without_url(), "the server did not accept a message");
-        }
+        let error = match self.send(self.post(headers, body).timeout(ACCEPTANCE), false).await {
+            Ok(response) if response.status().is_success() => return,
+            Ok(response) => response::refusal(response).await,
+            Err(error) => error,
+        };
+        tracing::warn!(%error, "the server did not accept a message");
     }
 }

@@ -54,11 +54,7 @@ impl Stream {
         let elsewhere =
             || ClientError::Protocol("the server names an endpoint on another origin".into());
         let _ = remote.old_endpoint.set(endpoint.ok_or_else(elsewhere)?);
-        let response = remote
-            .post(HeaderMap::new(), initialize)
-            .send()
-            .await
-            .map_err(response::unreachable)?;
+        let response = remote.send(remote.post(HeaderMap::new(), initialize), true).await?;
         if response.status().is_success() { Ok(()) } else { Err(response::refusal(response).await) }
     }
 }

@@ -1,6 +1,6 @@
 //! Reads HTTP responses within a bound, and says what went wrong with one.
 
-use std::{error::Error, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use mcplane_core::{json, types::RpcError};
 use reqwest::{Response, header};
@@ -8,36 +8,23 @@ use reqwest::{Response, header};
 use crate::{ClientError, error::Result};
 
 /// A failure to send or receive. It leaves out the URL, whose query may hold a secret.
-pub(super) fn unreachable(error: reqwest::Error) -> ClientError {
+pub(crate) fn unreachable(error: reqwest::Error) -> ClientError {
     let (kind, what) = match error.is_connect() {
         true => (io::ErrorKind::ConnectionRefused, "the server cannot be reached"),
         false => {
             (io::ErrorKind::ConnectionAborted, "the connection broke, and the request may have run")
         }
     };
-    let error = error.without_url();
-    let cause = std::iter::successors(Some::<&dyn Error>(&error), |&error| error.source()).last();
-    broken(kind, format!("{what}: {}", cause.unwrap_or(&error)))
+    broken(kind, format!("{what}: {}", mcplane_web::cause(error)))
 }
 
-pub(super) fn broken(kind: io::ErrorKind, message: String) -> ClientError {
+pub(crate) fn broken(kind: io::ErrorKind, message: String) -> ClientError {
     ClientError::Transport(Arc::new(io::Error::new(kind, message)))
 }
 
-pub(super) fn is_events(response: &Response) -> bool {
-    let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-    kind.is_some_and(|kind| kind.trim_start().to_ascii_lowercase().starts_with("text/event-stream"))
-}
-
 /// The body, or as much of it as is just over `limit`.
-pub(super) async fn body(mut response: Response, limit: usize) -> Result<Vec<u8>> {
-    let mut body = Vec::new();
-    while body.len() <= limit
-        && let Some(chunk) = response.chunk().await.map_err(unreachable)?
-    {
-        body.extend_from_slice(&chunk);
-    }
-    Ok(body)
+pub(super) async fn body(response: Response, limit: usize) -> Result<Vec<u8>> {
+    mcplane_web::body(response, limit).await.map_err(unreachable)
 }
 
 /// The error of a JSON-RPC response, whatever its id.

@@ -45,6 +45,9 @@ impl RpcError {
     pub const URL_ELICITATION_REQUIRED: i64 = -32042;
     /// The receiver is at one of its limits and did not start the request. This is mcplane's own.
     pub const BUSY: i64 = -31000;
+    /// The caller lacks a scope; `requiredScopes` in the data names all that it needs. This is
+    /// mcplane's own, and over HTTP it comes with 403 and a challenge.
+    pub const INSUFFICIENT_SCOPE: i64 = -31001;
 
     /// An [`INVALID_REQUEST`](Self::INVALID_REQUEST) error.
     pub fn invalid_request(message: impl Into<String>) -> Self {

@@ -18,7 +18,7 @@ pub use self::{
     form::{Choice, Form, FormField},
 };
 pub use crate::error::ContextError;
-use crate::{Request, Server, replay::Round, state::Need};
+use crate::{Caller, Request, Server, replay::Round, state::Need};
 
 /// A handler's link to its caller and its server.
 ///
@@ -117,6 +117,11 @@ impl<Stage> Context<Stage> {
     /// The request that is being served.
     pub fn request(&self) -> &Request {
         &self.round.request
+    }
+
+    /// Who makes the request: its subject, scopes and claims. There is none on stdio.
+    pub fn caller(&self) -> Option<&Caller> {
+        self.request().caller()
     }
 
     /// The server, for adding and removing routes.

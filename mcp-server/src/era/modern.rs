@@ -99,7 +99,7 @@ fn discover(server: &Server, request: &Request) -> Vec<u8> {
 }
 
 fn binding(server: &Server, request: &Request) -> Binding {
-    let (principal, target) = ("", request.target().unwrap_or_default());
+    let (principal, target) = (request.principal(), request.target().unwrap_or_default());
     Binding::new([&server.0.info.name, principal, request.method(), target], request.arguments())
 }
 

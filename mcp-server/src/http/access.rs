@@ -11,6 +11,8 @@ use super::{Refusal, Response, reply};
 pub(crate) struct Access {
     pub origins: Vec<String>,
     pub hosts: Vec<String>,
+    /// The host of the protected resource, which needs no entry of its own.
+    pub resource_host: Option<String>,
 }
 
 /// `host` of `host:port` or `[host]:port`.
@@ -69,8 +71,10 @@ impl Access {
             it.eq_ignore_ascii_case(host) || it.eq_ignore_ascii_case(without_port(host))
         };
         // A browser always sends a host, and only a browser can be rebound.
-        let is_ours = host
-            .is_none_or(|host| is_loopback(host) || self.hosts.iter().any(|it| names(host, it)));
+        let is_ours = host.is_none_or(|host| {
+            is_loopback(host)
+                || self.hosts.iter().chain(&self.resource_host).any(|it| names(host, it))
+        });
         let takes_any =
             self.hosts.iter().any(|it| it == "*") || (!is_local && self.hosts.is_empty());
         if !is_ours && !takes_any {

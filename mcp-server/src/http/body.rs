@@ -5,7 +5,7 @@ use std::{
     fmt,
     pin::Pin,
     task::{Context, Poll, ready},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
@@ -16,6 +16,11 @@ use tokio::time::{Instant, Sleep};
 /// Where a stream's bytes come from.
 pub(super) trait Source: Send + 'static {
     fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>>;
+
+    /// What to say if the stream ends because its token has expired.
+    fn last_event(&self) -> Option<Bytes> {
+        None
+    }
 }
 
 /// The body of a response of an [`HttpService`](super::HttpService).
@@ -23,7 +28,12 @@ pub struct HttpBody(Kind);
 
 enum Kind {
     Whole(Bytes),
-    Events { source: Box<dyn Source>, silence: Pin<Box<Sleep>>, longest_silence: Duration },
+    Events {
+        source: Box<dyn Source>,
+        silence: Pin<Box<Sleep>>,
+        longest_silence: Duration,
+        expiry: Option<Pin<Box<Sleep>>>,
+    },
 }
 
 impl HttpBody {
@@ -34,7 +44,15 @@ impl HttpBody {
     /// The first comment is due at once, since some proxies hold back the headers until a byte comes.
     pub(super) fn events(source: impl Source, longest_silence: Duration) -> Self {
         let silence = Box::pin(tokio::time::sleep(Duration::ZERO));
-        Self(Kind::Events { source: Box::new(source), silence, longest_silence })
+        Self(Kind::Events { source: Box::new(source), silence, longest_silence, expiry: None })
+    }
+
+    /// Ends a stream when its caller's credentials expire.
+    pub(super) fn end_at(&mut self, moment: SystemTime) {
+        if let Kind::Events { expiry, .. } = &mut self.0 {
+            let left = moment.duration_since(SystemTime::now()).unwrap_or_default();
+            *expiry = Some(Box::pin(tokio::time::sleep_until(after(Instant::now(), left))));
+        }
     }
 }
 
@@ -56,9 +74,14 @@ impl Body for HttpBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        if let Kind::Events { source, expiry: Some(expiry), .. } = &mut self.0
+            && expiry.as_mut().poll(cx).is_ready()
+        {
+            self.0 = Kind::Whole(source.last_event().unwrap_or_default());
+        }
         let bytes = match &mut self.0 {
             Kind::Whole(bytes) => Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()),
-            Kind::Events { source, silence, longest_silence } => {
+            Kind::Events { source, silence, longest_silence, .. } => {
                 let bytes = match source.poll_events(cx) {
                     Poll::Ready(bytes) => bytes,
                     Poll::Pending => {

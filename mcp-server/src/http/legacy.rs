@@ -5,7 +5,7 @@ use std::{io, sync::Arc, task::Poll};
 use http::{HeaderValue, StatusCode, request::Parts};
 use mcplane_core::{
     header, json,
-    jsonrpc::{Frame, Message, RpcError, encode},
+    jsonrpc::{Frame, Message, RequestId, RpcError, encode},
     method, wire,
 };
 use mcplane_runtime::{
@@ -23,13 +23,34 @@ use super::{
     stream::Stream,
 };
 use crate::{
-    Request, Server,
+    Caller, Request, Server,
     era::{self, legacy},
     request::Incoming,
 };
 
 /// Makes a response, or nothing if the request is cancelled.
-type Work = BoxFuture<'static, Option<Vec<u8>>>;
+type Work = BoxFuture<'static, Option<Answered>>;
+
+/// A response, and the refusal to send in its place if the status line is still open.
+struct Answered(Vec<u8>, Option<Refusal>);
+
+impl Answered {
+    fn new(id: &RequestId, answer: era::Answer) -> Self {
+        let lacks_scope =
+            answer.as_ref().err().filter(|error| error.code == RpcError::INSUFFICIENT_SCOPE);
+        let refusal = lacks_scope
+            .map(|error| Refusal::error(StatusCode::FORBIDDEN, Some(id.clone()), error.clone()));
+        Self(era::encoded(id, answer), refusal)
+    }
+
+    fn lone(self, accepts: Accepts) -> Response {
+        self.1.map_or_else(|| reply::lone(accepts, self.0), Into::into)
+    }
+}
+
+fn principal(parts: &Parts) -> &str {
+    parts.extensions.get().map_or("", Caller::subject)
+}
 
 async fn visit(server: &Server, parts: &Parts) -> Result<Visit, Refusal> {
     let text = |name| parts.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
@@ -49,17 +70,19 @@ async fn visit(server: &Server, parts: &Parts) -> Result<Visit, Refusal> {
     };
     let ended =
         || Refusal::new(StatusCode::NOT_FOUND, "The session has ended; send `initialize` again");
-    sessions::find(server, id).await?.ok_or_else(ended)
+    sessions::find(server, id, principal(parts)).await?.ok_or_else(ended)
 }
 
 async fn initialize(
-    Post { server, accepts, .. }: Post,
+    Post { server, accepts, parts, .. }: Post,
     incoming: Incoming,
 ) -> Result<Response, Refusal> {
     let (session, response) = legacy::Session::open(&server, &incoming).map_err(|error| {
         Refusal::error(StatusCode::BAD_REQUEST, Some(incoming.id.clone()), error)
     })?;
-    let id = sessions::open(&server, session).await.map_err(|refusal| refusal.of(&incoming.id))?;
+    let id = sessions::open(&server, session, principal(&parts))
+        .await
+        .map_err(|refusal| refusal.of(&incoming.id))?;
     let mut response = reply::lone(accepts, response);
     response.headers_mut().extend(
         HeaderValue::try_from(id).map(|id| (http::HeaderName::from_static(header::SESSION), id)),
@@ -129,7 +152,7 @@ fn start(
             Poll::Ready(answer) => answer,
             Poll::Pending => ticket.guard(reply::until_closed(&owner, answering)).await?,
         };
-        Some(era::encoded(ticket.id(), answer))
+        Some(Answered::new(ticket.id(), answer))
     }))
 }
 
@@ -143,7 +166,7 @@ pub(super) async fn request(post: Post, incoming: Incoming) -> Result<Response, 
     let mut work = start(&post, &visit.0, &peer, incoming)?;
     match poll_once(&mut work).await {
         Poll::Ready(Some(response)) if peer.outbox().waiting() == 0 => {
-            Ok(reply::lone(post.accepts, response))
+            Ok(response.lone(post.accepts))
         }
         Poll::Ready(response) => {
             Ok(Box::pin(follow(post, visit, peer, Box::pin(async { response }))).await)
@@ -171,7 +194,7 @@ async fn follow(post: Post, visit: Visit, peer: Peer, work: Work) -> Response {
         .map(|ended| ended.ok().flatten());
     match early {
         Some(Some(response)) if peer.outbox().waiting() == 0 => {
-            return reply::lone(accepts, response);
+            return response.lone(accepts);
         }
         Some(None) if !accepts.events => return reply::empty(StatusCode::ACCEPTED),
         _ => unstreamed.0 = None,
@@ -185,7 +208,7 @@ async fn follow(post: Post, visit: Visit, peer: Peer, work: Work) -> Response {
             Some(response) => response,
             None => task.await.ok().flatten(),
         };
-        response.into_iter().for_each(|response| stream.peer.outbox().push(response));
+        response.into_iter().for_each(|response| stream.peer.outbox().push(response.0));
         stream.peer.outbox().close();
         lock(&session.streams).iter_mut().for_each(|streams| streams.retire(&stream));
     });
@@ -226,7 +249,8 @@ pub(super) async fn messages(post: Post, frame: Frame) -> Result<Response, Refus
     if !is_answered {
         return Ok(reply::empty(StatusCode::ACCEPTED));
     }
-    Ok(follow(post, visit, peer, Box::pin(async { responses.await.ok() })).await)
+    Ok(follow(post, visit, peer, Box::pin(async { Some(Answered(responses.await.ok()?, None)) }))
+        .await)
 }
 
 /// Takes one message, and says whether it will add a response to `batch`.
@@ -244,7 +268,7 @@ fn take(post: &Post, session: &Arc<Session>, peer: &Peer, batch: &Batch, message
             }) {
                 Ok(work) => {
                     tokio::spawn(async move {
-                        work.await.map(|response| batch.add(Some(&id), response))
+                        work.await.map(|response| batch.add(Some(&id), response.0))
                     });
                     return true;
                 }

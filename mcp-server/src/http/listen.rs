@@ -1,6 +1,6 @@
 //! Accepts connections, and winds them down on a signal.
 
-use std::{convert::Infallible, io, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
@@ -40,6 +40,12 @@ impl Server {
         let server = self.clone();
         async move {
             let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
+            if let Some(warning) = exposure(&server, listener.local_addr()?) {
+                match tracing::enabled!(tracing::Level::WARN) {
+                    true => tracing::warn!("{warning}"),
+                    false => crate::error::print(&format!("warning: {warning}")),
+                }
+            }
             let stopping = watch::Sender::new(());
             tokio::select! {
                 never = accept(HttpService { server: server.clone(), is_local }, listener, &stopping) => match never {},
@@ -52,6 +58,15 @@ impl Server {
             Ok(())
         }
     }
+}
+
+/// What the owner of a server that listens at `address` must know.
+fn exposure(_server: &Server, address: SocketAddr) -> Option<String> {
+    #[cfg(feature = "auth")]
+    if _server.0.http.auth.is_some() {
+        return None;
+    }
+    (!address.ip().to_canonical().is_loopback()).then(|| format!("{address} is not loopback and the server has no authorization, so anyone who can reach it can use it. Add `.auth(…)` to its builder"))
 }
 
 async fn bind(address: &str) -> io::Result<TcpListener> {
@@ -122,7 +137,9 @@ async fn serve(service: HttpService, socket: TcpStream, mut stopping: watch::Rec
         async move {
             Ok::<_, Infallible>(match parts.uri.path() {
                 "/mcp" | "/mcp/" => service.respond(parts, body).await,
-                _ => Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is /mcp").into(),
+                _ => service.document(&parts).unwrap_or_else(|| {
+                    Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is /mcp").into()
+                }),
             })
         }
     });
@@ -135,4 +152,21 @@ async fn serve(service: HttpService, socket: TcpStream, mut stopping: watch::Rec
         _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_open_server_beyond_loopback_is_warned_of() {
+        let builder = || Server::builder("test", "1");
+        let warning = |server: crate::ServerBuilder, address: &str| {
+            exposure(&server.build().unwrap(), address.parse().unwrap())
+        };
+        assert!(warning(builder(), "0.0.0.0:80").unwrap().contains("no authorization"));
+        assert_eq!(warning(builder(), "[::1]:80"), None);
+        #[cfg(feature = "auth")]
+        assert_eq!(warning(builder().auth(crate::auth::ApiKeys::new()), "0.0.0.0:80"), None);
+    }
 }

@@ -3,12 +3,13 @@
 mod access;
 mod admission;
 mod body;
+mod challenge;
 mod intake;
 mod legacy;
 mod listen;
 mod modern;
 mod refusal;
-mod reply;
+pub(crate) mod reply;
 mod session;
 mod sessions;
 mod socket;
@@ -27,16 +28,20 @@ use mcplane_core::jsonrpc::{Frame, Message};
 use mcplane_runtime::task::BoxFuture;
 
 pub use self::body::HttpBody;
-use self::{intake::Post, refusal::Refusal};
-pub(crate) use self::{modern::check_mirrors, stream::HANG_UP};
-use crate::{Server, request::Incoming};
+use self::intake::Post;
+pub(crate) use self::{
+    challenge::Challenge, modern::check_mirrors, refusal::Refusal, stream::HANG_UP,
+};
+use crate::{Caller, Server, request::Incoming};
 
-type Response = http::Response<HttpBody>;
+pub(crate) type Response = http::Response<HttpBody>;
 
 /// What a server keeps for HTTP, however many services and listeners it has.
 #[derive(Default)]
 pub(crate) struct State {
     pub access: access::Access,
+    #[cfg(feature = "auth")]
+    pub auth: Option<crate::auth::Auth>,
     admission: admission::Admission,
     sessions: sessions::Sessions,
 }
@@ -67,12 +72,37 @@ impl HttpService {
         admission::drain(&self.server).await;
     }
 
-    async fn respond(self, parts: Parts, body: impl Body<Data = Bytes>) -> Response {
+    async fn admit(&self, _parts: &mut Parts) -> Result<(), Refusal> {
+        #[cfg(feature = "auth")]
+        if let Some(auth) =
+            self.server.0.http.auth.as_ref().filter(|_| _parts.method != Method::OPTIONS)
+        {
+            return Box::pin(auth.admit(_parts)).await;
+        }
+        Ok(())
+    }
+
+    /// The answer to a request for a well-known document.
+    fn document(&self, _parts: &Parts) -> Option<Response> {
+        #[cfg(feature = "auth")]
+        if let Some(auth) = &self.server.0.http.auth {
+            return auth.metadata(_parts);
+        }
+        None
+    }
+
+    async fn respond(self, mut parts: Parts, body: impl Body<Data = Bytes>) -> Response {
+        if let Some(document) = self.document(&parts) {
+            return document;
+        }
         let cors = match self.server.0.http.access.check(&parts, self.is_local) {
             Ok(cors) => cors,
             Err(refusal) => return refusal.into(),
         };
+        let admitted = self.admit(&mut parts).await;
+        let caller = parts.extensions.get::<Caller>().cloned();
         let outcome = match parts.method {
+            _ if let Err(refusal) = admitted => Err(refusal),
             Method::POST => match intake::read(&self.server, parts, body).await {
                 Ok((post, frame)) => post_frame(post, frame).await,
                 Err(refusal) => Err(refusal),
@@ -83,6 +113,10 @@ impl HttpService {
             _ => Err(Refusal::method_not_allowed("This endpoint takes POST, GET and DELETE")),
         };
         let mut response = outcome.unwrap_or_else(Into::into);
+        if let Some(expiry) = caller.as_ref().and_then(Caller::expiry) {
+            response.body_mut().end_at(expiry);
+        }
+        challenge::write(&self.server, caller.as_ref(), &mut response);
         access::share_with(cors, &mut response);
         response
     }

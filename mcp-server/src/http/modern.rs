@@ -46,6 +46,7 @@ pub(super) fn is_meant(post: &Post, incoming: &Incoming) -> bool {
 fn status_of(error: &RpcError) -> Option<StatusCode> {
     match error.code {
         RpcError::METHOD_NOT_FOUND => Some(StatusCode::NOT_FOUND),
+        RpcError::INSUFFICIENT_SCOPE => Some(StatusCode::FORBIDDEN),
         RpcError::HEADER_MISMATCH | RpcError::MISSING_CAPABILITY => Some(StatusCode::BAD_REQUEST),
         _ => None,
     }
@@ -148,30 +149,46 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
             let mut work = if listens { work } else { reply::until_closed(&server, work) };
             match Box::pin(reply::ends_quietly(&mut work, peer.outbox(), accepts)).await {
                 Some(answer) => answer,
-                None => return Ok(reply::events(&server, Events { id, peer, work: Some(work) })),
+                None => {
+                    return Ok(reply::events(
+                        &server,
+                        Events { id, peer, listens, work: Some(work) },
+                    ));
+                }
             }
         }
     };
     if peer.outbox().waiting() > 0 {
         return Ok(reply::events(
             &server,
-            Events { id, peer, work: Some(Box::pin(async { answer })) },
+            Events { id, peer, listens, work: Some(Box::pin(async { answer })) },
         ));
     }
-    match (answer.as_ref().err().and_then(|error| status_of(error)), era::encoded(&id, answer)) {
-        (Some(status), error) => Ok(reply::json(status, error)),
-        (None, response) => Ok(reply::lone(accepts, response)),
+    match answer {
+        Err(error) if let Some(status) = status_of(&error) => {
+            Err(Refusal::error(status, Some(id), error))
+        }
+        answer => Ok(reply::lone(accepts, era::encoded(&id, answer))),
     }
 }
 
 /// The notifications of one request, then its response.
 struct Events {
     id: RequestId,
+    listens: bool,
     peer: Peer,
     work: Option<BoxFuture<'static, Answer>>,
 }
 
 impl Source for Events {
+    /// A subscription just ends, so that its client opens it again.
+    fn last_event(&self) -> Option<Bytes> {
+        let error = RpcError::internal("The token expired before the request had finished");
+        let mut event = Vec::new();
+        write_event(&mut event, None, &era::encoded(&self.id, Err(error.into())));
+        (!self.listens && self.work.is_some()).then(|| event.into())
+    }
+
     fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         let outbox = self.peer.outbox();
         if let Some(Poll::Ready(answer)) = self.work.as_mut().map(|work| work.as_mut().poll(cx)) {

@@ -3,9 +3,10 @@
 use http::{HeaderValue, StatusCode, header};
 use mcplane_core::jsonrpc::{RequestId, RpcError, encode};
 
-use super::{Response, reply};
+use super::{Challenge, Response, reply};
 
-pub(super) struct Refusal {
+pub(crate) struct Refusal {
+    challenge: Option<Box<Challenge>>,
     status: StatusCode,
     id: Option<RequestId>,
     error: Box<RpcError>,
@@ -13,7 +14,7 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub fn error(status: StatusCode, id: Option<RequestId>, error: Box<RpcError>) -> Self {
-        Self { status, id, error }
+        Self { challenge: Challenge::of(&error).map(Box::new), status, id, error }
     }
 
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
@@ -34,14 +35,22 @@ impl Refusal {
         Self { id: Some(id.clone()), ..self }
     }
 
+    #[cfg(feature = "auth")]
+    pub fn challenging(self, challenge: Challenge) -> Self {
+        Self { challenge: Some(Box::new(challenge)), ..self }
+    }
+
     pub fn into_error(self) -> Box<RpcError> {
         self.error
     }
 }
 
 impl From<Refusal> for Response {
-    fn from(Refusal { status, id, error }: Refusal) -> Self {
+    fn from(Refusal { challenge, status, id, error }: Refusal) -> Self {
         let mut response = reply::json(status, encode::error(id.as_ref(), &error));
+        if let Some(challenge) = challenge {
+            response.extensions_mut().insert(*challenge);
+        }
         let (name, value) = match status {
             StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "1"),
             StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "POST"),

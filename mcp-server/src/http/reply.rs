@@ -16,13 +16,13 @@ use crate::{Server, era::Answer};
 /// How long a call may be silent before its stream starts, so that keep-alives can flow.
 const PATIENCE: Duration = Duration::from_millis(250);
 
-pub(super) fn empty(status: StatusCode) -> Response {
+pub(crate) fn empty(status: StatusCode) -> Response {
     let mut response = Response::new(HttpBody::whole(""));
     *response.status_mut() = status;
     response
 }
 
-pub(super) fn json(status: StatusCode, message: Vec<u8>) -> Response {
+pub(crate) fn json(status: StatusCode, message: Vec<u8>) -> Response {
     let mut response = Response::new(HttpBody::whole(message));
     *response.status_mut() = status;
     response

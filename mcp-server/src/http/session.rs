@@ -27,6 +27,9 @@ struct Record {
     handshake: String,
     log_level: LogLevel,
     watched: Vec<String>,
+    /// The subject of the caller who opened it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    owner: String,
 }
 
 fn unreadable() -> io::Error {
@@ -48,6 +51,7 @@ fn split(stored: &[u8]) -> io::Result<(u64, &str)> {
 pub(super) struct Session {
     /// Its key in the store.
     pub key: Arc<str>,
+    pub owner: Box<str>,
     pub era: legacy::Session,
     pub running: Arc<Running>,
     pub pending: Arc<Pending>,
@@ -88,22 +92,33 @@ impl Drop for Visit {
 }
 
 impl Session {
-    pub fn new(key: Arc<str>, era: legacy::Session) -> Arc<Self> {
+    pub fn new(key: Arc<str>, owner: &str, era: legacy::Session) -> Arc<Self> {
         let now = Instant::now();
         let activity =
             Activity { visits: 0, last_visit: now, is_used: false, renewed: Some(now), serial: 0 };
         let (running, streams) = Default::default();
         // An answer to another process's question in this session must not fit one of ours.
         let pending = Arc::new(Pending::after(crate::random::number()));
-        Arc::new(Self { key, era, running, pending, streams, activity: Mutex::new(activity) })
+        Arc::new(Self {
+            key,
+            owner: owner.into(),
+            era,
+            running,
+            pending,
+            streams,
+            activity: Mutex::new(activity),
+        })
     }
 
     /// Takes up a session that another process opened. It is yet to [`follow`](Self::follow).
     pub fn restore(server: &Server, key: Arc<str>, stored: &[u8]) -> io::Result<Arc<Self>> {
         let record: Record = serde_json::from_str(split(stored)?.1)?;
         let revision = Revision::parse(&record.revision).ok_or_else(unreadable)?;
-        let session =
-            Self::new(key, legacy::Session::new(server, revision, record.handshake.into()));
+        let session = Self::new(
+            key,
+            &record.owner,
+            legacy::Session::new(server, revision, record.handshake.into()),
+        );
         lock(&session.activity).renewed = None;
         Ok(session)
     }
@@ -148,6 +163,7 @@ impl Session {
                 handshake: self.era.handshake.to_string(),
                 log_level: *lock(&self.era.log_level),
                 watched: self.era.watcher.resources(),
+                owner: self.owner.to_string(),
             };
             encode::append(&mut bytes, &record);
             if store.compare_and_swap(&self.key, stored.as_deref(), bytes, ttl).await? || is_new {

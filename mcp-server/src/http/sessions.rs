@@ -100,9 +100,13 @@ fn forget(server: &Server, key: &str) {
 }
 
 /// Opens a session, and gives its id.
-pub(super) async fn open(server: &Server, era: legacy::Session) -> Result<String, Refusal> {
+pub(super) async fn open(
+    server: &Server,
+    era: legacy::Session,
+    owner: &str,
+) -> Result<String, Refusal> {
     let id = random::id();
-    let Visit(session) = &enter(server, Session::new(key(&id).into(), era)).await?;
+    let Visit(session) = &enter(server, Session::new(key(&id).into(), owner, era)).await?;
     session
         .save(server, true)
         .await
@@ -111,8 +115,12 @@ pub(super) async fn open(server: &Server, era: legacy::Session) -> Result<String
     Ok(id)
 }
 
-/// The session `id`, if the store still has it.
-pub(super) async fn find(server: &Server, id: &str) -> Result<Option<Visit>, Refusal> {
+/// The session `id`, if the store still has it and it is `caller`'s.
+pub(super) async fn find(
+    server: &Server,
+    id: &str,
+    caller: &str,
+) -> Result<Option<Visit>, Refusal> {
     let key = key(id);
     let Some(stored) = server.0.store.get(&key).await.map_err(unavailable)? else {
         forget(server, &key);
@@ -120,14 +128,12 @@ pub(super) async fn find(server: &Server, id: &str) -> Result<Option<Visit>, Ref
     };
     let known = lock(&server.0.http.sessions.0).all.get(&*key).cloned().map(Visit::new);
     let visit = match known {
-        Some(visit) => visit,
-        None => {
-            Box::pin(enter(
-                server,
-                Session::restore(server, key.into(), &stored).map_err(unavailable)?,
-            ))
-            .await?
-        }
+        Some(visit) if *visit.0.owner == *caller => visit,
+        Some(_) => return Ok(None),
+        None => match Session::restore(server, key.into(), &stored).map_err(unavailable)? {
+            session if *session.owner == *caller => Box::pin(enter(server, session)).await?,
+            _ => return Ok(None),
+        },
     };
     visit.0.follow(&stored).map_err(unavailable)?;
     visit.0.renew(server, stored).await.map_err(unavailable)?;

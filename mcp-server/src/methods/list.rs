@@ -71,7 +71,7 @@ fn visible(round: &Round, kind: Kind, mut serial: u64) -> impl Iterator<Item = A
         serial = entry.serial + 1;
         Some(entry)
     };
-    std::iter::from_fn(next).filter(|entry| super::is_visible(round, entry))
+    std::iter::from_fn(next).filter(|entry| super::access::is_listed(round, entry))
 }
 
 pub(super) async fn page(round: &Round, kind: Kind) -> Result<Outcome> {
@@ -108,7 +108,7 @@ pub(super) async fn page(round: &Round, kind: Kind) -> Result<Outcome> {
     }
     if wire::has_cache_hints(revision) {
         let hint = &server.list_cache;
-        let scope = if server.visibility.is_some() { &CacheScope::PRIVATE } else { &hint.scope };
+        let scope = if super::access::varies(round) { &CacheScope::PRIVATE } else { &hint.scope };
         let hints = format!(r#""ttlMs":{},"cacheScope":{}"#, hint.ttl_ms(), json!(scope));
         encode::extend_object(&mut json, &hints);
     }

@@ -1,5 +1,6 @@
 //! What each method does, in every era alike.
 
+mod access;
 mod completion;
 mod list;
 mod prompts;
@@ -59,15 +60,13 @@ async fn other(round: &Arc<Round>) -> Result<Outcome> {
     }
 }
 
-/// The one rule for what a caller may list and use.
-fn is_visible(round: &Round, entry: &Entry) -> bool {
-    round.server.0.visibility.as_ref().is_none_or(|rule| rule(&round.request, entry.item()))
-}
-
 /// The entry `id`. One that the caller may not see is refused like one that does not exist.
 fn find(round: &Round, kind: Kind, id: &str) -> Result<Arc<Entry>> {
     let entry = round.server.registry().get(kind, id).cloned();
-    entry.filter(|entry| is_visible(round, entry)).ok_or_else(|| unknown(round, kind, id))
+    match entry {
+        Some(entry) if access::is_usable(round, &entry)? => Ok(entry),
+        _ => Err(unknown(round, kind, id)),
+    }
 }
 
 fn unknown(round: &Round, kind: Kind, id: &str) -> Error {
@@ -80,7 +79,7 @@ fn unknown(round: &Round, kind: Kind, id: &str) -> Error {
     let known: Vec<_> = registry.from(kind, 0).take(MOST).cloned().collect();
     drop(registry);
     let known =
-        known.iter().filter(|entry| is_visible(round, entry)).map(|entry| entry.item().id());
+        known.iter().filter(|entry| access::is_listed(round, entry)).map(|entry| entry.item().id());
     let hint = schema::nearest(id, known).map(|meant| format!("; did you mean \"{meant}\"?"));
     let message =
         format!("Unknown {}: {}{}", kind.noun(), json::quote(id), hint.unwrap_or_default());

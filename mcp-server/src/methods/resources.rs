@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mcplane_core::types::{JsonObject, ReadResourceResult, RpcError};
+use mcplane_core::types::{CacheScope, JsonObject, ReadResourceResult, RpcError};
 use mcplane_runtime::task::BoxFuture;
 
 use crate::{
@@ -50,8 +50,10 @@ pub(super) fn start(
     uri: &str,
 ) -> Result<BoxFuture<'static, Result<ReadResourceResult>>> {
     check_length(round, uri)?;
-    let found = resolve(round, uri).filter(|(entry, _)| super::is_visible(round, entry));
-    let (entry, variables) = found.ok_or_else(|| RpcError::resource_not_found(uri))?;
+    let (entry, variables) = match resolve(round, uri) {
+        Some(found) if super::access::is_usable(round, &found.0)? => found,
+        _ => return Err(RpcError::resource_not_found(uri).into()),
+    };
     let (mime_type, handler) = match &entry.route.offer {
         Offer::Resource(resource, handler) => (resource.mime_type.clone(), handler),
         Offer::Template(template, handler) => (template.mime_type.clone(), handler),
@@ -69,6 +71,9 @@ pub(super) fn start(
         }
         result.ttl_ms.get_or_insert(cache.ttl_ms());
         result.cache_scope.get_or_insert(cache.scope);
+        if !entry.route.scopes.is_empty() {
+            result.cache_scope = Some(CacheScope::PRIVATE);
+        }
         Ok(result)
     }))
 }

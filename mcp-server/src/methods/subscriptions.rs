@@ -2,15 +2,16 @@
 
 use mcplane_core::types::{Change, ListenParams, RpcError};
 
-use super::resources;
+use super::{access, resources};
 use crate::{Result, replay::Round, response::Outcome};
 
 /// Any URI may be watched, since it may exist later, unless the server hides things from callers.
 fn may_watch(round: &Round, uri: &str) -> Result<bool> {
     resources::check_length(round, uri)?;
-    Ok(round.server.0.visibility.is_none()
-        || resources::resolve(round, uri)
-            .is_some_and(|(entry, _)| super::is_visible(round, &entry)))
+    if !access::varies(round) {
+        return Ok(true);
+    }
+    resources::resolve(round, uri).map_or(Ok(false), |(entry, _)| access::is_usable(round, &entry))
 }
 
 pub(super) fn subscribe(round: &Round) -> Result<Outcome> {

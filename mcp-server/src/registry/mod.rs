@@ -3,7 +3,7 @@
 mod templates;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -57,6 +57,8 @@ pub(crate) struct Registry {
     templates: TemplateIndex,
     last_serial: u64,
     pub offered: Offered,
+    /// Each scope that a route has ever had.
+    pub scopes: BTreeSet<String>,
 }
 
 /// The change that adding or removing a route of this kind is.
@@ -108,6 +110,7 @@ impl Registry {
             Kind::Resource | Kind::Template => self.offered.resources = true,
             Kind::Prompt => self.offered.prompts = true,
         }
+        self.scopes.extend(entry.route.scopes.iter().cloned());
         self.templates.insert(&entry);
         let table = &mut self.tables[kind as usize];
         table.by_id.insert(entry.item().id().to_owned(), entry.clone());

@@ -232,7 +232,7 @@ fn check_options(route: &Route, template: Option<&UriTemplate>) -> Result<(), St
     if route.instances.is_some() && !matches!(route.offer, Offer::Template(..)) {
         return Err("only a resource template has instances to list".into());
     }
-    Ok(())
+    crate::caller::check_scopes(&route.scopes)
 }
 
 fn choices(field: &Value) -> Option<Vec<String>> {

@@ -94,6 +94,7 @@ pub struct Route {
     pub(crate) instances: Option<Handler<(), Vec<Resource>>>,
     pub(crate) cache: CacheHint,
     pub(crate) task: TaskUse,
+    pub(crate) scopes: Vec<String>,
 }
 
 /// Whether and when a tool's call becomes a task.
@@ -150,6 +151,7 @@ impl Route {
             instances: None,
             cache: CacheHint::default(),
             task: TaskUse::default(),
+            scopes: Vec::new(),
         }
     }
 
@@ -224,6 +226,12 @@ impl Route {
     /// Makes `build()` fail unless the server has state of type `T`.
     pub fn needs<T: ?Sized + Send + Sync + 'static>(mut self) -> Self {
         self.needs.push(Need::of::<T>());
+        self
+    }
+
+    /// Lists and serves it only to callers who have all of `scopes`. Others are challenged to get them.
+    pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+        crate::caller::extend(&mut self.scopes, scopes);
         self
     }
 

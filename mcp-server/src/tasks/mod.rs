@@ -50,23 +50,30 @@ pub(crate) fn ensure_followed(request: &Request) -> Result<()> {
 async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
     ensure_followed(request)?;
     let id = request.named_target("taskId")?;
+    // Another caller's task is refused like one that does not exist.
+    let is_theirs = |record: &Record| record.owner == request.principal();
     let record = match request.method() {
         method::UPDATE_TASK => {
             let responses = request.field(Field::InputResponses).map(serde_json::from_str);
             let Some(Ok::<JsonObject, _>(responses)) = responses else {
                 return Err(RpcError::invalid_params("`inputResponses` must be an object").into());
             };
-            Record::change(server, id, |record| record.take_answers(&responses)).await?
+            Record::change(server, id, |record| {
+                is_theirs(record) && record.take_answers(&responses)
+            })
+            .await?
         }
         method::CANCEL_TASK => {
             // One that has committed is acting, and its result is still to be had.
-            let cancel =
-                |record: &mut Record| !record.committed && record.end(TaskStatus::CANCELLED);
+            let cancel = |record: &mut Record| {
+                is_theirs(record) && !record.committed && record.end(TaskStatus::CANCELLED)
+            };
             Record::change(server, id, cancel).await?
         }
-        _ => Record::load(server, id).await?,
+        _ => Record::change(server, id, |_| false).await?,
     };
     let record = record
+        .filter(is_theirs)
         .ok_or_else(|| RpcError::invalid_params("There is no such task, or it has expired"))?;
     if request.method() != method::GET_TASK {
         server.0.tasks.wake(id);

@@ -15,6 +15,9 @@ pub(super) struct Record {
     format: u32,
     /// When it began, in milliseconds since 1970.
     started_ms: u64,
+    /// The subject of the caller who started it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub owner: String,
     pub task: Task,
     /// The answers that have come in this round.
     pub responses: JsonObject,
@@ -35,19 +38,21 @@ fn since_1970() -> Duration {
 }
 
 impl Record {
-    pub async fn create(server: &Server, committed: bool) -> Result<Self> {
+    pub async fn create(server: &Server, owner: &str, committed: bool) -> Result<Self> {
         let ttl = mcplane_core::types::CacheHint::private(server.0.limits.task_time).ttl_ms();
         let task = Task::new(random::id(), TaskStatus::WORKING, timestamp(), timestamp(), ttl);
         let started_ms = since_1970().as_millis() as u64;
-        let record =
-            Self { format: FORMAT, started_ms, task, responses: JsonObject::new(), committed };
+        let record = Self {
+            format: FORMAT,
+            started_ms,
+            owner: owner.to_owned(),
+            task,
+            responses: JsonObject::new(),
+            committed,
+        };
         let (key, bytes) = (key(&record.task.task_id), record.bytes());
         server.0.store.put(&key, bytes, record.time_left()).await.map_err(Error::internal)?;
         Ok(record)
-    }
-
-    pub async fn load(server: &Server, id: &str) -> Result<Option<Self>> {
-        Self::change(server, id, |_| false).await
     }
 
     /// Applies `edit`, which says whether it changed anything, and gives the record as it then is.

@@ -106,7 +106,7 @@ pub(super) async fn start(
             return outcome;
         }
     }
-    let record = Record::create(&runner.server, asks_first).await?;
+    let record = Record::create(&runner.server, runner.request.principal(), asks_first).await?;
     runner.id.clone_from(&record.task.task_id);
     lock(&runner.server.0.tasks.bells).insert(runner.id.clone(), runner.bell.clone());
     runner.adopt(round);

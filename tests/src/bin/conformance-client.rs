@@ -2,7 +2,10 @@
 
 use anyhow::{Context, Result};
 use mcplane::{
-    client::{Client, Handler},
+    client::{
+        Client, Handler, Http,
+        oauth::{Credentials, IdentityProvider, OAuth},
+    },
     protocol::{
         ClientCapabilities, CreateMessageParams, CreateMessageResult, ElicitParams, ElicitResult,
         Root, RpcError,
@@ -31,13 +34,48 @@ impl Handler for Agreeable {
     }
 }
 
+/// The way to log in that the scenario's context provides for.
+fn oauth(scenario: &str, context: &Value) -> OAuth {
+    let text = |name: &str| context[name].as_str().map(str::to_owned);
+    let giving = |token: String| move || std::future::ready(Ok(token.clone()));
+    let browser = OAuth::browser_with(mcplane_tests::auth::browse);
+    let Some(id) = text("client_id") else {
+        return match scenario {
+            "auth/basic-cimd" => {
+                browser.metadata_document("https://conformance-test.local/client-metadata.json")
+            }
+            _ => browser,
+        };
+    };
+    let credentials = match (text("client_secret"), text("private_key_pem")) {
+        (Some(secret), _) => Credentials::secret(id, secret),
+        (_, Some(pem)) => Credentials::private_key(id, pem),
+        _ => Credentials::public(id),
+    };
+    let credentials = text("issuer").into_iter().fold(credentials, Credentials::issuer);
+    if let [Some(issuer), Some(id), Some(token), Some(endpoint)] =
+        ["idp_issuer", "idp_client_id", "idp_id_token", "idp_token_endpoint"].map(text)
+    {
+        let provider = IdentityProvider::new(issuer, Credentials::public(id), giving(token));
+        return OAuth::enterprise(credentials, provider.token_endpoint(endpoint));
+    }
+    match text("valid_jwt") {
+        Some(jwt) => OAuth::jwt_bearer(credentials, giving(jwt)),
+        None if scenario.starts_with("auth/client-credentials") => {
+            OAuth::client_credentials(credentials)
+        }
+        None => browser.credentials(credentials),
+    }
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let url = std::env::args().nth(1).context("usage: conformance-client URL")?;
     let variable = |name| std::env::var(format!("MCP_CONFORMANCE_{name}")).unwrap_or_default();
     let context: Value = serde_json::from_str(&variable("CONTEXT")).unwrap_or_default();
     let client = Client::builder("mcplane-conformance", env!("CARGO_PKG_VERSION"));
-    let client = client.handler(Agreeable).connect_http(url).await?;
+    let endpoint = Http::new(url).oauth(oauth(&variable("SCENARIO"), &context));
+    let client = client.handler(Agreeable).connect_http(endpoint).await?;
     let tools = client.list_tools().await?;
     let call =
         async |tool: &str, arguments: Value| client.call_tool(tool, arguments).await.map(drop);

@@ -1,0 +1,278 @@
+//! Sends requests with a token, and gets a better one when the server refuses it.
+
+use std::sync::{Arc, Mutex};
+
+use mcplane_runtime::task::lock;
+use mcplane_web::{
+    Network,
+    oauth::{Fetcher, Issuer, Reach},
+};
+use reqwest::{
+    Request, Response, StatusCode, Url,
+    header::{self, HeaderValue},
+};
+
+use super::{
+    Login, OAuth,
+    challenge::Challenge,
+    discovery::{self, Realm},
+    dpop::Prover,
+    failure,
+    grant::{Account, unite, unstored},
+    login::Tokens,
+    token::Counter,
+};
+use crate::{ClientError, error::Result, http::unreachable, routing::Routing};
+
+/// How often one request is sent. A refused one has not run.
+const MOST_SENDS: usize = 8;
+const MOST_LOGINS: usize = 3;
+
+pub(crate) struct Authorizer {
+    oauth: OAuth,
+    server: Url,
+    network: Network,
+    client_name: String,
+    routing: Arc<Routing>,
+    prover: Prover,
+    state: Mutex<State>,
+    /// Holding this is the right to change the state.
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    held: Option<Arc<(Account, Tokens)>>,
+    /// Counts the changes of `held`.
+    generation: u64,
+    /// Counts failed turns, and keeps the last for those who waited behind it.
+    failures: (u64, Option<ClientError>),
+}
+
+/// What has been tried for one request.
+#[derive(Default)]
+struct Tried {
+    refreshes: usize,
+    logins: usize,
+    scopes: Vec<String>,
+}
+
+fn sensitive(text: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::try_from(text)
+        .map_err(|_| failure("the stored token is damaged; log out, and in again"))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+impl Authorizer {
+    pub fn new(
+        oauth: OAuth,
+        server: Url,
+        network: Network,
+        client_name: String,
+        routing: Arc<Routing>,
+    ) -> Self {
+        let (prover, state, turn) = Default::default();
+        Self { oauth, server, network, client_name, routing, prover, state, turn }
+    }
+
+    fn hold(&self, account: Account, tokens: Tokens) {
+        let mut state = lock(&self.state);
+        (state.held, state.generation) = (Some(Arc::new((account, tokens))), state.generation + 1);
+    }
+
+    /// Does `work`, unless another request has done its like since the state was `seen`.
+    async fn in_turn(&self, seen: &State, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let _pause = self.routing.inbox().map(|inbox| inbox.pauses.begin());
+        let _turn = self.turn.lock().await;
+        match lock(&self.state).clone() {
+            now if now.generation != seen.generation => return Ok(()),
+            State { failures: (count, Some(error)), .. } if count != seen.failures.0 => {
+                return Err(error);
+            }
+            _ => {}
+        }
+        work.await.inspect_err(|error| {
+            let failures = &mut lock(&self.state).failures;
+            *failures = (failures.0 + 1, Some(error.clone()));
+        })
+    }
+
+    /// The state, with a stale token replaced if that takes nobody's help.
+    async fn current(&self) -> State {
+        let seen = lock(&self.state).clone();
+        let Some((account, old)) = seen.held.as_deref().filter(|(_, tokens)| tokens.is_stale())
+        else {
+            return seen;
+        };
+        let renewal = async {
+            let new = match account.refresh(Some(old.access.clone())).await {
+                Ok(None) if !account.is_interactive() => account.authorize(&old.scopes).await.ok(),
+                new => new.ok().flatten(),
+            };
+            // If that failed, the old one serves until the server refuses it.
+            self.hold(
+                account.clone(),
+                new.unwrap_or_else(|| Tokens { stale_at: None, ..old.clone() }),
+            );
+            Ok(())
+        };
+        let _ = self.in_turn(&seen, renewal).await;
+        lock(&self.state).clone()
+    }
+
+    fn sign(&self, request: &mut Request, tokens: &Tokens) -> Result<()> {
+        let key = tokens.key.as_ref().filter(|_| tokens.is_bound);
+        if let Some(key) = key {
+            let proof = self.prover.proof(
+                key,
+                request.method().as_str(),
+                request.url(),
+                Some(&tokens.access),
+            )?;
+            request.headers_mut().insert("dpop", sensitive(&proof)?);
+        }
+        let scheme = if key.is_some() { "DPoP" } else { "Bearer" };
+        request
+            .headers_mut()
+            .insert(header::AUTHORIZATION, sensitive(&format!("{scheme} {}", tokens.access))?);
+        Ok(())
+    }
+
+    /// Only a request that someone waits for, one that `is_attended`, opens a browser unasked.
+    pub async fn send(
+        &self,
+        client: &reqwest::Client,
+        request: Request,
+        is_attended: bool,
+    ) -> Result<Response> {
+        let (mut tried, mut sends) = (Tried::default(), 0);
+        loop {
+            let (seen, mut copy) =
+                (self.current().await, request.try_clone().expect("a body is bytes"));
+            if let Some((_, tokens)) = seen.held.as_deref() {
+                self.sign(&mut copy, tokens)?;
+            }
+            let response = client.execute(copy).await.map_err(unreachable)?;
+            self.prover.note(response.headers());
+            let challenge = Challenge::of(response.headers());
+            let steps_up =
+                response.status() == StatusCode::FORBIDDEN && challenge.is("insufficient_scope");
+            sends += 1;
+            if sends == MOST_SENDS || !(steps_up || response.status() == StatusCode::UNAUTHORIZED) {
+                return Ok(response);
+            }
+            if !challenge.is("use_dpop_nonce") {
+                let may_ask = is_attended || (steps_up && request.method() == "POST");
+                let reach = Reach::of_server(&self.server, response.remote_addr());
+                self.in_turn(
+                    &seen,
+                    Box::pin(self.recover(&seen, &challenge, reach, may_ask, &mut tried)),
+                )
+                .await?;
+            }
+        }
+    }
+
+    async fn account(&self, challenge: &Challenge, reach: Reach, seen: &State) -> Result<Account> {
+        reach
+            .admit(&self.server)
+            .map_err(|cause| failure(format!("no token is sent to this server: {cause}")))?;
+        let fetcher = Fetcher::new(self.network.clone(), reach);
+        let is_preferred =
+            |issuer: &str| self.oauth.credentials.as_ref().is_some_and(|it| it.are_for(issuer));
+        let realm = match (
+            Realm::discover(fetcher, &self.server, challenge, is_preferred).await,
+            &seen.held,
+        ) {
+            (Ok(realm), _) => Arc::new(realm),
+            (Err(_), Some(held)) => held.0.realm.clone(),
+            (Err(cause), None) => return Err(failure(cause)),
+        };
+        Ok(Account {
+            oauth: self.oauth.clone(),
+            realm,
+            network: self.network.clone(),
+            client_name: self.client_name.clone(),
+        })
+    }
+
+    async fn recover(
+        &self,
+        seen: &State,
+        challenge: &Challenge,
+        reach: Reach,
+        may_ask: bool,
+        tried: &mut Tried,
+    ) -> Result<()> {
+        let account = self.account(challenge, reach, seen).await?;
+        let used = seen.held.as_ref().map(|held| held.1.access.clone());
+        let stored = account.load().await?.tokens;
+        // A refresh adds no scope, though a login by another process may have.
+        let is_newer = stored.as_ref().is_some_and(|it| Some(&it.access) != used.as_ref());
+        let may_help = is_newer || (!challenge.is("insufficient_scope") && tried.logins == 0);
+        if may_help
+            && tried.refreshes < 2
+            && let Some(tokens) = account.refresh(used).await?
+        {
+            tried.refreshes += 1;
+            self.hold(account, tokens);
+            return Ok(());
+        }
+
+        let mut scopes = stored.map(|tokens| tokens.scopes).unwrap_or_default();
+        match &challenge.scope {
+            Some(named) => unite(&mut scopes, named.split_whitespace()),
+            None => unite(&mut scopes, &account.realm.scopes),
+        }
+        unite(&mut scopes, &self.oauth.scopes);
+        if tried.logins == MOST_LOGINS
+            || (tried.logins > 0 && scopes.iter().all(|it| tried.scopes.contains(it)))
+        {
+            let error =
+                mcplane_core::json::quote(challenge.error.as_deref().unwrap_or("unauthorized"));
+            return Err(failure(format!(
+                "the server refuses a new token for the scopes {scopes:?}: {error}"
+            )));
+        }
+        if account.is_interactive() && !may_ask {
+            return Err(failure("the login has expired"));
+        }
+        let tokens = account.authorize(&scopes).await?;
+        (tried.logins, tried.scopes) = (tried.logins + 1, scopes);
+        self.hold(account, tokens);
+        // What the server shows depends on who asks, and with which scopes.
+        self.routing.inbox().inspect(|inbox| inbox.forget_everything());
+        Ok(())
+    }
+}
+
+async fn revoke(oauth: &OAuth, login: &Login, fetcher: &Fetcher) -> Result<()> {
+    let (Some(client), Some(tokens)) = (&login.client, &login.tokens) else { return Ok(()) };
+    let issuer = &Issuer::discover(fetcher, login.issuer()).await.map_err(failure)?;
+    let url = Issuer::needs(fetcher, &issuer.revocation_endpoint, "revocation_endpoint")
+        .map_err(failure)?;
+    let counter =
+        Counter { fetcher, issuer, client: &client.credentials(oauth, login.issuer())?, key: None };
+    Ok(counter
+        .submit(&url, &[("token", tokens.refresh.as_ref().unwrap_or(&tokens.access))])
+        .await
+        .map(drop)?)
+}
+
+/// Forgets the logins for `server`, and says whether there were any.
+pub(crate) async fn log_out(oauth: &OAuth, server: &Url, network: Network) -> Result<bool> {
+    let (fetcher, _alone) = (
+        Fetcher::new(network, Reach::of_server(server, None)),
+        oauth.store.lock().await.map_err(unstored)?,
+    );
+    let mut logins = oauth.store.all().await.map_err(unstored)?;
+    logins.retain(|login| discovery::covers(login.resource(), server));
+    for login in &logins {
+        oauth.store.remove(login.clone()).await.map_err(unstored)?;
+        if let Err(error) = revoke(oauth, login, &fetcher).await {
+            tracing::warn!(%error, "a token is forgotten, and could not be revoked");
+        }
+    }
+    Ok(!logins.is_empty())
+}

@@ -1,0 +1,259 @@
+//! The ways to get tokens: each flow, and the refresh.
+
+use std::sync::Arc;
+
+use mcplane_web::{
+    Network,
+    oauth::{Fetcher, Issuer, Reach},
+};
+
+use super::{
+    IdentityProvider, Login, OAuth,
+    browser::Callback,
+    discovery::Realm,
+    dpop, failure,
+    login::{Registration, Tokens},
+    random, registration,
+    settings::{Flow, Opener, Supplier},
+    sha256,
+    token::{Counter, Refused},
+};
+use crate::error::Result;
+
+const JWT_BEARER: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
+/// A server could otherwise grow the list without end.
+const MOST_SCOPES: usize = 256;
+
+pub(super) fn unite(scopes: &mut Vec<String>, more: impl IntoIterator<Item: AsRef<str>>) {
+    for scope in more {
+        if scopes.len() < MOST_SCOPES && !scopes.iter().any(|known| known == scope.as_ref()) {
+            scopes.push(scope.as_ref().to_owned());
+        }
+    }
+}
+
+pub(super) fn unstored(error: std::io::Error) -> crate::ClientError {
+    failure(format!("the store of tokens failed: {error}"))
+}
+
+async fn supplied(supplier: &Supplier) -> Result<String> {
+    let token = supplier()
+        .await
+        .map_err(|error| failure(format!("the JWT to log in with cannot be had: {error}")))?;
+    Ok(token.trim().to_owned())
+}
+
+/// One client's dealings with one realm.
+#[derive(Clone)]
+pub(super) struct Account {
+    pub oauth: OAuth,
+    pub realm: Arc<Realm>,
+    pub network: Network,
+    pub client_name: String,
+}
+
+impl Account {
+    /// The stored login, unless it is another client's.
+    pub async fn load(&self) -> Result<Login> {
+        let blank = Login::new(&self.realm.name, &self.realm.resource);
+        let is_ours = |login: &Login| {
+            self.oauth
+                .credentials
+                .as_ref()
+                .is_none_or(|given| login.client.as_ref().is_some_and(|it| it.id == given.id))
+        };
+        let stored = self
+            .oauth
+            .store
+            .all()
+            .await
+            .map_err(unstored)?
+            .into_iter()
+            .find(|it| it.has_key_of(&blank) && is_ours(it));
+        Ok(stored.unwrap_or(blank))
+    }
+
+    async fn save(&self, login: Login) -> Result<()> {
+        self.oauth.store.put(login).await.map_err(unstored)
+    }
+
+    async fn redeem(
+        &self,
+        client: &Registration,
+        key: Option<String>,
+        fields: &[(&'static str, &str)],
+        scopes: &[String],
+    ) -> Result<Tokens, Refused> {
+        let Realm { fetcher, issuer, resource, name, .. } = &*self.realm;
+        let counter =
+            Counter { fetcher, issuer, client: &client.credentials(&self.oauth, name)?, key };
+        counter.tokens(&[fields, &[("resource", resource.as_str())]].concat(), scopes).await
+    }
+
+    /// Tokens in place of `used`: newer ones from the store, or refreshed ones.
+    pub async fn refresh(&self, used: Option<String>) -> Result<Option<Tokens>> {
+        let account = self.clone();
+        // A caller that gave up halfway would lose a refresh token that has been rotated.
+        tokio::spawn(async move { account.refresh_now(used).await }).await.map_err(failure)?
+    }
+
+    async fn refresh_now(&self, used: Option<String>) -> Result<Option<Tokens>> {
+        let _alone = self.oauth.store.lock().await.map_err(unstored)?;
+        let mut login = self.load().await?;
+        let (Some(client), Some(old)) = (&login.client, login.tokens.clone()) else {
+            return Ok(None);
+        };
+        if used.as_ref() != Some(&old.access) && !old.is_stale() {
+            return Ok(Some(old));
+        }
+        let Some(refresh) = &old.refresh else { return Ok(None) };
+        let fields = [("grant_type", "refresh_token"), ("refresh_token", refresh)];
+        match self.redeem(client, old.key.clone(), &fields, &old.scopes).await {
+            Ok(new) => login.tokens = Some(Tokens { refresh: new.refresh.or(old.refresh), ..new }),
+            Err(refused) if refused.error.is_transient() => return Err(refused.error),
+            Err(Refused { code, error }) => {
+                tracing::debug!(%error, "a refresh was refused");
+                // Someone may have logged in meanwhile, which takes no lock.
+                let newest = self.load().await?;
+                if newest != login {
+                    return Ok(newest.tokens);
+                }
+                match code.as_str() {
+                    "invalid_client" => (login.client, login.tokens) = (None, None),
+                    // Its scopes are kept, for the login that must follow.
+                    "invalid_grant" => {
+                        login.tokens = Some(Tokens { refresh: None, stale_at: Some(0), ..old })
+                    }
+                    _ => return Ok(None),
+                }
+                return self.save(login).await.map(|()| None);
+            }
+        }
+        self.save(login.clone()).await.map(|()| login.tokens)
+    }
+
+    /// Whether logging in takes a person.
+    pub fn is_interactive(&self) -> bool {
+        matches!(self.oauth.flow, Flow::Browser(_))
+    }
+
+    /// Logs in afresh.
+    pub async fn authorize(&self, scopes: &[String]) -> Result<Tokens> {
+        let (mut login, scope) = (self.load().await?, scopes.join(" "));
+        let key =
+            (self.oauth.uses_dpop || self.realm.demands_dpop).then(dpop::new_key).transpose()?;
+        let given = registration::given(&self.oauth, &self.realm)?;
+        if let Some(given) = &given {
+            drop(given.credentials(&self.oauth, &self.realm.name)?);
+        }
+        let (grant, assertion) = match &self.oauth.flow {
+            Flow::Stored => {
+                return Err(failure("the server needs a login, and there is none that it takes"));
+            }
+            Flow::Browser(open) => return self.in_browser(open, login, given, key, scopes).await,
+            Flow::ClientCredentials => ("client_credentials", String::new()),
+            Flow::JwtBearer(assertion) => (JWT_BEARER, supplied(assertion).await?),
+            Flow::Enterprise(provider) => {
+                (JWT_BEARER, self.identity_grant(provider, &scope).await?)
+            }
+        };
+        let (client, fields) = (
+            given.unwrap_or_default(),
+            [("grant_type", grant), ("assertion", &assertion), ("scope", &scope)],
+        );
+        let tokens = self.redeem(&client, key, &fields, scopes).await?;
+        (login.client, login.tokens) = (Some(client), Some(tokens.clone()));
+        self.save(login).await.map(|()| tokens)
+    }
+
+    async fn in_browser(
+        &self,
+        open: &Opener,
+        mut login: Login,
+        given: Option<Registration>,
+        key: Option<String>,
+        scopes: &[String],
+    ) -> Result<Tokens> {
+        let Realm { fetcher, issuer, resource, .. } = &*self.realm;
+        if !issuer.code_challenge_methods_supported.iter().flatten().any(|method| method == "S256")
+        {
+            return Err(failure("the authorization server does not offer PKCE with S256"));
+        }
+        let mut url =
+            Issuer::needs(fetcher, &issuer.authorization_endpoint, "authorization_endpoint")
+                .map_err(failure)?;
+        // Not every issuer lets the port differ from the one that was registered.
+        let registered = login.client.as_ref().and_then(|client| client.redirect.as_deref());
+        let callback = match Callback::open(self.oauth.redirect.as_deref().or(registered)).await {
+            Err(_) if self.oauth.redirect.is_none() => Callback::open(None).await?,
+            callback => callback?,
+        };
+        let client = match given
+            .or(login.client.clone().filter(|it| it.redirect.as_ref() == Some(&callback.url)))
+        {
+            Some(client) => client,
+            None => registration::register(&self.realm, &self.client_name, &callback.url).await?,
+        };
+
+        let (state, verifier, mut asked) = (random(), random(), scopes.to_vec());
+        let stays = !scopes.is_empty()
+            && issuer.scopes_supported.iter().flatten().any(|it| it == "offline_access");
+        unite(&mut asked, stays.then_some("offline_access"));
+        let query = [
+            ("response_type", "code"),
+            ("client_id", &client.id),
+            ("redirect_uri", &callback.url),
+            ("state", &state),
+            ("code_challenge", &sha256(&verifier)),
+            ("code_challenge_method", "S256"),
+            ("resource", resource),
+            ("scope", &asked.join(" ")),
+            // OpenID Connect grants `offline_access` only with this.
+            ("prompt", if stays { "consent" } else { "" }),
+        ];
+        url.query_pairs_mut().extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()));
+        let code = callback.code(open, url, &state, issuer).await?;
+
+        let fields = [
+            ("grant_type", "authorization_code"),
+            ("code", &code),
+            ("redirect_uri", &callback.url),
+            ("code_verifier", &verifier),
+        ];
+        let tokens = match self.redeem(&client, key, &fields, scopes).await {
+            Err(Refused { code, error })
+                if code == "invalid_client" && client.redirect.is_some() =>
+            {
+                return self.oauth.store.remove(login).await.map_err(unstored).and(Err(error));
+            }
+            tokens => tokens?,
+        };
+        (login.client, login.tokens) = (Some(client), Some(tokens.clone()));
+        self.save(login).await.map(|()| tokens)
+    }
+
+    /// Exchanges the user's ID token for a grant that the server's issuer takes.
+    async fn identity_grant(&self, provider: &IdentityProvider, scope: &str) -> Result<String> {
+        // The program chose this issuer, so it may be anywhere.
+        let fetcher = &Fetcher::new(self.network.clone(), Reach::Local);
+        let issuer = &match provider.token_endpoint.clone() {
+            None => Issuer::discover(fetcher, &provider.issuer).await.map_err(failure)?,
+            token_endpoint => {
+                Issuer { issuer: provider.issuer.clone(), token_endpoint, ..Issuer::default() }
+            }
+        };
+        let fields = [
+            ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+            ("requested_token_type", "urn:ietf:params:oauth:token-type:id-jag"),
+            ("subject_token_type", "urn:ietf:params:oauth:token-type:id_token"),
+            ("subject_token", &supplied(&provider.id_token).await?),
+            ("audience", &self.realm.issuer.issuer),
+            ("resource", &self.realm.resource),
+            ("scope", scope),
+        ];
+        Ok(Counter { fetcher, issuer, client: &provider.credentials, key: None }
+            .tokens(&fields, &[])
+            .await?
+            .access)
+    }
+}

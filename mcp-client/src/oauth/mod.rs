@@ -1,0 +1,41 @@
+//! Logging in to a server, by OAuth 2.1.
+
+mod authorizer;
+mod browser;
+mod challenge;
+mod credentials;
+mod discovery;
+mod dpop;
+mod file;
+mod grant;
+mod login;
+mod registration;
+mod settings;
+mod token;
+
+use aws_lc_rs::{digest, rand};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+
+pub(crate) use self::authorizer::{Authorizer, log_out};
+pub use self::{
+    credentials::Credentials,
+    file::FileTokens,
+    login::{Login, MemoryTokens, TokenStore},
+    settings::{IdentityProvider, OAuth},
+};
+use crate::ClientError;
+
+fn failure(cause: impl std::fmt::Display) -> ClientError {
+    ClientError::Auth(cause.to_string())
+}
+
+/// 256 random bits as text.
+fn random() -> String {
+    let mut bytes = [0; 32];
+    rand::fill(&mut bytes).expect("the operating system provides random bytes");
+    URL_SAFE_NO_PAD.encode(bytes)
+}
+
+fn sha256(text: &str) -> String {
+    URL_SAFE_NO_PAD.encode(digest::digest(&digest::SHA256, text.as_bytes()))
+}

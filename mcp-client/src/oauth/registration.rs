@@ -1,0 +1,86 @@
+//! Gets a client its id at an issuer.
+
+use mcplane_web::oauth::Issuer;
+use serde_json::json;
+
+use super::{
+    Credentials, OAuth, credentials::Proof, discovery::Realm, failure, login::Registration, token,
+};
+use crate::error::Result;
+
+impl Registration {
+    /// The credentials that go with it: those that were given, or those that it holds.
+    pub fn credentials(&self, oauth: &OAuth, issuer: &str) -> Result<Credentials> {
+        if let Some(given) = oauth.credentials.as_ref().filter(|given| given.id == self.id) {
+            return given.check_issuer(issuer).map(|()| given.clone());
+        }
+        let proof = self
+            .secret
+            .clone()
+            .map_or(Proof::None, |secret| Proof::Secret(secret, self.secret_in_form));
+        Ok(Credentials::new(self.id.clone(), proof))
+    }
+}
+
+/// The id that takes no registering, if there is one.
+pub(super) fn given(oauth: &OAuth, realm: &Realm) -> Result<Option<Registration>> {
+    let document = oauth
+        .metadata_document
+        .as_ref()
+        .filter(|_| realm.issuer.client_id_metadata_document_supported == Some(true));
+    let is_valid = |url: &String| {
+        reqwest::Url::parse(url).is_ok_and(|url| url.scheme() == "https" && url.path() != "/")
+    };
+    if !document.is_none_or(is_valid) {
+        return Err(failure("`metadata_document` takes an HTTPS URL with a path"));
+    }
+    let id = oauth.credentials.as_ref().map(|given| &given.id).or(document);
+    Ok(id.map(|id| Registration { id: id.clone(), ..Registration::default() }))
+}
+
+/// Dynamic client registration (RFC 7591).
+pub(super) async fn register(
+    Realm { fetcher, issuer, .. }: &Realm,
+    name: &str,
+    redirect: &str,
+) -> Result<Registration> {
+    if issuer.registration_endpoint.is_none() {
+        return Err(failure(
+            "the authorization server does not register clients; register one there, and give its credentials",
+        ));
+    }
+    let url = Issuer::needs(fetcher, &issuer.registration_endpoint, "registration_endpoint")
+        .map_err(failure)?;
+    let takes = |method: &&str| {
+        issuer.token_endpoint_auth_methods_supported.iter().flatten().any(|it| it == method)
+    };
+    let method = ["none", "client_secret_basic", "client_secret_post"]
+        .into_iter()
+        .find(takes)
+        .unwrap_or("none");
+    let request = json!({
+        "client_name": name,
+        "application_type": "native",
+        "redirect_uris": [redirect],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+        "token_endpoint_auth_method": method,
+    });
+    let reply = fetcher.post(&url, &request).await.map_err(failure)?;
+    let text = |name: &str| reply.json[name].as_str().filter(|_| reply.is_document());
+    let id = text("client_id").ok_or_else(|| {
+        failure(format!("the registration was refused: {}", token::reason(&reply, &[])))
+    })?;
+    let (secret, secret_in_form) = match text("token_endpoint_auth_method") {
+        Some("none") => (None, None),
+        method => {
+            (text("client_secret").map(str::to_owned), method.map(|it| it == "client_secret_post"))
+        }
+    };
+    Ok(Registration {
+        id: id.to_owned(),
+        secret,
+        secret_in_form,
+        redirect: Some(redirect.to_owned()),
+    })
+}

@@ -1,0 +1,70 @@
+//! What turns a token into a caller.
+
+use mcplane_runtime::task::BoxFuture;
+
+use crate::Caller;
+
+/// Judges bearer tokens.
+pub trait Verifier: Send + Sync + 'static {
+    /// The caller whom `token` stands for, if it is good and was issued for `resource`.
+    fn verify(
+        &self,
+        token: &str,
+        resource: &str,
+    ) -> impl Future<Output = Result<Caller, VerifyError>> + Send;
+
+    /// The authorization servers at which clients can get a token.
+    fn issuers(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Says what is wrong with its settings. That fails `build()`.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// Why a token admits nobody. Never put the token in one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum VerifyError {
+    /// The token is no good. The client gets 401, with this reason.
+    #[error("the token is refused: {0}")]
+    Invalid(String),
+    /// It cannot be judged now. The client gets 503, and the reason is logged.
+    #[error("the token cannot be checked: {0}")]
+    Unavailable(String),
+}
+
+pub(super) fn invalid(reason: &str) -> VerifyError {
+    VerifyError::Invalid(reason.to_owned())
+}
+
+/// [`Verifier`] in the form that a server can hold.
+pub(super) trait Erased: Send + Sync {
+    fn verify<'a>(
+        &'a self,
+        token: &'a str,
+        resource: &'a str,
+    ) -> BoxFuture<'a, Result<Caller, VerifyError>>;
+    fn issuers(&self) -> Vec<String>;
+    fn check(&self) -> Result<(), String>;
+}
+
+impl<V: Verifier> Erased for V {
+    fn verify<'a>(
+        &'a self,
+        token: &'a str,
+        resource: &'a str,
+    ) -> BoxFuture<'a, Result<Caller, VerifyError>> {
+        Box::pin(Verifier::verify(self, token, resource))
+    }
+
+    fn issuers(&self) -> Vec<String> {
+        Verifier::issuers(self)
+    }
+
+    fn check(&self) -> Result<(), String> {
+        Verifier::check(self)
+    }
+}

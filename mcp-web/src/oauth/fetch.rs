@@ -1,0 +1,161 @@
+//! Small JSON exchanges with an issuer.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+use mcplane_core::json;
+use reqwest::{
+    Client, Method,
+    header::{self, HeaderMap, HeaderValue},
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::{Origin, Url, form_urlencoded};
+
+use super::{Reach, reach::Guard};
+use crate::Network;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const LARGEST_REPLY: usize = 1 << 20;
+const MOST_ORIGINS: usize = 8;
+const MOST_REDIRECTS: usize = 3;
+
+/// Makes requests to addresses that a peer has named, within that peer's reach.
+pub struct Fetcher {
+    network: Network,
+    reach: Reach,
+    clients: Mutex<HashMap<Origin, Client>>,
+}
+
+/// A whole response.
+pub struct Reply {
+    /// The status code.
+    pub status: u16,
+    /// The headers.
+    pub headers: HeaderMap,
+    /// The body; null if it is not JSON.
+    pub json: Value,
+}
+
+impl Reply {
+    /// Whether it is a success with a JSON object.
+    pub fn is_document(&self) -> bool {
+        (200..300).contains(&self.status) && self.json.is_object()
+    }
+
+    /// Whether it says that there is no such document, as against failing to give one.
+    pub fn is_absent(&self) -> bool {
+        !self.is_document() && !matches!(self.status, 408 | 429 | 500..)
+    }
+
+    /// Decodes the document `what`. Nothing secret may be in it.
+    pub fn parse<T: DeserializeOwned>(self, what: &str) -> Result<T, String> {
+        if !self.is_document() {
+            return Err(format!("{what} came with HTTP status {} and no JSON object", self.status));
+        }
+        serde_json::from_value(self.json)
+            .map_err(|error| format!("{what} cannot be read: {}", json::quote(&error.to_string())))
+    }
+}
+
+impl Fetcher {
+    /// A fetcher that goes no closer than `reach`.
+    pub fn new(network: Network, reach: Reach) -> Self {
+        Self { network, reach, clients: Mutex::default() }
+    }
+
+    /// Reads an address, and refuses one that is out of reach.
+    pub fn admit(&self, url: &str) -> Result<Url, String> {
+        let url = Url::parse(url).map_err(|_| format!("{} is not a URL", json::quote(url)))?;
+        self.reach.admit(&url).map(|()| url)
+    }
+
+    fn client(&self, url: &Url) -> Result<Client, String> {
+        self.reach.admit(url)?;
+        let mut clients = self.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = clients.get(&url.origin()) {
+            return Ok(client.clone());
+        }
+        let guard =
+            Guard { host: url.host_str().unwrap_or_default().to_owned(), reach: self.reach };
+        let builder = self.network.client(url)?.dns_resolver(guard).timeout(PATIENCE);
+        let client = builder.build().map_err(crate::cause)?;
+        if clients.len() >= MOST_ORIGINS {
+            clients.clear();
+        }
+        clients.insert(url.origin(), client.clone());
+        Ok(client)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        url: &Url,
+        headers: &[(&'static str, String)],
+        body: String,
+    ) -> Result<Reply, String> {
+        let origin = url.origin().ascii_serialization();
+        let failed = |error| format!("{origin} did not answer: {}", crate::cause(error));
+        let mut request = self
+            .client(url)?
+            .request(method, url.clone())
+            .header(header::ACCEPT, "application/json");
+        for (name, value) in headers {
+            let mut value =
+                HeaderValue::try_from(value).map_err(|_| format!("`{name}` cannot be a header"))?;
+            value.set_sensitive(true);
+            request = request.header(*name, value);
+        }
+        let response = request.body(body).send().await.map_err(failed)?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let body = crate::body(response, LARGEST_REPLY).await.map_err(failed)?;
+        if body.len() > LARGEST_REPLY {
+            return Err(format!("{origin} sent more than {LARGEST_REPLY} bytes"));
+        }
+        Ok(Reply { status, headers, json: serde_json::from_slice(&body).unwrap_or_default() })
+    }
+
+    /// Gets a public document. Each address that it redirects to is checked like the first.
+    pub async fn get(&self, url: &Url) -> Result<Reply, String> {
+        let mut url = url.clone();
+        for _ in 0..=MOST_REDIRECTS {
+            let reply = self.send(Method::GET, &url, &[], String::new()).await?;
+            let location =
+                reply.headers.get(header::LOCATION).and_then(|it| url.join(it.to_str().ok()?).ok());
+            match location.filter(|_| (300..400).contains(&reply.status)) {
+                Some(location) => url = location,
+                None => return Ok(reply),
+            }
+        }
+        Err(format!(
+            "{} redirects more than {MOST_REDIRECTS} times",
+            url.origin().ascii_serialization()
+        ))
+    }
+
+    /// Posts JSON.
+    pub async fn post(&self, url: &Url, body: &Value) -> Result<Reply, String> {
+        self.send(
+            Method::POST,
+            url,
+            &[("content-type", "application/json".into())],
+            body.to_string(),
+        )
+        .await
+    }
+
+    /// Posts a form.
+    pub async fn submit(
+        &self,
+        url: &Url,
+        mut headers: Vec<(&'static str, String)>,
+        form: &[(&str, &str)],
+    ) -> Result<Reply, String> {
+        headers.push(("content-type", "application/x-www-form-urlencoded".into()));
+        let body = form_urlencoded::Serializer::new(String::new()).extend_pairs(form).finish();
+        self.send(Method::POST, url, &headers, body).await
+    }
+}

@@ -1,0 +1,69 @@
+//! A stand-in for the user's browser, and a server that has scopes.
+
+use std::{collections::BTreeMap, io, time::Duration};
+
+use mcplane::{ServerBuilder, auth::Auth, prelude::*, protocol::CacheHint};
+use reqwest::{Method, Url};
+
+use crate::http::{self, Site};
+
+/// Follows redirects from `url`, with cookies, to whatever page they end at.
+pub async fn browse(url: String) -> io::Result<()> {
+    let (mut url, mut cookies) = (Url::parse(&url).map_err(io::Error::other)?, BTreeMap::new());
+    loop {
+        let cookie = cookies
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect::<Vec<_>>()
+            .join("; ");
+        let response = http::request(Method::GET, url.as_str())
+            .header("cookie", cookie)
+            .send()
+            .await
+            .map_err(io::Error::other)?;
+        let set = response.headers().get_all("set-cookie").iter();
+        let set = set.filter_map(|it| it.to_str().ok()?.split(';').next()?.split_once('='));
+        cookies.extend(set.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        match response.headers().get("location").and_then(|it| url.join(it.to_str().ok()?).ok()) {
+            Some(next) => url = next,
+            None if url.path() == "/callback" => return Ok(()),
+            None => return Err(io::Error::other(response.text().await.map_err(io::Error::other)?)),
+        }
+    }
+}
+
+/// The sampler, with routes that need the scope `write`.
+pub fn server() -> ServerBuilder {
+    crate::sampler::server()
+        .mount(routes![whoami, erase, ledger, audit])
+        .list_cache(CacheHint::public(Duration::from_secs(60)))
+}
+
+/// Serves [`server`] under the authorization that `auth` makes for its URL.
+pub async fn site(auth: impl FnOnce(&str) -> Auth) -> Site {
+    let listener = http::listener().await;
+    let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+    Site::on(listener, server().auth(auth(&url)))
+}
+
+#[tool(read_only)]
+async fn whoami(ctx: Context) -> String {
+    ctx.caller()
+        .map(|caller| format!("{} {}", caller.subject(), caller.scopes().join(" ")))
+        .unwrap_or_default()
+}
+
+#[tool(scopes = ["write"])]
+async fn erase() -> &'static str {
+    "erased"
+}
+
+#[resource("ledger://{open}", scopes = ["write"], cache = CacheHint::public(Duration::from_secs(60)))]
+async fn ledger(open: bool) -> String {
+    open.to_string()
+}
+
+#[prompt(scopes = ["write"])]
+async fn audit() -> &'static str {
+    "Audit."
+}

@@ -1,0 +1,7 @@
+//! Authorization.
+
+mod client;
+mod issuer;
+mod real;
+mod server;
+mod tokens;

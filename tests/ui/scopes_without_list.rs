@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(scopes = "orders:write")]
+async fn cancel() {}
+
+fn main() {}
