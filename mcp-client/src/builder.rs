@@ -6,7 +6,7 @@ use mcplane_core::{
     Era, Revision,
     types::{Implementation, LogLevel},
 };
-use mcplane_runtime::{Limits, Transport};
+use mcplane_runtime::{Direction, Limits, Transport};
 
 use crate::{
     Client, ClientError, Command, Handler,
@@ -34,6 +34,7 @@ impl ClientBuilder {
             connect_timeout: Duration::from_secs(60),
             probe_timeout: Duration::from_secs(3),
             follows_tasks: true,
+            on_wire: None,
         })
     }
 
@@ -85,6 +86,13 @@ impl ClientBuilder {
     /// seconds.
     pub fn probe_timeout(mut self, timeout: Duration) -> Self {
         self.0.probe_timeout = timeout;
+        self
+    }
+
+    /// Shows `report` each message as it is sent or received, and each line that is none. It must not
+    /// block, and what it gets may hold secrets.
+    pub fn on_wire(mut self, report: impl Fn(Direction, &str) + Send + Sync + 'static) -> Self {
+        self.0.on_wire = Some(Arc::new(report));
         self
     }
 

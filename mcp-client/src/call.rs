@@ -11,7 +11,7 @@ use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::{Value, json};
 
 use crate::{
-    Client,
+    Client, Handler,
     connection::Options,
     era::{Reply, Session},
     error::Result,
@@ -57,6 +57,13 @@ impl<T> Call<T> {
         self
     }
 
+    /// Has `handler` answer this call's questions, in place of the client's. A legacy server's
+    /// questions name no call, and still go to the client's.
+    pub fn handler(mut self, handler: impl Handler) -> Self {
+        self.options.handler = Some(std::sync::Arc::new(handler));
+        self
+    }
+
     /// Adds a member to the request's `_meta`.
     pub fn meta(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.options.meta.push(format!("{}:{}", json!(key), value.into()));
@@ -81,7 +88,7 @@ impl<T: 'static> IntoFuture for Call<T> {
             match tool(session, &params, &options).await? {
                 Reply::Result(result) => decode(&method, &result),
                 Reply::Task(task) => {
-                    decode(&method, &Box::pin(task::follow(session, *task)).await?)
+                    decode(&method, &Box::pin(task::follow(session, *task, options.handler)).await?)
                 }
             }
         })

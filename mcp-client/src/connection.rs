@@ -36,6 +36,7 @@ pub(crate) struct Settings {
     pub connect_timeout: Duration,
     pub probe_timeout: Duration,
     pub follows_tasks: bool,
+    pub on_wire: Option<crate::inbox::OnWire>,
 }
 
 /// Dropping it closes the connection.
@@ -54,6 +55,7 @@ pub(crate) struct Connection {
 pub(crate) struct Options {
     pub timeout: Option<Duration>,
     pub tracker: Option<Arc<Tracker>>,
+    pub handler: Option<Arc<dyn Answerer>>,
     /// Members for `_meta`, as JSON text.
     pub meta: Vec<String>,
 }
@@ -64,7 +66,7 @@ impl Connection {
         transport: impl Transport,
         routing: Option<Arc<Routing>>,
     ) -> Self {
-        let inbox = Arc::new(Inbox::new(settings.handler.clone(), &settings.limits));
+        let inbox = Arc::new(Inbox::new(&settings));
         routing.iter().for_each(|routing| *lock(&routing.inbox) = Arc::downgrade(&inbox));
         let limits = settings.limits.clone();
         let (peer, session) =

@@ -13,14 +13,17 @@ use mcplane_core::{
     wire,
 };
 use mcplane_runtime::{
-    Limits, Peer, Reply,
+    Direction, Peer, Reply,
     task::{BoxFuture, lock},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{cache::Cache, handler::Answerer, pause::Pauses, subscription::Listeners};
+use crate::{
+    cache::Cache, connection::Settings, handler::Answerer, pause::Pauses, subscription::Listeners,
+};
 
+pub(crate) type OnWire = Arc<dyn Fn(Direction, &str) + Send + Sync>;
 pub(crate) type OnProgress = Box<dyn FnMut(Progress) + Send>;
 
 /// Follows the progress of one call.
@@ -39,6 +42,7 @@ pub(crate) struct Inbox {
     pub handler: Arc<dyn Answerer>,
     pub revision: Mutex<Revision>,
     pub listeners: Listeners,
+    on_wire: Option<OnWire>,
     pub cache: Cache,
     /// An entry lives as long as its [`Tracking`].
     trackers: Mutex<HashMap<RequestId, Arc<Tracker>>>,
@@ -55,9 +59,10 @@ impl Drop for Tracking<'_> {
 }
 
 impl Inbox {
-    pub fn new(handler: Arc<dyn Answerer>, limits: &Limits) -> Self {
+    pub fn new(Settings { handler, limits, on_wire, .. }: &Settings) -> Self {
         Self {
-            handler,
+            handler: handler.clone(),
+            on_wire: on_wire.clone(),
             revision: Mutex::new(Era::Legacy.newest()),
             listeners: Listeners::new(limits.watched_resources),
             cache: Cache::new(limits.cache_bytes),
@@ -128,6 +133,16 @@ impl mcplane_runtime::Handler for Inbox {
         };
         if let Err(error) = outcome {
             tracing::warn!(method = ?notification.method, %error, "skipping a malformed notification");
+        }
+    }
+
+    fn observe(&self, direction: Direction, lines: &[u8]) {
+        if let Some(report) = &self.on_wire {
+            let text = String::from_utf8_lossy(lines);
+            match direction {
+                Direction::Sent => text.lines().for_each(|line| report(direction, line)),
+                _ => report(direction, &text),
+            }
         }
     }
 

@@ -25,6 +25,8 @@ mod task;
 
 #[cfg(feature = "http")]
 pub use self::http::Http;
+pub use mcplane_runtime::Direction;
+
 pub use self::{
     builder::ClientBuilder,
     call::Call,

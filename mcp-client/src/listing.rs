@@ -90,7 +90,7 @@ pub(crate) async fn fetch<T: DeserializeOwned>(
         for entry in entries {
             let id = entry[list.id].as_str().unwrap_or_default();
             match decode::value(entry) {
-                _ if !id.is_empty() && !ids.insert(id.to_owned()) => {}
+                _ if entry[list.id].is_string() && !ids.insert(id.to_owned()) => {}
                 Ok(item) => listing.items.push(item),
                 Err(error) => listing.note(format!("{} is set aside: {error}", json::quote(id))),
             }

@@ -10,14 +10,12 @@ use mcplane_core::{
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::{ClientError, connection::Options, decode, era::Session, error::Result};
+use crate::{
+    ClientError, connection::Options, decode, era::Session, error::Result, handler::Answerer,
+};
 
 /// How a call that may become a task has started.
 #[derive(Debug)]
-#[expect(
-    clippy::large_enum_variant,
-    reason = "it is matched on at once, and a box would be in the way"
-)]
 pub enum Started {
     /// It is over already.
     Done(CallToolResult),
@@ -30,11 +28,12 @@ pub enum Started {
 pub struct TaskHandle {
     session: Arc<Session>,
     id: String,
+    handler: Option<Arc<dyn Answerer>>,
 }
 
 impl TaskHandle {
     pub(crate) fn new(session: Arc<Session>, id: String) -> Self {
-        Self { session, id }
+        Self { session, id, handler: None }
     }
 
     /// The id, with which [`Client::task`](crate::Client::task) finds the task again.
@@ -99,7 +98,7 @@ impl TaskHandle {
                         rounds - 1
                     )));
                 }
-                unsent.extend(self.session.answers(questions).await?);
+                unsent.extend(self.session.answers(questions, &self.handler).await?);
                 last_heard = Instant::now();
             }
             let was_final = task.status.is_final();
@@ -131,7 +130,11 @@ impl fmt::Debug for TaskHandle {
 }
 
 /// Waits for a task on behalf of a call. If the call is given up, so is the task.
-pub(crate) async fn follow(session: &Arc<Session>, task: Task) -> Result<Payload> {
+pub(crate) async fn follow(
+    session: &Arc<Session>,
+    task: Task,
+    handler: Option<Arc<dyn Answerer>>,
+) -> Result<Payload> {
     struct Unfinished(Option<TaskHandle>);
 
     impl Drop for Unfinished {
@@ -145,7 +148,7 @@ pub(crate) async fn follow(session: &Arc<Session>, task: Task) -> Result<Payload
     }
 
     let (handle, limit) = (
-        TaskHandle::new(session.clone(), task.task_id.clone()),
+        TaskHandle { session: session.clone(), id: task.task_id.clone(), handler },
         session.connection.settings.max_time,
     );
     let mut unfinished = Unfinished(Some(handle.clone()));

@@ -22,4 +22,4 @@ pub use outbox::{Outbox, Outgoing};
 pub use peer::{Exchange, ExchangeError, Peer, Pending};
 pub use running::{Running, Ticket};
 pub use session::{Handler, Reply, Side, start};
-pub use transport::{Link, Transport};
+pub use transport::{Direction, Link, Transport};

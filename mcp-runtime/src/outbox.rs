@@ -35,7 +35,7 @@ struct State {
 
 /// One or more messages that are ready to be sent.
 #[derive(Debug)]
-pub struct Outgoing(Vec<u8>);
+pub struct Outgoing(pub(crate) Vec<u8>);
 
 impl Outgoing {
     /// Each message, as JSON with no newline.

@@ -50,6 +50,9 @@ pub trait Handler: Send + Sync + 'static {
     /// Takes a notification.
     fn notification(&self, notification: Notification, peer: &Peer);
 
+    /// Sees a message that has come, or the lines that are being sent.
+    fn observe(&self, _: crate::Direction, _: &[u8]) {}
+
     /// Whether the peer may send batches.
     fn accepts_batches(&self) -> bool;
 
@@ -62,7 +65,7 @@ pub(crate) struct Session {
     pub limits: Limits,
     pub side: Side,
     pub scheduler: Arc<Scheduler>,
-    handler: Arc<dyn Handler>,
+    pub handler: Arc<dyn Handler>,
     running: Arc<Running>,
     subscriptions: AtomicUsize,
     /// It has a signal of its own, or each request would wake the thread that waits for the last.

@@ -21,6 +21,15 @@ pub trait Transport: Send + 'static {
     fn run(self, link: Link) -> impl Future<Output = io::Result<()>> + Send + 'static;
 }
 
+/// Which way a message goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the peer.
+    Sent,
+    /// From the peer.
+    Received,
+}
+
 /// A transport's end of a session.
 #[derive(Clone)]
 pub struct Link(Arc<Session>);
@@ -39,7 +48,10 @@ impl Link {
         let limits = &self.0.limits;
         for line in lines {
             let frame = match line {
-                Line::Whole(bytes) => Frame::parse(bytes, limits.nesting, limits.batch_messages),
+                Line::Whole(bytes) => {
+                    self.0.handler.observe(Direction::Received, &bytes);
+                    Frame::parse(bytes, limits.nesting, limits.batch_messages)
+                }
                 Line::TooLong(message) => Frame::Single(message),
             };
             self.0.receive(frame).await;
@@ -51,7 +63,12 @@ impl Link {
     ///
     /// Call it from one place at a time. It loses nothing if it is dropped before it resolves.
     pub async fn outgoing(&self) -> Option<Outgoing> {
-        self.0.peer.outbox().take().await
+        self.0
+            .peer
+            .outbox()
+            .take()
+            .await
+            .inspect(|outgoing| self.0.handler.observe(Direction::Sent, &outgoing.0))
     }
 
     /// Says that the peer will send no more. Accepted requests are still answered.

@@ -120,11 +120,17 @@ impl ServerBuilder {
 
     /// Decides what each caller sees. What it hides is neither listed nor usable, just as if it did
     /// not exist. Base it on credentials, such as a value that middleware attached to the request.
+    /// With several rules, each must agree.
     pub fn visibility(
         mut self,
         rule: impl Fn(&Request, Item<'_>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.server.visibility = Some(Box::new(rule));
+        self.server.visibility = Some(match self.server.visibility.take() {
+            Some(earlier) => {
+                Box::new(move |request, item| earlier(request, item) && rule(request, item))
+            }
+            None => Box::new(rule),
+        });
         self
     }
 

@@ -16,6 +16,10 @@ use mcplane_runtime::{ChangeQueue, Outbox, task::lock};
 pub(crate) struct Hub(Mutex<HashMap<Change, HashMap<usize, Arc<ChangeQueue>>>>);
 
 impl Hub {
+    pub fn is_watched(&self, change: &Change) -> bool {
+        lock(&self.0).contains_key(change)
+    }
+
     pub fn publish(&self, change: &Change) {
         for queue in lock(&self.0).get(change).into_iter().flat_map(HashMap::values) {
             queue.push(change);

@@ -55,3 +55,12 @@ pub mod expansion {
         route::expansion::*,
     };
 }
+
+/// What the host and the command share with the server. It is no part of the API.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        request::keep_over_rounds,
+        schema::{Checker, Problem, nearest, report},
+    };
+}

@@ -4,7 +4,7 @@ use std::{
     any::Any,
     borrow::Cow,
     fmt,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use mcplane_core::{
@@ -81,6 +81,7 @@ pub(crate) struct Call {
     unescaped: Option<Box<str>>,
     /// Decoded on demand, since most requests never look.
     declared: OnceLock<Box<Declared>>,
+    kept: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 /// A request from a client. It is cheap to clone.
@@ -97,7 +98,14 @@ impl Request {
         } else {
             None
         };
-        let call = Call { incoming, terms, peer, unescaped, declared: OnceLock::new() };
+        let call = Call {
+            incoming,
+            terms,
+            peer,
+            unescaped,
+            declared: OnceLock::new(),
+            kept: Mutex::default(),
+        };
         Self { call: Arc::new(call), extensions: Vec::new() }
     }
 
@@ -206,6 +214,14 @@ impl Request {
                 ),
             })
         })
+    }
+}
+
+/// Keeps what `make` gives until the request has ended, if one request holds all the rounds of its
+/// call. Otherwise nothing tells the server that a caller will not come back.
+pub fn keep_over_rounds<T: Send + 'static>(request: &Request, make: impl FnOnce() -> T) {
+    if request.call.terms.handshake.is_some() {
+        *mcplane_runtime::task::lock(&request.call.kept) = Some(Box::new(make()));
     }
 }
 

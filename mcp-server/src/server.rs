@@ -112,6 +112,11 @@ impl Server {
         self.0.hub.publish(&Change::Resource(uri.into()));
     }
 
+    /// Whether any client of this process watches `uri`, so that its source is worth following.
+    pub fn is_watched(&self, uri: &str) -> bool {
+        self.0.hub.is_watched(&Change::Resource(uri.to_owned()))
+    }
+
     /// Tells clients that the instances of a template have changed.
     pub async fn resource_list_changed(&self) {
         self.0.hub.publish(&Change::Resources);

@@ -27,6 +27,7 @@
 //! | `client` | The modules `client` and `testing` |
 //! | `http` | Streamable HTTP: `Server::serve_http`, `Server::http` and, with `client`, `client::Http` |
 //! | `auth` | The module `auth` and, with `client`, `client::oauth`. It turns on `http` |
+//! | `host` | The module `host`. It turns on all of the above, and `jsonschema` |
 //! | `jsonschema` | Enforcement of any JSON Schema, by the `jsonschema` crate |
 
 #[cfg(feature = "client")]
@@ -118,6 +119,12 @@ pub mod transport {
 #[cfg(feature = "client")]
 pub mod client {
     pub use mcplane_client::*;
+}
+
+/// Many servers in front of a model, with a person in control.
+#[cfg(feature = "host")]
+pub mod host {
+    pub use mcplane_host::*;
 }
 
 /// What a server's author needs, for `use mcplane::prelude::*`.

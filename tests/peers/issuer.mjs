@@ -29,7 +29,7 @@ function adapter(kind) {
 function start() {
   const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
   const machine = { grant_types: ["client_credentials"], redirect_uris: [], response_types: [] };
-  const signer = { token_endpoint_auth_method: "private_key_jwt", jwks: { keys: [JSON.parse(robotKey)] } };
+  const signer = { token_endpoint_auth_method: "private_key_jwt", jwks: { keys: [JSON.parse(robotKey || "{}")] } };
   const started = new Provider(`http://127.0.0.1:${port}`, {
     adapter,
     jwks: { keys: [{ ...privateKey.export({ format: "jwk" }), kid: randomUUID() }] },

@@ -67,3 +67,27 @@ async fn ledger(open: bool) -> String {
 async fn audit() -> &'static str {
     "Audit."
 }
+
+/// A real authorization server, `oidc-provider`.
+pub struct Provider {
+    pub url: String,
+    _process: http::Process,
+}
+
+impl Provider {
+    /// `robot_key`, unless it is empty, is the public JWK of the client `robot`.
+    pub async fn start(robot_key: &str) -> Self {
+        let start = |port: u16| {
+            let mut command = tokio::process::Command::new(crate::peers::node());
+            command.arg(crate::peers::path("issuer.mjs")).args([&port.to_string(), robot_key]);
+            command
+        };
+        let process = http::Process::listening(start).await;
+        Self { url: format!("http://{}", process.address), _process: process }
+    }
+
+    /// Steers it, and gives the grants that it has made.
+    pub async fn order(&self, what: &str) -> serde_json::Value {
+        http::send(http::request(Method::GET, &format!("{}/test/{what}", self.url))).await.1
+    }
+}

@@ -31,3 +31,9 @@ mod testing {}
 
 #[doc = include_str!("../../docs/tools.md")]
 mod tools {}
+#[doc = include_str!("../../docs/control.md")]
+mod control {}
+#[doc = include_str!("../../docs/host.md")]
+mod host {}
+#[doc = include_str!("../../docs/models.md")]
+mod models {}

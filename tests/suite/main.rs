@@ -2,9 +2,10 @@
 
 mod auth;
 mod client;
-mod compile_fail;
+
 mod conformance;
 mod design;
+mod host;
 mod http;
 mod interop;
 mod overload;

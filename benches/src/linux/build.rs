@@ -49,6 +49,18 @@ pub fn programs(builds: bool) -> Result<Programs> {
     Ok(Programs { server, client, rmcp_server, rmcp_client, floor })
 }
 
+/// `bench-host`, `mcplane` and `hello`.
+pub fn host_programs() -> Result<[PathBuf; 3]> {
+    let target = folder("../target/bench");
+    cargo(
+        &folder(".."),
+        &target,
+        "build --release --features mcplane-benches/host --package mcplane-benches --package mcplane-cli",
+    )?;
+    cargo(&folder(".."), &target, "build --release --package hello")?;
+    Ok(["bench-host", "mcplane", "hello"].map(|name| target.join("release").join(name)))
+}
+
 /// The seconds that a clean release build takes, and the KiB of its stripped binary.
 fn clean_build(workspace: &Path, package: &str) -> Result<(f64, f64)> {
     let target = folder("../target/bench-clean").join(package);

@@ -7,9 +7,13 @@ mod process;
 mod report;
 mod stdio;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+    time::Instant,
+};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use self::{
     load::Call,
@@ -17,7 +21,7 @@ use self::{
     stdio::{Channel, Stdio},
 };
 
-const USAGE: &str = "usage: mcplane-benches [speed | growth | build] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
+const USAGE: &str = "usage: mcplane-benches [speed | growth | host | build] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
 const MIB: usize = 1 << 20;
 
 /// Measures one of the contenders, given its server or client.
@@ -94,6 +98,23 @@ impl Bench {
         self.row("An idle legacy session", "KiB", &all[..2], &http::session_memory)
     }
 
+    fn host(&mut self) -> Result<()> {
+        let [host, command, hello] = build::host_programs()?;
+        println!("| | mcplane |\n|---|---|");
+        self.row(
+            "What a host adds to a call, with 1,000 tools and the audit log",
+            "µs",
+            &[&host],
+            &|host| Ok(String::from_utf8(Command::new(host).output()?.stdout)?.trim().parse()?),
+        )?;
+        self.row("`mcplane list` of `hello`, from start to exit", "ms", &[&command], &|command| {
+            let start = Instant::now();
+            let output = Command::new(command).args(["list", "--"]).arg(&hello).output()?;
+            ensure!(String::from_utf8(output.stdout)?.contains("greet"), "the tool is not listed");
+            Ok(start.elapsed().as_secs_f64() * 1e3)
+        })
+    }
+
     fn growth(&mut self, server: &PathBuf) -> Result<()> {
         let start = |routes: &str, width, call| {
             Stdio::start(server, &["--routes", routes], Channel::Pipes, width, call)
@@ -149,7 +170,7 @@ pub fn run() -> Result<()> {
     let mut builds = true;
     while let Some(arg) = args.next() {
         match arg.as_str() {
-            "speed" | "growth" | "build" => part = arg,
+            "speed" | "growth" | "host" | "build" => part = arg,
             "--no-build" => builds = false,
             "--unpinned" => pins = false,
             "--rounds" => {
@@ -163,6 +184,9 @@ pub fn run() -> Result<()> {
     }
     if part == "build" {
         return build::measure();
+    }
+    if part == "host" {
+        return bench.host();
     }
     let built = build::programs(builds)?;
     if pins {

@@ -18,12 +18,17 @@ const ERRORS: &str = "log://server/errors/today";
 
 /// The engineer at the terminal.
 #[derive(Clone, Copy)]
-struct Engineer {
-    always_approves: bool,
+pub struct Engineer {
+    pub always_approves: bool,
 }
 
 impl Engineer {
-    async fn approves(self, question: &str) -> bool {
+    pub async fn answer(self, question: ElicitParams) -> ElicitResult {
+        let approved = self.approves(&format!("The server asks: {}", question.message)).await;
+        if approved { ElicitResult::accept() } else { ElicitResult::decline() }
+    }
+
+    pub async fn approves(self, question: &str) -> bool {
         print!("   {} [y/N] ", plain(question));
         if self.always_approves {
             println!("y");
@@ -45,26 +50,20 @@ impl Handler for Engineer {
     }
 
     async fn elicit(&self, params: ElicitParams) -> Result<ElicitResult, RpcError> {
-        let approved = self.approves(&format!("The server asks: {}", params.message)).await;
-        Ok(if approved { ElicitResult::accept() } else { ElicitResult::decline() })
+        Ok(self.answer(params).await)
     }
 }
 
 /// A server's text, without what could drive the terminal.
-fn plain(text: &str) -> String {
+pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
-fn show(text: &str) {
+pub fn show(text: &str) {
     text.lines().for_each(|line| println!("   | {}", plain(line)));
 }
 
-pub async fn run(
-    database: Option<PathBuf>,
-    url: Option<String>,
-    always_approves: bool,
-) -> Result<()> {
-    let engineer = Engineer { always_approves };
+pub async fn run(database: Option<PathBuf>, url: Option<String>, engineer: Engineer) -> Result<()> {
     let mut server = Command::new(std::env::current_exe()?);
     if let Some(path) = database {
         server = server.arg("--database").arg(path);

@@ -1,5 +1,6 @@
 //! A shop's incident desk. With no arguments it serves MCP on stdio.
 
+mod agent;
 mod demo;
 mod mcp;
 mod shop;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use mcplane::host::model::HttpModel;
 
 /// An MCP server for triaging a shop's incidents. With no command it serves stdio.
 #[derive(Parser)]
@@ -33,14 +35,24 @@ enum Command {
         /// Use the server at this URL, and start none.
         #[arg(long, conflicts_with = "database")]
         url: Option<String>,
+        /// Let a real model choose the tools: anthropic, openai, openai-chat or ollama, and its name.
+        #[arg(long, value_name = "PROVIDER:NAME")]
+        model: Option<HttpModel>,
+        /// Reach the model at this address.
+        #[arg(long, value_name = "URL", requires = "model")]
+        base_url: Option<String>,
     },
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let Cli { database, http, command } = Cli::parse();
-    if let Some(Command::Demo { yes, url }) = command {
-        return demo::run(database, url, yes).await;
+    if let Some(Command::Demo { yes, url, model, base_url }) = command {
+        let engineer = demo::Engineer { always_approves: yes };
+        return match model.map(|model| base_url.into_iter().fold(model, HttpModel::base_url)) {
+            Some(model) => agent::run(database, url, engineer, model).await,
+            None => demo::run(database, url, engineer).await,
+        };
     }
     let scratch = tempfile::tempdir()?;
     let shop =

@@ -1,6 +1,12 @@
-//! One tool and a client, joined in one process by the in-memory transport.
+//! One tool and a client, joined in one process, and the tool and its result in each model API's form.
 
-use mcplane::{client::Client, prelude::*, serde_json::json, transport::Memory};
+use mcplane::{
+    client::Client,
+    host::model::{self, Api, Dialect, ToolResult},
+    prelude::*,
+    serde_json::json,
+    transport::Memory,
+};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Weather {
@@ -29,6 +35,8 @@ async fn get_weather(
     }
 }
 
+const APIS: [Api; 3] = [Api::Anthropic, Api::OpenAiResponses, Api::OpenAiChat];
+
 fn server() -> mcplane::ServerBuilder {
     Server::builder("weather", "1.0.0").mount(routes![get_weather])
 }
@@ -40,11 +48,15 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let client = Client::builder("weather-host", "1.0.0").connect(client_end).await?;
 
     for tool in client.list_tools().await? {
-        println!("{:#}", json!(tool));
+        println!("MCP:\n{:#}", json!(tool));
+        APIS.iter().for_each(|api| println!("\n{api:?}:\n{:#}", api.tool(&tool, false)));
+        println!("\nGemini's parameters:\n{:#}", json!(Dialect::Gemini.schema(&tool.input_schema)));
     }
     let city = std::env::args().nth(1).unwrap_or_else(|| "Seoul".into());
     let result = client.call_tool("get_weather", json!({ "city": city })).await?;
-    println!("{}", result.text());
+    println!("\nThe result: {}", result.text());
+    let results = [model::Message::Results(vec![ToolResult::new("call_1", result)])];
+    APIS.iter().for_each(|api| println!("\n{api:?}:\n{:#}", api.messages(&results)[0]));
     Ok(())
 }
 

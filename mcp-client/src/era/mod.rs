@@ -20,6 +20,7 @@ use crate::{
     ClientError, Subscription,
     connection::{Connection, Options},
     error::Result,
+    handler::Answerer,
     routing::Routing,
     subscription::Listeners,
 };
@@ -58,7 +59,9 @@ impl Session {
         connection.set_revision(greeting.revision);
         let meta = match greeting.revision.era() {
             Era::Legacy => String::new(),
-            _ => modern::meta(&connection.settings, greeting.revision),
+            _ => {
+                modern::meta(&connection.settings, &*connection.settings.handler, greeting.revision)
+            }
         };
         Arc::new_cyclic(|itself| Self {
             itself: itself.clone(),
@@ -88,10 +91,17 @@ impl Session {
     }
 
     /// Has the handler answer questions, one after the other.
-    pub async fn answers(&self, questions: BTreeMap<String, InputRequest>) -> Result<JsonObject> {
+    pub async fn answers(
+        &self,
+        questions: BTreeMap<String, InputRequest>,
+        handler: &Option<Arc<dyn Answerer>>,
+    ) -> Result<JsonObject> {
         let (mut answers, limit) = (JsonObject::new(), self.connection.settings.max_time);
         for (key, question) in questions {
-            let answer = self.connection.inbox.handler.answer(question, self.greeting.revision);
+            let answer = handler
+                .as_ref()
+                .unwrap_or(&self.connection.inbox.handler)
+                .answer(question, self.greeting.revision);
             let answer = tokio::time::timeout(limit, answer)
                 .await
                 .map_err(|_| ClientError::Timeout(limit))?;

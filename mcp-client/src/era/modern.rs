@@ -17,12 +17,13 @@ use crate::{
     connection::{Connection, Options, Settings},
     decode,
     error::Result,
+    handler::Answerer,
     subscription::{Listener, Listeners},
 };
 
 /// The members of `_meta` that every request carries.
-pub(super) fn meta(settings: &Settings, revision: Revision) -> String {
-    let can = settings.handler.capabilities();
+pub(super) fn meta(settings: &Settings, handler: &dyn Answerer, revision: Revision) -> String {
+    let can = handler.capabilities();
     let mut members = json!({
         meta::PROTOCOL_VERSION: revision.as_str(),
         meta::CLIENT_CAPABILITIES: if settings.follows_tasks { can.with_tasks() } else { can },
@@ -36,7 +37,10 @@ pub(super) fn meta(settings: &Settings, revision: Revision) -> String {
 }
 
 pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<Greeting> {
-    let (id, meta) = (connection.peer.next_id(), meta(&connection.settings, revision));
+    let (id, meta) = (
+        connection.peer.next_id(),
+        meta(&connection.settings, &*connection.settings.handler, revision),
+    );
     let message = Connection::encode(&id, method::DISCOVER, "{}", [&*meta]);
     let result = connection.peer.request(id, message).await.uncancellable().await?;
     let result: DiscoverResult = decode::result(method::DISCOVER, &result)?;
@@ -70,9 +74,15 @@ pub(super) async fn request(
         return Ok(Reply::Result(fresh));
     }
     let limit = connection.settings.limits.input_rounds;
+    let own_meta = options
+        .handler
+        .as_ref()
+        .map(|it| meta(&connection.settings, &**it, session.greeting.revision));
     for round in 0.. {
         let sent = retry.as_deref().unwrap_or(params);
-        let result = connection.exchange(method, sent, &session.meta, options).await?;
+        let result = connection
+            .exchange(method, sent, own_meta.as_ref().unwrap_or(&session.meta), options)
+            .await?;
         match ResultType::of(&result).map_err(|cause| ClientError::unreadable(method, cause))? {
             ResultType::Complete => {
                 slot.filter(|_| round == 0).into_iter().for_each(|slot| slot.fill(&result));
@@ -82,7 +92,7 @@ pub(super) async fn request(
             ResultType::InputRequired if round == limit => break,
             ResultType::InputRequired => {
                 let asking = decode::result(method, &result)?;
-                retry = Some(Box::pin(with_answers(session, params, asking)).await?);
+                retry = Some(Box::pin(with_answers(session, params, asking, options)).await?);
             }
         }
     }
@@ -94,8 +104,10 @@ async fn with_answers(
     session: &Session,
     params: &str,
     asking: InputRequiredResult,
+    options: &Options,
 ) -> Result<String> {
-    let answers = session.answers(asking.input_requests.unwrap_or_default()).await?;
+    let answers =
+        session.answers(asking.input_requests.unwrap_or_default(), &options.handler).await?;
     let mut params = params.as_bytes().to_vec();
     if !answers.is_empty() {
         encode::extend_object(&mut params, &format!(r#""inputResponses":{}"#, json!(answers)));

@@ -182,11 +182,14 @@ impl Authorizer {
         let is_preferred =
             |issuer: &str| self.oauth.credentials.as_ref().is_some_and(|it| it.are_for(issuer));
         let realm = match (
-            Realm::discover(fetcher, &self.server, challenge, is_preferred).await,
+            Realm::discover(fetcher.clone(), &self.server, challenge, is_preferred).await,
             &seen.held,
         ) {
             (Ok(realm), _) => Arc::new(realm),
             (Err(_), Some(held)) => held.0.realm.clone(),
+            (Err(cause), None) if fetcher.met_outage() => {
+                return Err(super::token::unreachable(cause));
+            }
             (Err(cause), None) => return Err(failure(cause)),
         };
         Ok(Account {

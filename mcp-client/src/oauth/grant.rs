@@ -143,12 +143,28 @@ impl Account {
         let key =
             (self.oauth.uses_dpop || self.realm.demands_dpop).then(dpop::new_key).transpose()?;
         let given = registration::given(&self.oauth, &self.realm)?;
+        // A secret that has been used for this resource stays with the issuer that it was used at.
+        let stored = self.oauth.store.all().await.map_err(unstored)?;
+        for (credentials, earlier) in self
+            .oauth
+            .credentials
+            .iter()
+            .flat_map(|it| stored.iter().map(move |earlier| (it, earlier)))
+        {
+            if earlier.resource() == self.realm.resource
+                && earlier.client.as_ref().is_some_and(|it| it.id == credentials.id)
+            {
+                drop(credentials.check_issuer(earlier.issuer()));
+            }
+        }
         if let Some(given) = &given {
             drop(given.credentials(&self.oauth, &self.realm.name)?);
         }
         let (grant, assertion) = match &self.oauth.flow {
             Flow::Stored => {
-                return Err(failure("the server needs a login, and there is none that it takes"));
+                return Err(failure(format!(
+                    "the server needs a login with the scopes {scopes:?}, and there is none"
+                )));
             }
             Flow::Browser(open) => return self.in_browser(open, login, given, key, scopes).await,
             Flow::ClientCredentials => ("client_credentials", String::new()),

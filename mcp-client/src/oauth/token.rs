@@ -53,7 +53,7 @@ pub(super) fn reason(reply: &Reply, secrets: &[&str]) -> String {
     format!("HTTP status {}, {}", reply.status, quote(&text))
 }
 
-fn unreachable(cause: String) -> ClientError {
+pub(super) fn unreachable(cause: String) -> ClientError {
     broken(io::ErrorKind::ConnectionRefused, format!("the authorization server failed: {cause}"))
 }
 

@@ -4,6 +4,8 @@ mod scanner;
 
 use std::borrow::Cow;
 
+use serde_json::Value;
+
 pub use self::scanner::{Fault, Scanner, plain_run};
 
 /// Calls `visit` with the name and raw value of each member of the object `text`.
@@ -63,4 +65,47 @@ pub fn printable(text: &str) -> String {
 /// decoder for each type, so it is for what is seldom read.
 pub fn decode<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(serde_json::from_str(text)?)
+}
+
+/// Whether a person who reads a text cannot see `c`, though a model can.
+pub fn is_invisible(c: char) -> bool {
+    let hides = matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{fff9}'..='\u{fffb}' | '\u{e0000}'..='\u{e0fff}');
+    hides || (c.is_control() && c != '\n' && c != '\t')
+}
+
+/// The same JSON text, with each invisible character written as an escape.
+pub fn visible(json: &str) -> String {
+    let mut out = String::with_capacity(json.len());
+    for c in json.chars() {
+        match is_invisible(c) {
+            true => {
+                out.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")))
+            }
+            false => out.push(c),
+        }
+    }
+    out
+}
+
+/// `value` with sorted keys and `1.0` as `1`, so that equal values have equal texts.
+pub fn settled(mut value: Value) -> Value {
+    fn settle(value: &mut Value) {
+        match value {
+            Value::Number(number)
+                if let Some(float) =
+                    number.as_f64().filter(|it| number.is_f64() && it.fract() == 0.0) =>
+            {
+                *number =
+                    serde_json::Number::from_i128(float as i128).unwrap_or_else(|| number.clone());
+            }
+            Value::Array(items) => items.iter_mut().for_each(settle),
+            Value::Object(members) => {
+                members.sort_keys();
+                members.values_mut().for_each(settle);
+            }
+            _ => {}
+        }
+    }
+    settle(&mut value);
+    value
 }

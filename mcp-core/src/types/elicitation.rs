@@ -67,6 +67,14 @@ object! {
 }
 
 impl ElicitParams {
+    /// A form with no fields, which the user accepts or declines.
+    pub fn confirmation(message: impl Into<String>) -> Self {
+        let no_fields = [("type", "object".into()), ("properties", JsonObject::new().into())];
+        Self::new(message).requested_schema(JsonObject::from_iter(
+            no_fields.map(|(key, value)| (key.to_owned(), value)),
+        ))
+    }
+
     /// Whether the user is sent to a URL.
     pub fn is_url(&self) -> bool {
         self.mode == Some(ElicitMode::URL)

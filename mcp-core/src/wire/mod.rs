@@ -36,3 +36,13 @@ pub fn has_routing_headers(revision: Revision) -> bool {
 pub fn has_priming_events(revision: Revision) -> bool {
     revision == Revision::V2025_11_25
 }
+
+/// Whether results have structured content.
+pub fn has_structured_content(revision: Revision) -> bool {
+    revision >= Revision::V2025_06_18
+}
+
+/// Whether a server's question comes in the result of the call that it belongs to.
+pub fn ties_questions_to_calls(revision: Revision) -> bool {
+    revision.era() == crate::Era::Modern
+}

@@ -6,7 +6,7 @@ use mcplane_core::types::{
 };
 use mcplane_runtime::task::BoxFuture;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Context, ContextError, Form, MayAsk};
 use crate::{
@@ -135,9 +135,7 @@ impl<Stage> Context<Stage> {
     where
         Stage: MayAsk,
     {
-        let no_fields =
-            [("type".to_owned(), json!("object")), ("properties".to_owned(), json!({}))];
-        let params = ElicitParams::new(message).requested_schema(JsonObject::from_iter(no_fields));
+        let params = ElicitParams::confirmation(message);
         let read = |answer| Some(outcome(answer, |_| Some(()))? == Answer::Accepted(()));
         Question { approves: |approved| *approved, ..self.question(params, read) }
     }

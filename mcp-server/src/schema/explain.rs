@@ -12,7 +12,7 @@ pub(super) const MOST_PROBLEMS: usize = 100;
 
 /// One thing that is wrong, and where.
 #[derive(Debug)]
-pub(crate) struct Problem {
+pub struct Problem {
     path: String,
     message: String,
     /// Whether a constant differs, which in a union means "this is another branch".
@@ -20,7 +20,7 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub fn new(path: String, message: String) -> Self {
+    pub(crate) fn new(path: String, message: String) -> Self {
         Self { path, message, misses_constant: false }
     }
 }
@@ -35,7 +35,7 @@ impl std::fmt::Display for Problem {
 }
 
 /// A heading, then each problem on its own line.
-pub(crate) fn report(heading: &str, problems: &[Problem]) -> String {
+pub fn report(heading: &str, problems: &[Problem]) -> String {
     let mut text = format!("{heading}:");
     for problem in problems {
         let _ = write!(text, "\n- {problem}");
@@ -71,7 +71,7 @@ impl Path<'_> {
 }
 
 /// The known name that `wrong` most likely stands for.
-pub(crate) fn nearest<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let fold = |name: &str| -> String {
         name.chars().take(64).filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
     };

@@ -18,13 +18,11 @@ mod walk;
 use serde_json::Value;
 
 use self::compile::Graph;
-pub(crate) use self::{
-    explain::{Problem, nearest, report},
-    number::canonical,
-};
+pub use self::explain::{Problem, nearest, report};
+pub(crate) use self::number::canonical;
 
 /// A schema that is ready to judge values.
-pub(crate) struct Checker {
+pub struct Checker {
     graph: Graph,
     /// Judges in the graph's place when the schema goes beyond it.
     #[cfg(feature = "jsonschema")]

@@ -58,23 +58,7 @@ pub(super) fn equal(left: &Value, right: &Value) -> bool {
 
 /// A text that is the same for [`equal`] values and for no others.
 pub(crate) fn canonical(value: &Value) -> String {
-    fn settle(value: &mut Value) {
-        match value {
-            Value::Number(number) if is_whole(number) && number.is_f64() => {
-                let whole = Number::from_i128(number.as_f64().unwrap_or_default() as i128);
-                *number = whole.unwrap_or_else(|| number.clone());
-            }
-            Value::Array(items) => items.iter_mut().for_each(settle),
-            Value::Object(members) => {
-                members.sort_keys();
-                members.values_mut().for_each(settle);
-            }
-            _ => {}
-        }
-    }
-    let mut value = value.clone();
-    settle(&mut value);
-    value.to_string()
+    mcplane_core::json::settled(value.clone()).to_string()
 }
 
 /// Whether `format` is one that schemars gives to a Rust number.

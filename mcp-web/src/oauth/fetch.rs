@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -24,10 +27,12 @@ const MOST_ORIGINS: usize = 8;
 const MOST_REDIRECTS: usize = 3;
 
 /// Makes requests to addresses that a peer has named, within that peer's reach.
+#[derive(Clone)]
 pub struct Fetcher {
     network: Network,
     reach: Reach,
-    clients: Mutex<HashMap<Origin, Client>>,
+    clients: Arc<Mutex<HashMap<Origin, Client>>>,
+    met_outage: Arc<AtomicBool>,
 }
 
 /// A whole response.
@@ -64,7 +69,12 @@ impl Reply {
 impl Fetcher {
     /// A fetcher that goes no closer than `reach`.
     pub fn new(network: Network, reach: Reach) -> Self {
-        Self { network, reach, clients: Mutex::default() }
+        Self { network, reach, clients: Arc::default(), met_outage: Arc::default() }
+    }
+
+    /// Whether a request has failed in a way that time could mend.
+    pub fn met_outage(&self) -> bool {
+        self.met_outage.load(Ordering::Relaxed)
     }
 
     /// Reads an address, and refuses one that is out of reach.
@@ -109,7 +119,12 @@ impl Fetcher {
             value.set_sensitive(true);
             request = request.header(*name, value);
         }
-        let response = request.body(body).send().await.map_err(failed)?;
+        let response = request.body(body).send().await;
+        self.met_outage.fetch_or(
+            !response.as_ref().is_ok_and(|it| it.status().as_u16() < 500 && it.status() != 429),
+            Ordering::Relaxed,
+        );
+        let response = response.map_err(failed)?;
         let (status, headers) = (response.status().as_u16(), response.headers().clone());
         let body = crate::body(response, LARGEST_REPLY).await.map_err(failed)?;
         if body.len() > LARGEST_REPLY {

@@ -11,8 +11,8 @@ use mcplane::{
     },
 };
 use mcplane_tests::{
-    auth::{self, browse},
-    http::{self, Process, Site},
+    auth::{self, Provider, browse},
+    http::{self, Site},
     peers,
     wire::{self, bounded},
 };
@@ -23,36 +23,8 @@ use crate::{assert_says, client};
 
 const SECRET: &str = "p@ss word:+1";
 
-struct Provider {
-    url: String,
-    robot_key: Vec<u8>,
-    _process: Process,
-}
-
-impl Provider {
-    async fn start() -> Self {
-        let robot_key = new_key();
-        let process = Process::listening(|port| {
-            let mut command = tokio::process::Command::new(peers::node());
-            command
-                .arg(peers::path("issuer.mjs"))
-                .args([port.to_string(), public(&robot_key).to_string()]);
-            command
-        })
-        .await;
-        Self { url: format!("http://{}", process.address), robot_key, _process: process }
-    }
-
-    async fn site(&self) -> Site {
-        auth::site(|url| Auth::new(url, Jwt::new(&self.url)).scopes(["read"])).await
-    }
-
-    /// Steers it, and gives the grants that it has made.
-    async fn order(&self, what: &str) -> Value {
-        http::send(http::request(reqwest::Method::GET, &format!("{}/test/{what}", self.url)))
-            .await
-            .1
-    }
+async fn site(provider: &Provider) -> Site {
+    auth::site(|url| Auth::new(url, Jwt::new(&provider.url)).scopes(["read"])).await
 }
 
 async fn whoami(client: &Client) -> String {
@@ -62,8 +34,8 @@ async fn whoami(client: &Client) -> String {
 #[tokio::test]
 #[ignore = "needs the npm peers"]
 async fn a_user_registers_logs_in_steps_up_refreshes_and_outlasts_a_key() {
-    let (provider, store) = (Provider::start().await, MemoryTokens::default());
-    let site = provider.site().await;
+    let (provider, store) = (Provider::start("").await, MemoryTokens::default());
+    let site = site(&provider).await;
     let endpoint = Http::new(&site.url).oauth(OAuth::browser_with(browse).store(store.clone()));
     let user = client().connect_http(endpoint.clone()).await.unwrap();
     assert_eq!(whoami(&user).await, "alice read");
@@ -99,11 +71,12 @@ async fn a_user_registers_logs_in_steps_up_refreshes_and_outlasts_a_key() {
 #[tokio::test]
 #[ignore = "needs the npm peers"]
 async fn machines_log_in_by_secret_and_by_key() {
-    let provider = Provider::start().await;
-    let site = provider.site().await;
+    let key = new_key();
+    let provider = Provider::start(&public(&key).to_string()).await;
+    let site = site(&provider).await;
     let pem = format!(
         "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n",
-        STANDARD.encode(&provider.robot_key)
+        STANDARD.encode(&key)
     );
     let connect = |oauth| client().connect_http(Http::new(&site.url).oauth(oauth));
     for (credentials, expected) in [
@@ -142,7 +115,7 @@ async fn machines_log_in_by_secret_and_by_key() {
 #[tokio::test]
 #[ignore = "needs the npm peers"]
 async fn opaque_tokens_are_introspected_and_die_when_revoked() {
-    let (provider, store) = (Provider::start().await, MemoryTokens::default());
+    let (provider, store) = (Provider::start("").await, MemoryTokens::default());
     provider.order("opaque").await;
     let serve = |secret| {
         let verifier =
@@ -178,8 +151,8 @@ async fn opaque_tokens_are_introspected_and_die_when_revoked() {
 #[tokio::test]
 #[ignore = "needs the npm peers"]
 async fn the_official_typescript_clients_log_in_and_step_up() {
-    let provider = Provider::start().await;
-    let site = provider.site().await;
+    let provider = Provider::start("").await;
+    let site = site(&provider).await;
     for flavour in ["v1", "modern"] {
         let mut command = tokio::process::Command::new(peers::node());
         let output =

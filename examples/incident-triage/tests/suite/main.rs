@@ -1,5 +1,6 @@
 //! The scenario, against the real binary.
 
+mod host;
 mod official_clients;
 
 use std::{

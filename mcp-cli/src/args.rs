@@ -1,0 +1,251 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use mcplane::host::model::HttpModel;
+
+/// Try, check and guard any MCP server.
+#[derive(Parser)]
+#[command(
+    name = "mcplane",
+    version,
+    after_help = "Exit status: 0 success; 1 a tool's error, findings or drift; 2 wrong usage or configuration; 3 a connection or protocol failure."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Options {
+    /// The configuration, which is trusted. The default is mcp.json or .mcp.json here.
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Let calls of these tools through: SERVER/TOOL or TOOL, with * for any text.
+    #[arg(long, global = true, value_name = "PATTERN")]
+    pub allow: Vec<String>,
+    /// Refuse calls of these tools.
+    #[arg(long, global = true, value_name = "PATTERN")]
+    pub deny: Vec<String>,
+    /// How long a server may be silent.
+    #[arg(long, global = true, value_name = "SECONDS", default_value_t = 60)]
+    pub timeout: u64,
+    /// Show every message on standard error, with secrets redacted.
+    #[arg(long, global = true)]
+    pub trace: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "The server")]
+pub struct Target {
+    /// An HTTP server.
+    #[arg(long, conflicts_with_all = ["server", "command"])]
+    pub url: Option<String>,
+    /// A header for it, as "Name: value". ${VAR} is expanded.
+    #[arg(long, short = 'H', requires = "url")]
+    pub header: Vec<String>,
+    /// A server of the configuration.
+    #[arg(long, value_name = "NAME", conflicts_with = "command")]
+    pub server: Option<String>,
+    /// A stdio server and its arguments.
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show a server's tools, resources, templates and prompts.
+    List(Inspect),
+    /// Call a tool.
+    Call(Call),
+    /// Read a resource.
+    Read {
+        uri: String,
+        /// Save its contents, as they are, to this file.
+        #[arg(short, long, value_name = "FILE", conflicts_with = "json")]
+        output: Option<PathBuf>,
+        #[command(flatten)]
+        inspect: Inspect,
+    },
+    /// Fetch a prompt.
+    Prompt {
+        name: String,
+        #[arg(value_name = "KEY=VALUE")]
+        values: Vec<String>,
+        #[command(flatten)]
+        inspect: Inspect,
+    },
+    /// Print a resource now and at each change, until Ctrl-C.
+    Watch {
+        uri: String,
+        /// Stop after this many changes.
+        #[arg(long, value_name = "N")]
+        count: Option<usize>,
+        #[command(flatten)]
+        inspect: Inspect,
+    },
+    /// Show the state of each configured server.
+    Servers {
+        /// Print JSON.
+        #[arg(long)]
+        json: bool,
+    },
+    /// Find what would trouble a host or a model, and signs of poisoning.
+    Check(Inspect),
+    /// Show the configured servers' definitions, and pin them in mcplane.lock.
+    Lock(Lock),
+    /// Serve all configured servers as one, under their pins and the policy.
+    Gateway(Gateway),
+    /// Talk to a model that has the configured servers' tools.
+    Chat(Chat),
+    /// Log in to an HTTP server.
+    Login {
+        /// Ask for this scope too.
+        #[arg(long)]
+        scope: Vec<String>,
+        /// The id of a client that is registered at the issuer.
+        #[arg(long, value_name = "ID")]
+        client_id: Option<String>,
+        /// Print the address, and start no browser.
+        #[arg(long)]
+        no_browser: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Forget and revoke the login for an HTTP server.
+    Logout(Target),
+    /// Make a server crate.
+    New(New),
+    /// Add a server to another program's configuration.
+    Install(Install),
+    /// Print a shell's completions.
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// Print JSON, as it was received.
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(Args)]
+pub struct Call {
+    pub tool: String,
+    /// Arguments, typed by the tool's schema. A key that is given again adds to a list.
+    #[arg(value_name = "KEY=VALUE")]
+    pub values: Vec<String>,
+    /// Arguments as a JSON object.
+    #[arg(long, value_name = "JSON")]
+    pub args: Option<String>,
+    /// Accept the server's confirmations without asking.
+    #[arg(long, short)]
+    pub yes: bool,
+    #[command(flatten)]
+    pub inspect: Inspect,
+}
+
+#[derive(Args)]
+pub struct Lock {
+    /// Pin without asking. What shows signs of poisoning is left out.
+    #[arg(long, short, conflicts_with = "check")]
+    pub yes: bool,
+    /// Pin nothing, and exit with 1 if anything differs from the lock file.
+    #[arg(long)]
+    pub check: bool,
+    /// Only this server.
+    #[arg(long, value_name = "NAME")]
+    pub server: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Gateway {
+    /// Serve HTTP at /mcp on this address, and not stdio. Callers need the bearer token in
+    /// MCPLANE_GATEWAY_TOKEN, or one from --issuer.
+    #[arg(long, value_name = "ADDR")]
+    pub http: Option<String>,
+    /// Take this OAuth issuer's JWTs.
+    #[arg(long, value_name = "URL", requires = "http")]
+    pub issuer: Option<String>,
+    /// The gateway's URL as callers see it. The default is http://ADDR/mcp.
+    #[arg(long, value_name = "URL", requires = "issuer")]
+    pub resource: Option<String>,
+    /// Accept this value of the Host header, as a proxy sends it.
+    #[arg(long, value_name = "HOST", requires = "http")]
+    pub allow_host: Vec<String>,
+    /// Let anyone who can reach the address use every server, with its credentials.
+    #[arg(long, requires = "http", conflicts_with = "issuer")]
+    pub no_auth: bool,
+    /// Append a line to this file for each decision and call.
+    #[arg(long, value_name = "FILE")]
+    pub audit: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Chat {
+    /// The provider is anthropic, openai, openai-chat or ollama.
+    #[arg(long, value_name = "PROVIDER:NAME")]
+    pub model: HttpModel,
+    /// Reach the model at this address.
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// Run this one turn, and exit.
+    #[arg(short, long, value_name = "TEXT")]
+    pub prompt: Option<String>,
+    /// The system prompt.
+    #[arg(long, value_name = "TEXT", default_value = "")]
+    pub system: String,
+    /// Append a line to this file for each decision and call.
+    #[arg(long, value_name = "FILE")]
+    pub audit: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct New {
+    /// The folder to make. Its last part names the crate.
+    pub name: PathBuf,
+    /// A checkout of mcplane. The default is the one that this command was built from.
+    #[arg(long, value_name = "DIR", conflicts_with = "git")]
+    pub path: Option<PathBuf>,
+    /// A git repository of mcplane.
+    #[arg(long, value_name = "URL")]
+    pub git: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Install {
+    pub client: Application,
+    /// The server's name there. The default is its program's.
+    #[arg(long)]
+    pub name: Option<String>,
+    /// An environment variable for it.
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub env: Vec<String>,
+    /// Change the user's file, and not this project's. --config names any other.
+    #[arg(long)]
+    pub global: bool,
+    /// Replace an entry of the same name.
+    #[arg(long)]
+    pub force: bool,
+    /// Print the file as it would be, and change nothing.
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The server and its arguments.
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Application {
+    ClaudeDesktop,
+    ClaudeCode,
+    Cursor,
+    #[value(alias = "vs-code")]
+    Vscode,
+}

@@ -1,0 +1,87 @@
+//! `check`.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use mcplane::{
+    Era, Revision,
+    client::{Client, Direction},
+    host,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    args::{Inspect, Options},
+    failure::{Failure, Result},
+    output,
+    person::Person,
+    target::{self, Aim},
+};
+
+/// Opens a connection in each revision that is not settled yet.
+async fn revisions(aim: &Aim, found: Revision) -> Vec<&'static str> {
+    let mut spoken = Vec::new();
+    for &revision in Revision::ALL.iter().filter(|it| it.era() == Era::Legacy || **it == found) {
+        let client = aim.client.clone().revision(revision).connect_timeout(Duration::from_secs(15));
+        if revision == found
+            || aim
+                .with(client, async |client| Ok(client.revision()))
+                .await
+                .is_ok_and(|it| it == revision)
+        {
+            spoken.push(revision.as_str());
+        }
+    }
+    spoken
+}
+
+pub async fn run(options: &Options, Inspect { json, target }: Inspect) -> Result {
+    let (aim, stray) = (options.target(&target).await?, Arc::new(OnceLock::new()));
+    let (first, traces, secrets) = (stray.clone(), aim.traces, aim.server.secrets());
+    let client = aim.client.clone().handler(Person::default()).on_wire(move |direction, line| {
+        traces.then(|| target::trace(direction, line, &secrets));
+        if direction == Direction::Received
+            && !serde_json::from_str(line)
+                .is_ok_and(|it: Value| it["jsonrpc"] == "2.0" || it[0]["jsonrpc"] == "2.0")
+        {
+            let mut line = Value::from(line);
+            host::redact(&mut line, &secrets);
+            first.get_or_init(|| format!("it is not a message: {:.200}", line.to_string()));
+        }
+    });
+    let (found, findings) = aim
+        .with(client, async |client: &Client| Ok((client.revision(), host::lint(client).await?)))
+        .await?;
+    let mut findings: Vec<_> = findings.into_iter().map(|it| (it.place, it.what, it.fix)).collect();
+    findings.extend(stray.get().map(|what| {
+        (
+            "stray output on stdout".into(),
+            what.clone(),
+            "Write logs to standard error. Standard output is for messages alone.",
+        )
+    }));
+    let revisions = revisions(&aim, found).await;
+
+    if json {
+        let findings: Value = findings
+            .iter()
+            .map(|(place, what, fix)| json!({ "place": place, "problem": what, "fix": fix }))
+            .collect();
+        output::json(&json!({ "revisions": revisions, "findings": findings }))?;
+    } else {
+        output::line(format!("It speaks {}.", revisions.join(", ")))?;
+        for (place, what, fix) in &findings {
+            output::line(format!(
+                "\n{}: {}\n  Fix: {fix}",
+                output::flat(place),
+                output::flat(what)
+            ))?;
+        }
+    }
+    match findings.len() {
+        0 => (output::note("No findings."), Ok(())).1,
+        count => Err(Failure::found(format!("findings: {count}"))),
+    }
+}

@@ -1,0 +1,75 @@
+//! `gateway`.
+
+use mcplane::{
+    Caller, Server, ServerBuilder,
+    auth::{ApiKeys, Auth, Jwt},
+    host::HostBuilder,
+    middleware::Trace,
+};
+
+use crate::{
+    args::{Gateway, Options},
+    failure::{Failure, Result},
+    output,
+};
+
+const TOKEN: &str = "MCPLANE_GATEWAY_TOKEN";
+
+fn guarded(server: ServerBuilder, gateway: &Gateway) -> Result<ServerBuilder> {
+    let Some(address) = gateway.http.as_ref().filter(|_| !gateway.no_auth) else {
+        return Ok(server);
+    };
+    match (&gateway.issuer, std::env::var(TOKEN)) {
+        (Some(issuer), _) => Ok(server.auth(Auth::new(
+            gateway.resource.clone().unwrap_or(format!("http://{address}/mcp")),
+            Jwt::new(issuer),
+        ))),
+        (None, Ok(token)) => Ok(server.auth(ApiKeys::new().key(token.trim(), Caller::new(TOKEN)))),
+        (None, Err(_)) => Err(Failure::usage(format!(
+            "over HTTP the gateway lends out its servers' credentials, so it needs a bearer token in {TOKEN}, or --issuer. --no-auth lets anyone in"
+        ))),
+    }
+}
+
+pub async fn run(options: &Options, gateway: Gateway) -> Result {
+    let server = Server::builder("mcplane-gateway", env!("CARGO_PKG_VERSION"))
+        .middleware(Trace::new())
+        .allow_hosts(&gateway.allow_host);
+    let (server, project) = (guarded(server, &gateway)?, options.project().await?);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(tracing::Level::WARN)
+        .with_target(false)
+        .init();
+    let (host, server) = gateway
+        .audit
+        .into_iter()
+        .fold(options.host(project), HostBuilder::audit_file)
+        .gateway(server)
+        .await?;
+    for unpinned in host.catalog().servers().iter().filter(|server| !server.is_pinned) {
+        output::note(format!(
+            "The server {:?} is not pinned, so its tools may change unseen. `mcplane lock` pins it.",
+            unpinned.name
+        ));
+    }
+    let mut reported = Vec::new();
+    let reporting = host.catalog_when(|catalog| {
+        catalog.withheld().iter().filter(|it| !reported.contains(*it)).for_each(output::note);
+        reported = catalog.withheld().to_vec();
+        false
+    });
+    let serving = async {
+        match &gateway.http {
+            Some(address) => server.serve_http(address).await,
+            None => server.serve_stdio().await,
+        }
+    };
+    let outcome = tokio::select! {
+        biased;
+        _ = reporting => Ok(()),
+        outcome = serving => outcome,
+    };
+    host.close().await;
+    outcome.map_err(Failure::connection)
+}

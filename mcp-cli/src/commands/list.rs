@@ -1,0 +1,102 @@
+//! `list`.
+
+use mcplane::protocol::{Prompt, Tool};
+use serde_json::json;
+
+use crate::{
+    args::{Inspect, Options},
+    failure::Result,
+    output, values,
+};
+
+fn tool_row(tool: &Tool) -> [String; 4] {
+    let (schema, hints) = (json!(tool.input_schema), json!(tool.annotations));
+    let argument = |(name, field): (&String, _)| {
+        let is_required =
+            schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        let kind = Some(values::types(field).join("|")).filter(|it| !it.is_empty());
+        format!(
+            "{name}{}: {}",
+            if is_required { "" } else { "?" },
+            kind.as_deref().unwrap_or("any")
+        )
+    };
+    let arguments: Vec<_> =
+        schema["properties"].as_object().into_iter().flatten().map(argument).collect();
+    let effect = [("readOnlyHint", "read-only"), ("destructiveHint", "destructive")]
+        .into_iter()
+        .find(|(hint, _)| hints[hint] == true);
+    [
+        tool.name.clone(),
+        arguments.join(", "),
+        effect.unwrap_or_default().1.into(),
+        tool.description.clone().unwrap_or_default(),
+    ]
+}
+
+fn prompt_row(prompt: &Prompt) -> [String; 3] {
+    let arguments = prompt
+        .arguments
+        .iter()
+        .flatten()
+        .map(|it| format!("{}{}", it.name, if it.required == Some(true) { "" } else { "?" }));
+    [
+        prompt.name.clone(),
+        arguments.collect::<Vec<_>>().join(", "),
+        prompt.description.clone().unwrap_or_default(),
+    ]
+}
+
+/// A table after a blank line, unless it has no rows.
+fn section<const N: usize>(
+    headings: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> Result {
+    if rows.len() > 0 {
+        output::line("")?;
+        output::table(headings, rows)?;
+    }
+    Ok(())
+}
+
+pub async fn run(options: &Options, Inspect { json, target }: Inspect) -> Result {
+    let listing = async |client: &mcplane::client::Client| {
+        let (tools, resources, templates, prompts) = tokio::try_join!(
+            client.list_tools(),
+            client.list_resources(),
+            client.list_resource_templates(),
+            client.list_prompts()
+        )?;
+        for problem in
+            [tools.problems(), resources.problems(), templates.problems(), prompts.problems()]
+                .concat()
+        {
+            output::note(format!("warning: {problem}"));
+        }
+        if json {
+            return Ok(output::json(
+                &json!({ "tools": *tools, "resources": *resources, "resourceTemplates": *templates, "prompts": *prompts }),
+            )?);
+        }
+        let server = client
+            .server_info()
+            .map_or("A server".into(), |it| output::flat(&format!("{} {}", it.name, it.version)));
+        output::line(format!("{server}, speaking {}", client.revision()))?;
+        let row = |id: &String, kind: &Option<String>, about: &Option<String>, name: &String| {
+            [id.clone(), kind.clone().unwrap_or_default(), about.as_ref().unwrap_or(name).clone()]
+        };
+        section(["TOOL", "ARGUMENTS", "EFFECT", "DESCRIPTION"], tools.iter().map(tool_row))?;
+        section(
+            ["RESOURCE", "TYPE", "DESCRIPTION"],
+            resources.iter().map(|it| row(&it.uri, &it.mime_type, &it.description, &it.name)),
+        )?;
+        section(
+            ["TEMPLATE", "TYPE", "DESCRIPTION"],
+            templates
+                .iter()
+                .map(|it| row(&it.uri_template, &it.mime_type, &it.description, &it.name)),
+        )?;
+        section(["PROMPT", "ARGUMENTS", "DESCRIPTION"], prompts.iter().map(prompt_row))
+    };
+    options.target(&target).await?.run(listing).await
+}

@@ -1,0 +1,74 @@
+//! `new`.
+
+use std::{fs, path::Path};
+
+use serde_json::json;
+
+use crate::{
+    args::New,
+    failure::{Failure, Result},
+    output,
+};
+
+/// Names that Cargo refuses for a binary, or that the crate's dependencies have.
+const TAKEN: [&str; 10] = [
+    "mcplane",
+    "tokio",
+    "serde",
+    "build",
+    "deps",
+    "examples",
+    "incremental",
+    "test",
+    "std",
+    "core",
+];
+
+/// How the manifest names mcplane. A JSON string is a TOML one too.
+fn source(new: &New) -> Result<String> {
+    if let Some(url) = &new.git {
+        return Ok(format!("git = {}", json!(url)));
+    }
+    let checkout =
+        new.path.clone().unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    let is_facade = |folder: &Path| {
+        fs::read_to_string(folder.join("Cargo.toml"))
+            .is_ok_and(|it| it.lines().any(|line| line.trim() == "name = \"mcplane\""))
+    };
+    match [checkout.join("mcplane"), checkout].into_iter().find(|folder| is_facade(folder)) {
+        Some(folder) => Ok(format!("path = {}", json!(folder.canonicalize()?.to_string_lossy()))),
+        None => Err(Failure::usage(
+            "say where mcplane is: --path takes a checkout of it, and --git a repository",
+        )),
+    }
+}
+
+pub fn run(new: New) -> Result {
+    let name = new.name.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    if !is_word || TAKEN.contains(&name) {
+        return Err(Failure::usage(format!(
+            "{name:?} cannot name a crate; use letters, digits and `-`, and none of {TAKEN:?}"
+        )));
+    }
+    if fs::read_dir(&new.name).map_or(new.name.exists(), |mut entries| entries.next().is_some()) {
+        return Err(Failure::usage(format!("{:?} exists, and is not an empty folder", new.name)));
+    }
+    let manifest = include_str!("../../template/manifest.toml")
+        .replace("NAME", name)
+        .replace("SOURCE", &source(&new)?);
+    fs::create_dir_all(new.name.join("src"))?;
+    for (file, text) in [
+        ("Cargo.toml", &*manifest),
+        ("src/main.rs", include_str!("../../template/main.rs")),
+        (".gitignore", "/target\n"),
+    ] {
+        fs::write(new.name.join(file), text)?;
+    }
+    output::note(format!(
+        "Made {}. In it, try:\ncargo test\nmcplane list -- cargo run --quiet",
+        new.name.display()
+    ));
+    Ok(())
+}

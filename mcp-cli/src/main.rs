@@ -1,0 +1,47 @@
+//! The `mcplane` command.
+
+mod args;
+mod commands;
+mod failure;
+mod output;
+mod person;
+mod signals;
+mod target;
+mod trust;
+mod values;
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::Parser;
+
+use crate::{
+    args::{Cli, Command},
+    failure::Failure,
+};
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let is_gateway = matches!(cli.command, Command::Gateway(_));
+    let mut runtime = if is_gateway {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let outcome = runtime.enable_all().build().map_err(Failure::from).and_then(|runtime| {
+        let outcome = runtime.block_on(async {
+            // These two give signals a meaning of their own.
+            let drains =
+                matches!(&cli.command, Command::Gateway(gateway) if gateway.http.is_some());
+            let stop = signals::stop(!drains && !matches!(cli.command, Command::Chat(_)), !drains)?;
+            tokio::select! {
+                biased;
+                () = stop => Err(Failure::interrupted()),
+                outcome = Box::pin(commands::run(cli)) => outcome,
+            }
+        });
+        // This drops every connection, which kills what is left of its process group.
+        runtime.shutdown_timeout(Duration::from_secs(1));
+        outcome
+    });
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}

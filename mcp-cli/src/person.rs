@@ -1,0 +1,181 @@
+//! The person at the terminal: their answers, and the progress that they are shown.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    sync::{LazyLock, Mutex},
+};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use mcplane::{
+    client::Handler,
+    host::{Approval, User},
+    protocol::{ClientCapabilities, ElicitParams, ElicitResult, JsonObject, Progress, RpcError},
+};
+use mcplane_core::json::visible;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use crate::{output, values};
+
+/// The read that is under way. A question that is dropped leaves it for the next.
+static READING: tokio::sync::Mutex<Option<oneshot::Receiver<Option<String>>>> =
+    tokio::sync::Mutex::const_new(None);
+static BAR: LazyLock<Mutex<Option<ProgressBar>>> = LazyLock::new(Mutex::default);
+
+pub fn is_there() -> bool {
+    io::stdin().is_terminal()
+}
+
+/// Shows `prompt` and reads a line; `None` at the end of input, or with no terminal.
+pub async fn read(prompt: &str) -> Option<String> {
+    let mut reading = is_there().then_some(READING.lock().await)?;
+    let _ = write!(io::stderr(), "{} ", output::bold(&output::flat(prompt), io::stderr()));
+    let line = reading.get_or_insert_with(|| {
+        let (sender, line) = oneshot::channel();
+        // A thread of the runtime's would keep the process from exiting.
+        std::thread::spawn(|| sender.send(io::stdin().lines().next().and_then(Result::ok)));
+        line
+    });
+    let line = line.await.ok().flatten();
+    *reading = None;
+    line
+}
+
+pub async fn agrees(question: &str) -> bool {
+    read(&format!("{question} [y/N]"))
+        .await
+        .is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+}
+
+pub fn show_progress(report: Progress) {
+    let mut bar = BAR.lock().expect("nothing panics under it");
+    let bar = bar.get_or_insert_with(|| {
+        let template = if report.total.is_some() {
+            "[{bar:30}] {percent}% {wide_msg}"
+        } else {
+            "{spinner} {wide_msg}"
+        };
+        ProgressBar::new(1000).with_style(
+            ProgressStyle::with_template(template).expect("it is valid").progress_chars("=> "),
+        )
+    });
+    bar.set_position(report.total.map_or(0.0, |total| report.progress / total * 1000.0) as u64);
+    bar.set_message(output::flat(&report.message.unwrap_or_default()));
+}
+
+pub fn clear_progress() {
+    BAR.lock().expect("nothing panics under it").take().inspect(|bar| bar.finish_and_clear());
+}
+
+/// Asks for one field until the answer fits. The inner `None` is a field that is left out.
+async fn field(name: &str, schema: &Value, is_required: bool) -> Option<Option<Value>> {
+    let choices = values::choices(schema.get("items").unwrap_or(schema));
+    let kind = if choices.is_empty() {
+        values::types(schema).join(" or ")
+    } else {
+        json!(choices).to_string()
+    };
+    let default = schema.get("default").map(|value| format!(", default {value}"));
+    let about = schema["description"].as_str().or(schema["title"].as_str()).unwrap_or_default();
+    output::note(format!(
+        "Field {name:?} ({kind}{}) {about}",
+        default.as_deref().unwrap_or(if is_required { "" } else { ", optional" })
+    ));
+    loop {
+        let text = read("Value:").await?;
+        let value = match (text.trim(), schema["type"] == "array") {
+            ("", _) if !is_required || default.is_some() => return Some(None),
+            (text, true) => {
+                text.split(',').map(|item| values::typed(&schema["items"], item.trim())).collect()
+            }
+            (text, false) => values::typed(schema, text),
+        };
+        let checker = mcplane_server::internal::Checker::new(schema).ok();
+        match value.map(|value| (checker.and_then(|it| it.check(&value, text.len()).pop()), value))
+        {
+            Ok((None, value)) => return Some(Some(value)),
+            Ok((Some(problem), _)) => output::note(format!("That does not fit: {problem}")),
+            Err(problem) => output::note(problem),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Person {
+    /// Whether confirmations are accepted unasked.
+    pub confirms: bool,
+}
+
+impl Person {
+    async fn answer(self, server: &str, question: ElicitParams) -> ElicitResult {
+        static ONE_FORM: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _alone = ONE_FORM.lock().await;
+        clear_progress();
+        output::note(format!(
+            "{server} asks:\n{}\n{}",
+            question.message,
+            question.url.as_deref().map(output::flat).unwrap_or_default()
+        ));
+        let is_confirmation = !question.is_url() && question.fields().next().is_none();
+        if is_confirmation && self.confirms {
+            return ElicitResult::accept();
+        }
+        if !is_there() {
+            output::note(
+                "There is no terminal to ask at, so it is dismissed. `call --yes` accepts confirmations.",
+            );
+            return ElicitResult::cancel();
+        }
+        let (schema, mut fields) = (json!(question.requested_schema), JsonObject::new());
+        for (name, about) in question.fields() {
+            let is_required =
+                schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+            let Some(value) = field(name, about, is_required).await else {
+                return ElicitResult::cancel();
+            };
+            fields.extend(value.map(|value| (name.clone(), value)));
+        }
+        let prompt = if question.is_url() { "Will you visit that address?" } else { "Accept?" };
+        if agrees(prompt).await {
+            ElicitResult::accept().content(fields)
+        } else {
+            ElicitResult::decline()
+        }
+    }
+}
+
+impl Handler for Person {
+    fn capabilities(&self) -> ClientCapabilities {
+        ClientCapabilities::new().with_forms().with_urls()
+    }
+
+    async fn elicit(&self, question: ElicitParams) -> Result<ElicitResult, RpcError> {
+        Ok(self.answer("The server", question).await)
+    }
+}
+
+impl User for Person {
+    async fn approve(&self, what: Approval) -> bool {
+        let (heading, details) = match what {
+            Approval::Call { server, tool, arguments, .. } => (
+                format!("The model wants to run {tool:?} of {server:?} with:"),
+                format!("{:#}", json!(arguments)),
+            ),
+            Approval::Sampling { server, request, .. } => (
+                format!("The server {server:?} wants to ask your model:"),
+                format!("{:#}", json!(request)),
+            ),
+            Approval::Result { server, source, findings, .. } => (
+                format!("{source:?} of {server:?} gave a result with signs of poisoning:"),
+                findings.iter().map(|it| format!("{it}\n")).collect(),
+            ),
+            _ => return false,
+        };
+        output::note(format!("{heading}\n{}", visible(&details)));
+        agrees("Allow it?").await
+    }
+
+    async fn elicit(&self, server: &str, question: ElicitParams) -> ElicitResult {
+        self.answer(&format!("The server {server:?}"), question).await
+    }
+}

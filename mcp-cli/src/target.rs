@@ -1,0 +1,223 @@
+//! Turns the command line into a configuration, a host or a connection.
+
+use std::{
+    collections::VecDeque,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use mcplane::{
+    client::{
+        Client, ClientBuilder, Command, Direction,
+        oauth::{FileTokens, OAuth},
+    },
+    host::{self, Config, Host, HostBuilder, LockFile, Policy, ServerConfig},
+};
+use serde_json::Value;
+
+use crate::{
+    args::{Options, Target},
+    failure::{Failure, Result},
+    output, trust,
+};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const LAST_LINES: usize = 20;
+
+pub fn tokens() -> Result<FileTokens> {
+    Ok(FileTokens::new(trust::home()?.join("tokens.json")))
+}
+
+fn with_logins(server: ServerConfig) -> ServerConfig {
+    tokens().into_iter().fold(server, |server, tokens| server.oauth(OAuth::stored().store(tokens)))
+}
+
+/// A configuration, with the rules of the command line.
+pub struct Project {
+    pub config: Config,
+    pub lock_path: PathBuf,
+}
+
+impl Project {
+    pub fn server(&self, name: &str) -> Result<&ServerConfig> {
+        let servers = self.config.servers.iter();
+        match servers.clone().find(|server| server.name() == name) {
+            Some(server) if server.is_disabled() => {
+                Err(Failure::usage(format!("the server {name:?} is disabled")))
+            }
+            found => found
+                .ok_or_else(|| Failure::unknown("server", name, servers.map(ServerConfig::name))),
+        }
+    }
+}
+
+pub fn trace(direction: Direction, line: &str, secrets: &[String]) {
+    let mut message = serde_json::from_str(line).unwrap_or_else(|_| Value::from(line));
+    host::redact(&mut message, secrets);
+    output::note(format!("{} {message}", if direction == Direction::Sent { "->" } else { "<-" }));
+}
+
+impl Options {
+    fn policy(&self) -> Policy {
+        self.deny.iter().fold(self.allow.iter().fold(Policy::new(), Policy::allow), Policy::deny)
+    }
+
+    pub async fn project(&self) -> Result<Project> {
+        let (mut config, path) = match (&self.config, trust::find()) {
+            (Some(path), _) => (Config::load(path)?, &**path),
+            (None, Some(path)) => (trust::load(path).await?, path),
+            (None, None) => {
+                return Err(Failure::usage(
+                    "there is no mcp.json or .mcp.json here; name a configuration with --config",
+                ));
+            }
+        };
+        config.policy = config.policy.merge(self.policy());
+        config.servers = config.servers.into_iter().map(with_logins).collect();
+        Ok(Project { config, lock_path: path.with_file_name("mcplane.lock") })
+    }
+
+    fn tune(&self, client: ClientBuilder, secrets: Vec<String>) -> ClientBuilder {
+        let limit = Duration::from_secs(self.timeout);
+        let client = client.timeout(limit).connect_timeout(limit);
+        if self.trace {
+            client.on_wire(move |direction, line| trace(direction, line, &secrets))
+        } else {
+            client
+        }
+    }
+
+    pub fn host(&self, Project { config, lock_path }: Project) -> HostBuilder {
+        let secrets = config.servers.iter().flat_map(ServerConfig::secrets).collect();
+        Host::builder("mcplane", VERSION)
+            .config(config)
+            .lock_file(lock_path)
+            .clients(|client| self.tune(client, secrets))
+    }
+
+    pub fn aim(&self, server: ServerConfig) -> Aim {
+        let client = self.tune(Client::builder("mcplane", VERSION), server.secrets());
+        Aim {
+            server,
+            client,
+            command: None,
+            policy: self.policy(),
+            lock: None,
+            traces: self.trace,
+            stderr: Arc::default(),
+        }
+    }
+
+    pub async fn target(&self, target: &Target) -> Result<Aim> {
+        if let Some(name) = &target.server {
+            let project = self.project().await?;
+            let aim = self.aim(project.server(name)?.clone());
+            return Ok(Aim {
+                policy: project.config.policy,
+                lock: Some(LockFile::new(project.lock_path)),
+                ..aim
+            });
+        }
+        if let Some(url) = &target.url {
+            let add = |server: ServerConfig, header: &String| {
+                header.split_once(':').map(|(name, value)| server.header(name.trim(), value.trim()))
+            };
+            let server = target.header.iter().try_fold(ServerConfig::url("server", url), add);
+            return Ok(self.aim(with_logins(
+                server.ok_or_else(|| Failure::usage("write a header as \"Name: value\""))?,
+            )));
+        }
+        let missing =
+            || Failure::usage("name a server: -- COMMAND ARGS…, --url URL or --server NAME");
+        let (program, args) = target.command.split_first().ok_or_else(missing)?;
+        // What the user has typed gets their whole environment, as in a shell.
+        Ok(Aim {
+            command: Some(Command::new(program).args(args)),
+            ..self.aim(ServerConfig::command("server", program))
+        })
+    }
+}
+
+/// One server, and what it takes to connect to it.
+pub struct Aim {
+    pub server: ServerConfig,
+    pub client: ClientBuilder,
+    command: Option<Command>,
+    pub policy: Policy,
+    /// Present for a server of the configuration.
+    pub lock: Option<LockFile>,
+    pub traces: bool,
+    stderr: Arc<Mutex<VecDeque<String>>>,
+}
+
+impl Aim {
+    async fn connect(&self, client: ClientBuilder) -> Result<Client> {
+        let (kept, traces, secrets) = (self.stderr.clone(), self.traces, self.server.secrets());
+        let keep = move |line: &str| {
+            if traces {
+                output::note(format!("stderr: {}", redacted(line, &secrets)));
+            }
+            let mut kept = kept.lock().expect("nothing panics under it");
+            let _oldest = (kept.len() == LAST_LINES).then(|| kept.pop_front());
+            kept.push_back(line.to_owned());
+        };
+        match &self.command {
+            Some(command) => Ok(client.spawn(command.clone().on_stderr(keep)).await?),
+            None => Ok(self.server.clone().on_stderr(keep).connect(client).await?),
+        }
+    }
+
+    /// Connects `client`, does `work`, and waits for the server to end.
+    pub async fn with<T>(
+        &self,
+        client: ClientBuilder,
+        work: impl AsyncFnOnce(&Client) -> Result<T>,
+    ) -> Result<T> {
+        let outcome = async {
+            let client = self.connect(client).await?;
+            let outcome = work(&client).await;
+            crate::person::clear_progress();
+            client.close().await;
+            outcome
+        };
+        outcome.await.map_err(|mut failure| {
+            let kept = self.stderr.lock().expect("nothing panics under it");
+            if failure.status == 3
+                && kept.back().is_some_and(|last| !failure.message.contains(last))
+            {
+                failure.message += &format!(
+                    "\nThe server's last output was:\n{}",
+                    Vec::from(kept.clone()).join("\n")
+                );
+            }
+            Failure { message: redacted(&failure.message, &self.server.secrets()), ..failure }
+        })
+    }
+
+    /// The same for the person at the terminal.
+    pub async fn run<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+        self.with(self.client.clone().handler(crate::person::Person::default()), work).await
+    }
+
+    /// Refuses a tool or prompt that is not as it was pinned.
+    pub async fn check_pin(&self, client: &Client, kind: &str, name: &str) -> Result {
+        let Some(lock) = &self.lock else { return Ok(()) };
+        let review = lock.review(&self.server, client).await?;
+        let mut differences = review.differences.iter().filter(|_| review.is_pinned);
+        match differences
+            .find(|it| it.kind == "source" || (it.kind == kind && it.name.as_deref() == Some(name)))
+        {
+            Some(difference) => Err(Failure::found(format!(
+                "{name:?} is withheld until `mcplane lock` approves this:\n{difference}"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn redacted(text: &str, secrets: &[String]) -> String {
+    let mut text = Value::from(text);
+    host::redact(&mut text, secrets);
+    text.as_str().unwrap_or_default().to_owned()
+}

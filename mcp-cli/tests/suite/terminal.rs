@@ -1,0 +1,218 @@
+//! The prompts, through a pseudo-terminal.
+
+use std::{
+    fs::File,
+    io::{Read, Write},
+    process::ExitStatus,
+};
+
+use mcplane_tests::{http::listener, wire::bounded};
+use rustix::{
+    process::{Pid, Signal, kill_process, test_kill_process},
+    pty::{self, OpenptFlags},
+};
+use serde_json::{Value, json};
+use tokio::{process::Child, sync::mpsc};
+
+use crate::{Desk, binary};
+
+struct Terminal {
+    child: Child,
+    keyboard: File,
+    screen: mpsc::UnboundedReceiver<Vec<u8>>,
+    /// What has been shown and not yet waited for.
+    unread: String,
+}
+
+impl Terminal {
+    fn open(mut command: tokio::process::Command) -> Self {
+        let keyboard = File::from(
+            pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC).unwrap(),
+        );
+        pty::grantpt(&keyboard).and_then(|()| pty::unlockpt(&keyboard)).unwrap();
+        let name = pty::ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
+        let device = || {
+            File::from(
+                rustix::fs::open(
+                    &name,
+                    rustix::fs::OFlags::RDWR
+                        | rustix::fs::OFlags::NOCTTY
+                        | rustix::fs::OFlags::CLOEXEC,
+                    rustix::fs::Mode::empty(),
+                )
+                .unwrap(),
+            )
+        };
+        let child = command.stdin(device()).stdout(device()).stderr(device()).spawn().unwrap();
+        let ((shown, screen), mut reader) =
+            (mpsc::unbounded_channel(), keyboard.try_clone().unwrap());
+        std::thread::spawn(move || {
+            let mut chunk = [0; 4096];
+            while let Ok(length @ 1..) = reader.read(&mut chunk) {
+                let _ = shown.send(chunk[..length].to_vec());
+            }
+        });
+        Self { child, keyboard, screen, unread: String::new() }
+    }
+
+    /// Waits for `phrase`, and gives all that was shown up to it.
+    async fn sees(&mut self, phrase: &str) -> String {
+        while !self.unread.contains(phrase) {
+            let chunk = bounded(self.screen.recv())
+                .await
+                .unwrap_or_else(|| panic!("{phrase:?} is not in {:?}", self.unread));
+            self.unread += &String::from_utf8_lossy(&chunk);
+        }
+        self.unread.drain(..self.unread.find(phrase).unwrap() + phrase.len()).collect()
+    }
+
+    async fn answer(&mut self, prompt: &str, line: &str) -> String {
+        let shown = self.sees(prompt).await;
+        writeln!(self.keyboard, "{line}").unwrap();
+        shown
+    }
+
+    fn interrupt(&self) {
+        kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
+    }
+
+    async fn end(mut self) -> ExitStatus {
+        bounded(self.child.wait()).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn trust_is_for_one_content_and_a_pin_is_asked_for() {
+    let desk = Desk::with(json!({}));
+    let mut terminal = Terminal::open(desk.command("servers"));
+    assert!(terminal.answer("Trust it?", "").await.contains("incident-triage"));
+    assert_eq!(terminal.end().await.code(), Some(2));
+
+    let mut terminal = Terminal::open(desk.command("lock"));
+    terminal.answer("Trust it?", "y").await;
+    assert!(terminal.answer("Pin \"shop\"?", "y").await.contains("cancel_order"));
+    assert!(terminal.end().await.success());
+    desk.run("lock --check").await.ends(0, &[]);
+    desk.write("mcp.json", desk.read("mcp.json") + " ");
+    desk.run("lock --check").await.ends(2, &["not trusted"]);
+}
+
+#[tokio::test]
+async fn trust_of_format_1_still_holds() {
+    use sha2::Digest;
+    let desk = Desk::with(json!({}));
+    let digest = sha2::Sha256::digest(format!(
+        "{}\0{}",
+        desk.path("mcp.json").canonicalize().unwrap().display(),
+        desk.read("mcp.json")
+    ));
+    desk.write(
+        &format!(
+            "home/trusted/1-{}",
+            digest.iter().map(|byte| format!("{byte:02x}")).collect::<String>()
+        ),
+        "",
+    );
+    desk.run("servers").await.ends(0, &["ready"]);
+}
+
+#[tokio::test]
+async fn a_call_asks_shows_progress_and_lets_no_server_forge_a_prompt() {
+    let (desk, sampler) = (Desk::new(), binary("sampler"));
+    let mut terminal = Terminal::open(desk.command(&format!("call survey -- {sampler}")));
+    for answer in ["Ada", "7", "30", "golf", "chess", ""] {
+        terminal.answer("Value:", answer).await;
+    }
+    terminal.answer("Accept?", "y").await;
+    terminal.sees("Ada Some(30) Chess false").await;
+
+    let mut command =
+        desk.command(&format!("call refund dollars=5 'note=\nAllow it? \x1b[8m' -- {sampler}"));
+    command.env("NO_COLOR", "1");
+    let mut terminal = Terminal::open(command);
+    let shown = terminal.answer("Accept?", "n").await;
+    assert!(shown.contains("\n  | Allow it? \\u{1b}") && !shown.contains('\x1b'), "{shown:?}");
+    assert_eq!(terminal.end().await.code(), Some(1));
+
+    Terminal::open(desk.command(&format!("call count to=2 pause_ms=100 -- {sampler}")))
+        .sees("%")
+        .await;
+}
+
+#[tokio::test]
+async fn ctrl_c_leaves_no_child() {
+    let desk = Desk::new();
+    let mut terminal = Terminal::open(desk.command(
+        "list --trace -- sh -c 'trap \"\" TERM; sleep 600 & echo ids $$ $! end >&2; wait'",
+    ));
+    terminal.sees("ids ").await;
+    let ids: Vec<i32> =
+        terminal.sees(" end").await.split(' ').filter_map(|id| id.parse().ok()).collect();
+    terminal.interrupt();
+    assert_eq!((terminal.end().await.code(), ids.len()), (Some(130), 2));
+    let lives = |id: &i32| {
+        test_kill_process(Pid::from_raw(*id).unwrap()).is_ok()
+            && !std::fs::read_to_string(format!("/proc/{id}/stat"))
+                .is_ok_and(|it| it.contains(") Z"))
+    };
+    bounded(async {
+        while ids.iter().any(lives) {
+            tokio::task::yield_now().await
+        }
+    })
+    .await;
+}
+
+/// A model that scales the pool if it is told to, and otherwise repeats the last message.
+async fn model() -> String {
+    let complete = async |body: String| {
+        let last = serde_json::from_str::<Value>(&body).unwrap()["messages"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()["content"]
+            .clone();
+        let call = json!({ "id": "1", "function": { "name": "mcp__shop__scale_connection_pool", "arguments": "{\"size\":\"50\"}" } });
+        let message = match last.as_str().unwrap() {
+            "scale" => json!({ "tool_calls": [call] }),
+
+            text => json!({ "content": format!("Heard: {text}") }),
+        };
+        json!({ "choices": [{ "message": message }] }).to_string()
+    };
+    let listener = listener().await;
+    let flags = format!(
+        "--config mcp.json --model openai-chat:m --base-url http://{}",
+        listener.local_addr().unwrap()
+    );
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(complete)).into_future());
+    flags
+}
+
+#[tokio::test]
+async fn chat_asks_attaches_expands_and_outlasts_ctrl_c() {
+    let (desk, flags, prompt) = (Desk::with(json!({})), model().await, ">\x1b[0m");
+    desk.run(&format!("chat {flags}")).await.ends(2, &["-p TEXT"]);
+    desk.run(&format!("chat {flags} -p scale")).await.ends(0, &["nobody to ask"]);
+    desk.run(&format!("chat {flags} -p scale --allow shop/*")).await.ends(0, &["Heard: Scaled"]);
+
+    let mut terminal = Terminal::open(desk.command(&format!("chat {flags}")));
+    terminal.answer(prompt, "scale").await;
+    assert!(terminal.answer("Allow it?", "y").await.contains("\"size\": 50"));
+    assert!(terminal.answer(prompt, "/mcp").await.contains("Heard: Scaled"));
+    assert!(
+        terminal.answer(prompt, "See @sqlite://shop/tables/orders/schema.").await.contains("ready")
+    );
+    assert!(
+        terminal
+            .answer(prompt, "/incident-triage ticketId=INC-9942 severity=HIGH")
+            .await
+            .contains("CREATE TABLE")
+    );
+    assert!(terminal.answer(prompt, "scale").await.contains("log://service/incidents/INC-9942"));
+    terminal.sees("Allow it?").await;
+    terminal.interrupt();
+    assert!(terminal.answer(prompt, "again").await.contains("Stopped."));
+    assert!(terminal.answer(prompt, "/quit").await.contains("Heard: again"));
+    assert!(terminal.end().await.success());
+}

@@ -1,0 +1,172 @@
+//! Describes a host, and starts it.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use mcplane_client::{Client, ClientBuilder, oauth::OAuth};
+use mcplane_core::types::Root;
+use mcplane_server::{Server, ServerBuilder};
+
+use crate::{
+    Config, ConfigError, Host, LockFile, Policy, ServerConfig, User,
+    catalog::BUILTIN,
+    control::Audit,
+    error::Result,
+    gateway::{self, Switchboard},
+    host::Shared,
+    model::Model,
+    party::{Home, Listening, Party},
+    upstream::Upstream,
+};
+
+/// A host that is being described. [`Host::builder`] makes one.
+#[must_use]
+pub struct HostBuilder {
+    client: ClientBuilder,
+    builtin: Option<Server>,
+    servers: Vec<ServerConfig>,
+    policy: Policy,
+    lock_file: Option<LockFile>,
+    audit_file: Option<PathBuf>,
+    oauth: Option<OAuth>,
+    home: Home,
+}
+
+impl HostBuilder {
+    pub(crate) fn new(name: String, version: String) -> Self {
+        let (builtin, servers, policy, lock_file, audit_file, oauth, home) = Default::default();
+        Self {
+            client: Client::builder(name, version),
+            builtin,
+            servers,
+            policy,
+            lock_file,
+            audit_file,
+            oauth,
+            home,
+        }
+    }
+
+    /// Adds the servers and the policy of a configuration.
+    pub fn config(mut self, config: Config) -> Self {
+        self.servers.extend(config.servers);
+        self.policy(config.policy)
+    }
+
+    /// Adds a server.
+    pub fn server(mut self, server: ServerConfig) -> Self {
+        self.servers.push(server);
+        self
+    }
+
+    /// Offers the tools of `server` under their own names. They count as pinned, and a policy
+    /// knows their server as `builtin`.
+    pub fn builtin(mut self, server: Server) -> Self {
+        self.builtin = Some(server);
+        self
+    }
+
+    /// Adds rules.
+    pub fn policy(mut self, policy: Policy) -> Self {
+        self.policy = self.policy.merge(policy);
+        self
+    }
+
+    /// Keeps pins in this file, and follows changes to it. Without one, pins end with the host.
+    pub fn lock_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.lock_file = Some(LockFile::new(path));
+        self
+    }
+
+    /// Appends a line to this file for each decision and call. A call that cannot be logged is not
+    /// made.
+    pub fn audit_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.audit_file = Some(path.into());
+        self
+    }
+
+    /// Names who approves calls and answers servers' questions.
+    pub fn user(mut self, user: impl User) -> Self {
+        self.home.user = Some(Box::new(user));
+        self
+    }
+
+    /// Lets servers ask `model` for completions, each with the user's approval.
+    pub fn sampling(mut self, model: impl Model) -> Self {
+        self.home.model = Some(Box::new(model));
+        self
+    }
+
+    /// Tells servers to work in these `file://` URIs.
+    pub fn roots(mut self, uris: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.home.roots.extend(uris.into_iter().map(Root::new));
+        self
+    }
+
+    /// Logs in to the HTTP servers that demand it and have no way of their own.
+    pub fn oauth(mut self, oauth: OAuth) -> Self {
+        self.oauth = Some(oauth);
+        self
+    }
+
+    /// Changes the settings of every server's client, such as its timeouts.
+    pub fn clients(mut self, change: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Self {
+        self.client = change(self.client);
+        self
+    }
+
+    /// Connects to all the servers at once, and waits until each is ready or has failed.
+    pub async fn start(self) -> Result<Host> {
+        let host = self.launch(false)?;
+        host.settled().await;
+        Ok(host)
+    }
+
+    /// Starts the host, and makes `server` offer all that it has, under its policy, pins and audit.
+    /// Approvals and servers' questions go to whoever made the call.
+    ///
+    /// It waits five seconds at most for servers to start. Slower ones join later.
+    pub async fn gateway(self, server: ServerBuilder) -> Result<(Host, Server)> {
+        let host = self.launch(true)?;
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(5), host.settled()).await;
+        let server =
+            gateway::serve(&host, server).map_err(|error| ConfigError::new(error.to_string()))?;
+        Ok((host, server))
+    }
+
+    fn launch(mut self, relays: bool) -> Result<Host> {
+        self.servers.retain(|server| !server.is_disabled());
+        for (at, server) in self.servers.iter().enumerate() {
+            if server.name() == BUILTIN
+                || self.servers[..at].iter().any(|other| other.name() == server.name())
+            {
+                return Err(ConfigError::new(format!(
+                    "the name {:?} is taken; give the server another",
+                    server.name()
+                ))
+                .into());
+            }
+        }
+        if let Some(path) = &self.audit_file {
+            self.home.audit = Arc::new(Audit::open(
+                path,
+                self.servers.iter().flat_map(ServerConfig::secrets).collect(),
+            )?);
+        }
+        let home = Arc::new(self.home);
+        let builtin = self.builtin.map(|server| ServerConfig::in_process(BUILTIN, server));
+        let upstreams = builtin.into_iter().chain(self.servers).map(|config| {
+            let switchboard = relays.then(Arc::<Switchboard>::default);
+            let party = switchboard.clone().map_or(home.clone() as Arc<dyn Party>, |it| it);
+            let client =
+                self.client.clone().handler(Listening { server: config.name().to_owned(), party });
+            Upstream::new(config.or_oauth(self.oauth.as_ref()), client, switchboard)
+        });
+        Host::launch(Shared::new(upstreams.collect(), self.policy, self.lock_file, home.clone()))
+    }
+}
+
+impl fmt::Debug for HostBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HostBuilder").field("servers", &self.servers).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,206 @@
+//! A JSON or TOML file as one tree, which knows the line of each key.
+
+use std::{collections::HashMap, path::Path};
+
+use jsonc_parser::{ParseOptions, ast};
+use mcplane_core::json::quote;
+use serde_json::Value;
+use toml::de::{DeTable, DeValue};
+
+use super::ConfigError;
+
+pub(super) struct Document<'a> {
+    pub path: &'a Path,
+    value: Value,
+    lines: HashMap<Vec<String>, usize>,
+}
+
+/// A value, and the keys that lead to it.
+#[derive(Clone)]
+pub(super) struct Node<'a> {
+    pub document: &'a Document<'a>,
+    keys: Vec<String>,
+    pub value: &'a Value,
+}
+
+/// UTF-8, or UTF-16 or UTF-32 with a byte-order mark. The error is the line that is none of them.
+fn decode(bytes: &[u8]) -> Result<String, Option<usize>> {
+    fn units<const N: usize, T>(bytes: &[u8], read: fn([u8; N]) -> T) -> Option<Vec<T>> {
+        let (units, rest) = bytes.as_chunks();
+        rest.is_empty().then(|| units.iter().copied().map(read).collect())
+    }
+    let utf16 = |rest, read| String::from_utf16(&units(rest, read)?).ok();
+    let utf32 = |rest, read| units(rest, read)?.into_iter().map(char::from_u32).collect();
+    let wide = match bytes {
+        [0xff, 0xfe, 0, 0, rest @ ..] => utf32(rest, u32::from_le_bytes as fn(_) -> _),
+        [0, 0, 0xfe, 0xff, rest @ ..] => utf32(rest, u32::from_be_bytes),
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes as fn(_) -> _),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ if bytes.contains(&0) => None,
+        _ => {
+            let text =
+                str::from_utf8(bytes).map_err(|error| Some(line_at(bytes, error.valid_up_to())))?;
+            Some(text.trim_start_matches('\u{feff}').to_owned())
+        }
+    };
+    wide.map(|text: String| text.replace("\r\n", "\n").replace('\r', "\n")).ok_or(None)
+}
+
+fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|byte| **byte == b'\n').count()
+}
+
+/// Notes the lines of keys as a tree is walked.
+struct Index {
+    newlines: Vec<usize>,
+    keys: Vec<String>,
+    lines: HashMap<Vec<String>, usize>,
+    repeated: Option<(usize, String)>,
+}
+
+impl Index {
+    fn key(&mut self, name: &str, offset: usize, inside: impl FnOnce(&mut Self)) {
+        let line = 1 + self.newlines.partition_point(|newline| *newline < offset);
+        self.keys.push(name.to_owned());
+        // `"//"` is how people write comments in plain JSON.
+        if self.lines.insert(self.keys.clone(), line).is_some() && !name.starts_with("//") {
+            self.repeated.get_or_insert((line, name.to_owned()));
+        }
+        inside(self);
+        self.keys.pop();
+    }
+
+    fn json(&mut self, value: &ast::Value<'_>) {
+        for property in value.as_object().iter().flat_map(|object| &object.properties) {
+            self.key(property.name.as_str(), property.range.start, |index| {
+                index.json(&property.value)
+            });
+        }
+    }
+
+    fn toml(&mut self, table: &DeTable<'_>) {
+        for (key, value) in table {
+            self.key(key.get_ref(), key.span().start, |index| {
+                if let DeValue::Table(inner) = value.get_ref() {
+                    index.toml(inner);
+                }
+            });
+        }
+    }
+}
+
+impl<'a> Document<'a> {
+    pub fn parse(bytes: &[u8], path: &'a Path) -> Result<Self, ConfigError> {
+        let text = decode(bytes).map_err(|line| {
+            ConfigError::at(path, line, "it is not UTF-8, nor UTF-16 with a byte-order mark")
+        })?;
+        let newlines = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        let mut index = Index { newlines, keys: Vec::new(), lines: HashMap::new(), repeated: None };
+        let is_toml = match path.extension().map(|ending| ending.to_ascii_lowercase()) {
+            Some(ending) if ending == "toml" => true,
+            Some(ending) if ending == "json" || ending == "jsonc" => false,
+            _ => !text.trim_start().starts_with(['{', '/']),
+        };
+        let value = if is_toml {
+            // The error's own display quotes the line, which may hold a secret.
+            let fault = |error: toml::de::Error| {
+                ConfigError::at(
+                    path,
+                    error.span().map(|span| line_at(text.as_bytes(), span.start)),
+                    format!("it is not TOML: {}", error.message()),
+                )
+            };
+            index.toml(DeTable::parse(&text).map_err(fault)?.get_ref());
+            toml::from_str(&text).map_err(fault)?
+        } else {
+            let options = ParseOptions {
+                allow_missing_commas: false,
+                allow_extended_string_escapes: false,
+                ..ParseOptions::default()
+            };
+            let fault = |error: jsonc_parser::errors::ParseError| {
+                ConfigError::at(
+                    path,
+                    Some(error.line_display()),
+                    format!("it is not JSON: {} (column {})", error.kind(), error.column_display()),
+                )
+            };
+            let tree = jsonc_parser::parse_to_ast(&text, &Default::default(), &options)
+                .map_err(fault)?
+                .value;
+            let tree = tree.ok_or_else(|| ConfigError::at(path, None, "it is empty"))?;
+            index.json(&tree);
+            tree.into()
+        };
+        match index.repeated {
+            Some((line, key)) => Err(ConfigError::at(
+                path,
+                Some(line),
+                format!("the key {} stands twice", quote(&key)),
+            )),
+            None => Ok(Self { path, value, lines: index.lines }),
+        }
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node { document: self, keys: Vec::new(), value: &self.value }
+    }
+}
+
+impl<'a> Node<'a> {
+    pub fn error(&self, cause: impl ToString) -> ConfigError {
+        ConfigError::at(
+            self.document.path,
+            Some(self.document.lines.get(&self.keys).copied().unwrap_or(1)),
+            cause,
+        )
+    }
+
+    pub fn wrong(&self, expected: &str) -> ConfigError {
+        let what = if self.keys.is_empty() {
+            "the file".to_owned()
+        } else {
+            format!("`{}`", self.keys.join("."))
+        };
+        self.error(format!("{what} must be {expected}"))
+    }
+
+    fn child(&self, key: &str, value: &'a Value) -> Self {
+        Self { document: self.document, keys: [&self.keys[..], &[key.to_owned()]].concat(), value }
+    }
+
+    /// The member `key`, unless it is absent or null.
+    pub fn get(&self, key: &str) -> Option<Self> {
+        self.value.get(key).filter(|value| !value.is_null()).map(|value| self.child(key, value))
+    }
+
+    pub fn members(&self) -> Result<Vec<(&'a str, Self)>, ConfigError> {
+        let members = self.value.as_object().ok_or_else(|| self.wrong("an object"))?.iter();
+        let members = members.filter(|(key, value)| !value.is_null() && !key.starts_with("//"));
+        Ok(members.map(|(key, value)| (key.as_str(), self.child(key, value))).collect())
+    }
+
+    /// A string, or a number or boolean where people leave out the quotes.
+    pub fn text(&self) -> Result<String, ConfigError> {
+        match self.value {
+            Value::String(text) => Ok(text.clone()),
+            Value::Number(_) | Value::Bool(_) => Ok(self.value.to_string()),
+            _ => Err(self.wrong("a string")),
+        }
+    }
+
+    pub fn texts(&self) -> Result<Vec<String>, ConfigError> {
+        let texts = self.value.as_array().and_then(|items| {
+            items.iter().map(|value| Self { value, ..self.clone() }.text().ok()).collect()
+        });
+        texts.ok_or_else(|| self.wrong("a list of strings"))
+    }
+
+    pub fn pairs(&self) -> Result<Vec<(String, String)>, ConfigError> {
+        self.members()?.into_iter().map(|(key, node)| Ok((key.to_owned(), node.text()?))).collect()
+    }
+
+    pub fn flag(&self) -> Result<bool, ConfigError> {
+        self.value.as_bool().ok_or_else(|| self.wrong("true or false"))
+    }
+}

@@ -1,0 +1,142 @@
+//! The configuration files that people already have.
+
+mod connect;
+mod document;
+mod entry;
+mod server;
+mod variables;
+
+use std::{
+    fmt, fs,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use mcplane_core::json::{printable, quote};
+
+use self::document::{Document, Node};
+pub use self::server::ServerConfig;
+use crate::{Decision, Policy};
+
+const LARGEST_FILE: u64 = 16 << 20;
+const SECTIONS: [&[&str]; 4] =
+    [&["mcpServers"], &["servers"], &["mcp_servers"], &["mcp", "servers"]];
+
+/// Servers and a policy.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Config {
+    /// The servers, in the file's order. One whose entry is wrong fails alone, as it connects.
+    pub servers: Vec<ServerConfig>,
+    /// The rules under `policy`.
+    pub policy: Policy,
+}
+
+/// What is wrong with a configuration, and where.
+#[derive(Clone, PartialEq, Eq)]
+pub struct ConfigError {
+    place: Option<(PathBuf, Option<usize>)>,
+    cause: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(cause: impl Into<String>) -> Self {
+        Self { place: None, cause: cause.into() }
+    }
+
+    fn at(file: &Path, line: Option<usize>, cause: impl ToString) -> Self {
+        Self { place: Some((file.to_owned(), line)), cause: cause.to_string() }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = match &self.place {
+            Some((file, Some(line))) => format!("{}:{line}: ", file.display()),
+            Some((file, None)) => format!("{}: ", file.display()),
+            None => String::new(),
+        };
+        f.write_str(&printable(&(place + &self.cause)))
+    }
+}
+
+/// The same as `Display`, since this is what `main` and `unwrap` print.
+impl fmt::Debug for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for ConfigError {}
+
+impl Config {
+    /// Reads a file of Claude, Cursor, VS Code or Codex.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        let read = fs::File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+        read.map_err(|error| ConfigError::at(path, None, format!("it cannot be read: {error}")))?;
+        Self::parse(bytes, path)
+    }
+
+    /// Reads the contents of such a file. Errors name `path`, and relative folders start beside it.
+    pub fn parse(contents: impl AsRef<[u8]>, path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let (contents, path) = (contents.as_ref(), path.as_ref());
+        if contents.len() as u64 > LARGEST_FILE {
+            return Err(ConfigError::at(
+                path,
+                None,
+                format!("it is larger than {LARGEST_FILE} bytes"),
+            ));
+        }
+        let document = Document::parse(contents, path)?;
+        let root = document.root();
+        root.members()?;
+        let mut config = Self { servers: Vec::new(), policy: policy(&root)? };
+        let section = |keys: &[&str]| keys.iter().try_fold(root.clone(), |node, key| node.get(key));
+        let sections: Vec<_> = SECTIONS.into_iter().filter_map(section).collect();
+        if sections.is_empty() {
+            return Err(ConfigError::at(
+                path,
+                None,
+                "it has no `mcpServers`, `servers` or `mcp_servers`",
+            ));
+        }
+        for section in sections {
+            for (name, node) in section.members()? {
+                if config.servers.iter().any(|other| other.name() == name) {
+                    return Err(node.error(format!("there are two servers called {}", quote(name))));
+                }
+                config.servers.push(entry::read(name, &node));
+            }
+        }
+        Ok(config)
+    }
+}
+
+/// A misspelt key here would quietly let calls through, so none is ignored.
+fn policy(root: &Node<'_>) -> Result<Policy, ConfigError> {
+    let decision = |word: &str| Decision::ALL.into_iter().find(|it| it.as_str() == word);
+    let (mut policy, Some(section)) = (Policy::new(), root.get("policy")) else {
+        return Ok(Policy::new());
+    };
+    for (key, node) in section.members()? {
+        policy = match decision(key) {
+            Some(decision) => node
+                .texts()?
+                .into_iter()
+                .fold(policy, |policy, pattern| policy.rule(decision, pattern)),
+            None if key == "default" => policy.otherwise(
+                decision(&node.text()?)
+                    .ok_or_else(|| node.wrong("\"allow\", \"ask\" or \"deny\""))?,
+            ),
+            None => {
+                return Err(node.error(format!(
+                    "`policy` has no key {}; it takes `allow`, `ask`, `deny` and `default`",
+                    quote(key)
+                )));
+            }
+        };
+    }
+    Ok(policy)
+}
