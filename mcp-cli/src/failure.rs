@@ -100,11 +100,6 @@ impl From<ConfigError> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        // Whoever read our output has had enough.
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Self { status: 0, message: String::new() }
-        } else {
-            Self::usage(error)
-        }
+        Self::usage(error)
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use mcplane::protocol::Content;
@@ -10,10 +11,25 @@ use mcplane_core::json::printable;
 use serde_json::Value;
 use unicode_width::UnicodeWidthStr;
 
+static IS_UNREAD: AtomicBool = AtomicBool::new(false);
+
+/// Whether the reader of the data has had enough. A command still ends with its own verdict.
+pub fn is_unread() -> bool {
+    IS_UNREAD.load(Relaxed)
+}
+
+fn write(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => IS_UNREAD.store(true, Relaxed),
+        outcome => outcome?,
+    }
+    Ok(())
+}
+
 /// Data, with no line break added.
 pub fn piece(text: &str) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    stdout.write_all(printable(text).as_bytes()).and_then(|()| stdout.flush())
+    write(&printable(text))
 }
 
 /// Data.
@@ -23,7 +39,7 @@ pub fn line(text: impl Display) -> io::Result<()> {
 }
 
 pub fn json(value: &Value) -> io::Result<()> {
-    writeln!(io::stdout(), "{value:#}")
+    write(&format!("{value:#}\n"))
 }
 
 /// Anything but data. Its later lines are set off, so that no text in it can pass for a prompt.
@@ -78,11 +94,8 @@ pub fn table<const N: usize>(
             padded.collect::<String>(),
             if last.chars().count() > LONGEST { "…" } else { "" }
         );
-        writeln!(
-            io::stdout(),
-            "{}",
-            if number == 0 { bold(&text, io::stdout()) } else { text.trim_end().to_owned() }
-        )?;
+        let text = if number == 0 { bold(&text, io::stdout()) } else { text.trim_end().to_owned() };
+        write(&(text + "\n"))?;
     }
     Ok(())
 }

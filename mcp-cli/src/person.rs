@@ -17,7 +17,7 @@ use tokio::sync::oneshot;
 
 use crate::{output, values};
 
-/// The read that is under way. A question that is dropped leaves it for the next.
+/// The read that is under way. A question that is dropped leaves it for the next, but not its answer.
 static READING: tokio::sync::Mutex<Option<oneshot::Receiver<Option<String>>>> =
     tokio::sync::Mutex::const_new(None);
 static BAR: LazyLock<Mutex<Option<ProgressBar>>> = LazyLock::new(Mutex::default);
@@ -29,8 +29,14 @@ pub fn is_there() -> bool {
 /// Shows `prompt` and reads a line; `None` at the end of input, or with no terminal.
 pub async fn read(prompt: &str) -> Option<String> {
     let mut reading = is_there().then_some(READING.lock().await)?;
+    reading.take_if(|line| line.try_recv() != Err(oneshot::error::TryRecvError::Empty));
+    if reading.is_some() {
+        output::note("\nThat question was withdrawn. Press Enter for the next.");
+        let _ = reading.as_mut()?.await;
+        *reading = None;
+    }
     let _ = write!(io::stderr(), "{} ", output::bold(&output::flat(prompt), io::stderr()));
-    let line = reading.get_or_insert_with(|| {
+    let line = reading.insert({
         let (sender, line) = oneshot::channel();
         // A thread of the runtime's would keep the process from exiting.
         std::thread::spawn(|| sender.send(io::stdin().lines().next().and_then(Result::ok)));

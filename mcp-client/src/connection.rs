@@ -21,6 +21,7 @@ use crate::{
     handler::Answerer,
     inbox::{Inbox, Tracker},
     routing::Routing,
+    telemetry,
 };
 
 /// What a [`ClientBuilder`](crate::ClientBuilder) has been told.
@@ -138,8 +139,31 @@ impl Connection {
         let tracking = options.tracker.as_ref().map(|tracker| self.inbox.track(&id, tracker));
         let token =
             tracking.as_ref().map(|_| format!(r#""progressToken":{id}"#)).unwrap_or_default();
-        let meta = options.meta.iter().map(String::as_str).chain([&*token, era_meta]);
-        let message = Self::encode(&id, method, params, meta);
+        let operation = telemetry::start(self, &id, method, params);
+        let context = operation.as_ref().map(|operation| operation.context()).unwrap_or_default();
+        let given = options.meta.iter().filter(|member| {
+            context.is_empty()
+                || ![r#""traceparent":"#, r#""tracestate":"#]
+                    .iter()
+                    .any(|key| member.starts_with(key))
+        });
+        let message = Self::encode(
+            &id,
+            method,
+            params,
+            given.map(String::as_str).chain([&*token, &*context, era_meta]),
+        );
+        let outcome = self.await_result(id, message, options).await;
+        operation.into_iter().for_each(|operation| operation.end(telemetry::failure(&outcome)));
+        outcome
+    }
+
+    async fn await_result(
+        &self,
+        id: RequestId,
+        message: Vec<u8>,
+        options: &Options,
+    ) -> Result<Payload> {
         let mut exchange = pin!(async { self.peer.request(id, message).await.await });
 
         let (start, patience) = (Instant::now(), options.timeout.unwrap_or(self.settings.timeout));

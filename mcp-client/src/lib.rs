@@ -22,6 +22,7 @@ mod pause;
 mod routing;
 mod subscription;
 mod task;
+mod telemetry;
 
 #[cfg(feature = "http")]
 pub use self::http::Http;

@@ -6,14 +6,19 @@ macro_rules! methods {
     ($($name:ident = $text:literal,)*) => {
         $(#[doc = concat!("`", $text, "`")] pub const $name: &str = $text;)*
 
-        /// Keeps a method name without allocating, if it is one of the protocol's.
-        pub(crate) fn intern(name: Cow<'_, str>) -> Cow<'static, str> {
-            match &*name {
-                $($text => Cow::Borrowed($text),)*
-                _ => Cow::Owned(name.into_owned()),
+        /// The constant for `name`, if it is one of the protocol's methods.
+        pub fn known(name: &str) -> Option<&'static str> {
+            match name {
+                $($text => Some($text),)*
+                _ => None,
             }
         }
     };
+}
+
+/// Keeps a method name without allocating, if it is one of the protocol's.
+pub(crate) fn intern(name: Cow<'_, str>) -> Cow<'static, str> {
+    known(&name).map_or_else(|| Cow::Owned(name.into_owned()), Cow::Borrowed)
 }
 
 methods! {

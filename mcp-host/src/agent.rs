@@ -5,6 +5,7 @@ use std::{fmt, time::Duration};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use mcplane_core::types::{CallToolResult, Content, Role};
 use serde::Serialize;
+use tracing::Instrument;
 
 use crate::{
     Host, HostError, Withheld,
@@ -148,7 +149,8 @@ impl Agent {
             self.request.messages.push(Message::User(std::mem::take(&mut self.attached)));
         }
         let limit = self.max_time;
-        let outcome = tokio::time::timeout(limit, self.turns(&on_event)).await;
+        let span = tracing::info_span!("invoke_agent", gen_ai.operation.name = "invoke_agent");
+        let outcome = tokio::time::timeout(limit, self.turns(&on_event)).instrument(span).await;
         outcome.unwrap_or_else(|_| {
             Err(HostError::Limit(format!("the run was stopped after {limit:?}")))
         })

@@ -7,12 +7,15 @@ mod changes;
 pub mod framing;
 mod limits;
 pub mod lines;
+#[cfg(feature = "otel")]
+mod otel;
 mod outbox;
 mod peer;
 mod running;
 mod scheduler;
 mod session;
 pub mod task;
+pub mod telemetry;
 mod transport;
 
 pub use batch::Batch;

@@ -61,6 +61,9 @@ limits! {
     input_time: Duration = Duration::from_secs(15 * 60),
     /// How long accepted requests may go on once a connection is closing. Default: 10 seconds.
     drain_time: Duration = Duration::from_secs(10),
+    /// How long an HTTP server that is told to stop still takes requests, while it says that it is
+    /// not ready. Default: no time.
+    unready_time: Duration = Duration::ZERO,
     /// How long a committed handler may go on once its caller has gone. Default: 60 seconds.
     commit_time: Duration = Duration::from_secs(60),
     /// How many entries a server puts on one page of a list. Default: 1,000.

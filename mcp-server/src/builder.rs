@@ -43,6 +43,7 @@ impl std::error::Error for BuildError {}
 pub struct ServerBuilder {
     server: Shared,
     routes: Router,
+    keys: Vec<[u8; 32]>,
 }
 
 impl ServerBuilder {
@@ -67,7 +68,7 @@ impl ServerBuilder {
             #[cfg(feature = "http")]
             http: Default::default(),
         };
-        Self { server, routes: Router::new() }
+        Self { server, routes: Router::new(), keys: Vec::new() }
     }
 
     /// Adds tools, resources and prompts.
@@ -175,11 +176,20 @@ impl ServerBuilder {
         self
     }
 
+    /// Makes this one of several servers that serve the same clients, with no sticky routing. They
+    /// share `store` and `bus`, and the keys in `MCPLANE_STATE_KEYS` unless
+    /// [`state_keys`](Self::state_keys) gives them.
+    #[cfg(feature = "http")]
+    pub fn replica(mut self, store: impl Store, bus: impl crate::Bus) -> Self {
+        self.server.http.member = Some(crate::replica::Member::new(bus));
+        self.store(store)
+    }
+
     /// Seals state with the first of `keys` and opens it with any. The default is a random key that
     /// ends with the process. Servers that share keys must share a [`store`](Self::store) that
     /// lasts as long, or one approval could act once on each.
     pub fn state_keys(mut self, keys: impl IntoIterator<Item = [u8; 32]>) -> Self {
-        self.server.keys = KeyRing::new(keys.into_iter().collect());
+        self.keys = keys.into_iter().collect();
         self
     }
 
@@ -209,7 +219,7 @@ impl ServerBuilder {
     }
 
     /// Checks every route, and makes the server.
-    pub fn build(self) -> Result<Server, BuildError> {
+    pub fn build(mut self) -> Result<Server, BuildError> {
         if self.server.revisions.is_empty() {
             return Err(BuildError(vec!["`revisions` must name at least one revision".into()]));
         }
@@ -219,8 +229,16 @@ impl ServerBuilder {
         BuildError::unless_empty(
             self.server.http.auth.iter().flat_map(|auth| auth.problems()).collect(),
         )?;
+        #[cfg(feature = "http")]
+        if self.server.http.member.is_some() && self.keys.is_empty() {
+            self.keys = crate::replica::keys::from_environment()
+                .map_err(|problem| BuildError(vec![problem]))?;
+        }
+        self.server.keys = KeyRing::new(self.keys);
         let server = Server(Arc::new(self.server));
-        server.add(self.routes)?;
+        server.insert(self.routes)?;
+        #[cfg(feature = "http")]
+        server.replica();
         Ok(server)
     }
 }

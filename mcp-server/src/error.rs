@@ -27,6 +27,7 @@ enum Kind {
     Other(Source),
     Internal(Source),
     Panic(String),
+    Store(std::io::Error),
     Protocol(RpcError),
     InputRequired(InputRequiredResult),
 }
@@ -77,6 +78,15 @@ impl Error {
         }
     }
 
+    pub(crate) fn store(error: std::io::Error) -> Self {
+        Self(Box::new(Kind::Store(error)))
+    }
+
+    /// The failure of the store, if that is what this is.
+    pub(crate) fn of_store(&self) -> Option<&std::io::Error> {
+        if let Kind::Store(error) = &*self.0 { Some(error) } else { None }
+    }
+
     pub(crate) fn panic(message: String) -> Self {
         Self(Box::new(Kind::Panic(message)))
     }
@@ -117,6 +127,10 @@ impl Error {
             Kind::Protocol(error) => error,
             Kind::Arguments(message) => RpcError::invalid_params(message),
             Kind::Tool(message) => RpcError::internal(message),
+            Kind::Store(_) => RpcError::internal(format!(
+                "The server's store is unavailable (reference {})",
+                self.log()
+            )),
             Kind::Other(_) if !mask => RpcError::internal(self.to_string()),
             _ => RpcError::internal(format!("Internal error (reference {})", self.log())),
         })
@@ -172,6 +186,7 @@ impl fmt::Display for Error {
             Kind::Tool(message) | Kind::Arguments(message) => f.write_str(message),
             Kind::Panic(message) => write!(f, "panicked: {message}"),
             Kind::Protocol(error) => error.fmt(f),
+            Kind::Store(error) => error.fmt(f),
             Kind::InputRequired(_) => f.write_str("this request cannot ask for input"),
             Kind::Other(error) | Kind::Internal(error) => {
                 let mut text = error.to_string();

@@ -16,6 +16,14 @@ use mcplane_runtime::{ChangeQueue, Outbox, task::lock};
 pub(crate) struct Hub(Mutex<HashMap<Change, HashMap<usize, Arc<ChangeQueue>>>>);
 
 impl Hub {
+    /// Tells every subscriber that all it watches has changed.
+    #[cfg(feature = "http")]
+    pub fn publish_all(&self) {
+        lock(&self.0)
+            .iter()
+            .for_each(|(change, queues)| queues.values().for_each(|queue| queue.push(change)));
+    }
+
     pub fn is_watched(&self, change: &Change) -> bool {
         lock(&self.0).contains_key(change)
     }
@@ -63,6 +71,16 @@ impl Watcher {
                 hub.remove(change);
             }
         }
+    }
+
+    /// Reports what it watches as changed, the lists too if `with_lists`.
+    #[cfg(feature = "http")]
+    pub fn missed_changes(&self, with_lists: bool) {
+        let watched = lock(&self.watched);
+        watched
+            .iter()
+            .filter(|change| with_lists || matches!(change, Change::Resource(_)))
+            .for_each(|change| self.queue.push(change));
     }
 
     /// The URIs that it watches.

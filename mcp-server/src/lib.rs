@@ -5,6 +5,8 @@
 #[cfg(feature = "auth")]
 pub mod auth;
 mod builder;
+#[cfg(feature = "http")]
+mod bus;
 mod caller;
 mod connection;
 mod context;
@@ -20,6 +22,8 @@ pub mod middleware;
 mod random;
 mod registry;
 mod replay;
+#[cfg(feature = "http")]
+mod replica;
 mod request;
 mod response;
 mod route;
@@ -30,8 +34,6 @@ mod stdio;
 mod store;
 mod tasks;
 
-#[cfg(feature = "http")]
-pub use self::http::{HttpBody, HttpService};
 pub use self::{
     builder::{BuildError, ServerBuilder},
     caller::Caller,
@@ -45,6 +47,11 @@ pub use self::{
     server::{ServeError, Server},
     stdio::guard_stdio,
     store::{MemoryStore, Store},
+};
+#[cfg(feature = "http")]
+pub use self::{
+    bus::{Bus, MemoryBus},
+    http::{HttpBody, HttpService},
 };
 
 /// What the macros' expansions use.

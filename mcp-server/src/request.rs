@@ -181,6 +181,13 @@ impl Request {
         self.call.incoming.http.as_deref()
     }
 
+    pub(crate) fn is_http(&self) -> bool {
+        #[cfg(feature = "http")]
+        return self.http().is_some();
+        #[cfg(not(feature = "http"))]
+        false
+    }
+
     pub(crate) fn field(&self, field: Field) -> Option<&str> {
         self.call.incoming.params.field(field)
     }

@@ -1,6 +1,7 @@
 //! The server, and the ways to serve it.
 
 use std::{
+    collections::HashSet,
     fmt, io,
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
@@ -109,7 +110,7 @@ impl Server {
 
     /// Tells every client that watches `uri` that its contents have changed.
     pub async fn resource_updated(&self, uri: impl Into<String>) {
-        self.0.hub.publish(&Change::Resource(uri.into()));
+        self.publish(&Change::Resource(uri.into()));
     }
 
     /// Whether any client of this process watches `uri`, so that its source is worth following.
@@ -119,7 +120,7 @@ impl Server {
 
     /// Tells clients that the instances of a template have changed.
     pub async fn resource_list_changed(&self) {
-        self.0.hub.publish(&Change::Resources);
+        self.publish(&Change::Resources);
     }
 
     /// Adds routes while serving, and tells clients. If one is refused, none is added.
@@ -127,16 +128,23 @@ impl Server {
     /// Clients know only of the kinds that the server had when they connected. One that starts with
     /// none of a kind needs [`ServerBuilder::dynamic`].
     pub fn add(&self, routes: impl Into<Router>) -> Result<(), BuildError> {
-        let (entries, mut problems) = registry::prepare(routes.into(), &self.0.state);
+        self.insert(routes.into())
+            .map(|changes| changes.iter().for_each(|change| self.publish(change)))
+    }
+
+    fn publish(&self, change: &Change) {
+        self.0.hub.publish(change);
+        #[cfg(feature = "http")]
+        self.replica().inspect(|replica| replica.announce(change));
+    }
+
+    /// Adds routes, and gives the lists that have changed.
+    pub(crate) fn insert(&self, routes: Router) -> Result<HashSet<Change>, BuildError> {
+        let (entries, mut problems) = registry::prepare(routes, &self.0.state);
         let mut registry = self.registry_mut();
         problems.extend(registry.duplicates(&entries));
         BuildError::unless_empty(problems)?;
-        let kinds: Vec<_> = entries.into_iter().map(|entry| registry.insert(entry)).collect();
-        drop(registry);
-        let changes: std::collections::HashSet<_> =
-            kinds.into_iter().map(registry::change_of).collect();
-        changes.iter().for_each(|change| self.0.hub.publish(change));
-        Ok(())
+        Ok(entries.into_iter().map(|entry| registry::change_of(registry.insert(entry))).collect())
     }
 
     /// Removes a tool, and says whether it was there. Calls that are running go on.
@@ -156,7 +164,7 @@ impl Server {
 
     fn remove(&self, kind: Kind, id: &str) -> bool {
         let removed = self.registry_mut().remove(kind, id);
-        removed.inspect(|_| self.0.hub.publish(&registry::change_of(kind))).is_some()
+        removed.inspect(|_| self.publish(&registry::change_of(kind))).is_some()
     }
 
     pub(crate) fn registry(&self) -> RwLockReadGuard<'_, Registry> {

@@ -34,6 +34,17 @@ pub trait Store: Send + Sync + 'static {
 
     /// Forgets `key`.
     fn delete<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<()>>;
+
+    /// A name that changes whenever the store may have gone back to older contents, as when it restarts
+    /// from a snapshot. Replicas refuse approvals from before a change. By default it never changes.
+    fn epoch(&self) -> BoxFuture<'_, io::Result<String>> {
+        Box::pin(async { Ok(String::new()) })
+    }
+}
+
+/// The milliseconds since 1970, as records have them.
+pub(crate) fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }
 
 /// The default [`Store`], in the memory of this process. Clones share their contents.

@@ -29,6 +29,8 @@
 //! | `auth` | The module `auth` and, with `client`, `client::oauth`. It turns on `http` |
 //! | `host` | The module `host`. It turns on all of the above, and `jsonschema` |
 //! | `jsonschema` | Enforcement of any JSON Schema, by the `jsonschema` crate |
+//! | `otel` | Trace context in `_meta`, and metrics, through OpenTelemetry |
+//! | `redis` | `Redis`, for replicas. It turns on `http` |
 
 #[cfg(feature = "client")]
 pub mod testing;
@@ -88,6 +90,8 @@ pub use mcplane_macros::resource;
 /// | `ask_first` | Starts the task only at `commit` |
 /// | `crate = path` | Where `mcplane` is, if another crate re-exports it |
 pub use mcplane_macros::tool;
+#[cfg(feature = "redis")]
+pub use mcplane_redis::Redis;
 pub use mcplane_runtime::{Limits, task::BoxFuture};
 #[cfg(feature = "auth")]
 pub use mcplane_server::auth;
@@ -98,7 +102,7 @@ pub use mcplane_server::{
     guard_stdio, middleware,
 };
 #[cfg(feature = "http")]
-pub use mcplane_server::{HttpBody, HttpService};
+pub use mcplane_server::{Bus, HttpBody, HttpService, MemoryBus};
 pub use schemars;
 pub use serde_json;
 

@@ -86,8 +86,12 @@ impl Process {
     /// Starts the command that `command` makes for a free port, and waits until it listens there.
     pub async fn listening(command: impl FnOnce(u16) -> Command) -> Self {
         let address = free_address().await;
-        let mut child =
-            command(address.port()).stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
+        Self::at(address, command(address.port())).await
+    }
+
+    /// Starts `command`, and waits until it listens at `address`.
+    pub async fn at(address: SocketAddr, mut command: Command) -> Self {
+        let mut child = command.stdout(Stdio::null()).kill_on_drop(true).spawn().unwrap();
         bounded(async {
             while TcpStream::connect(address).await.is_err() {
                 assert_eq!(child.try_wait().unwrap(), None, "the server has exited");

@@ -2,38 +2,51 @@
 
 #[doc = include_str!("../../README.md")]
 mod readme {}
-
+#[doc = include_str!("../../docs/architecture.md")]
+mod architecture {}
 #[doc = include_str!("../../docs/asking.md")]
 mod asking {}
 #[doc = include_str!("../../docs/authorization.md")]
 mod authorization {}
-
+#[doc = include_str!("../../docs/cli.md")]
+mod cli {}
 #[doc = include_str!("../../docs/client.md")]
 mod client {}
-
-#[doc = include_str!("../../docs/http.md")]
-mod http {}
-
-#[doc = include_str!("../../docs/limits.md")]
-mod limits {}
-
-#[doc = include_str!("../../docs/resources.md")]
-mod resources {}
-
-#[doc = include_str!("../../docs/servers.md")]
-mod servers {}
-
-#[doc = include_str!("../../docs/tasks.md")]
-mod tasks {}
-
-#[doc = include_str!("../../docs/testing.md")]
-mod testing {}
-
-#[doc = include_str!("../../docs/tools.md")]
-mod tools {}
+#[doc = include_str!("../../docs/contributing.md")]
+mod contributing {}
 #[doc = include_str!("../../docs/control.md")]
 mod control {}
+#[doc = include_str!("../../docs/deploying.md")]
+mod deploying {}
+#[doc = include_str!("../../docs/from-rmcp.md")]
+mod from_rmcp {}
+#[doc = include_str!("../../docs/getting-started.md")]
+mod getting_started {}
 #[doc = include_str!("../../docs/host.md")]
 mod host {}
+#[doc = include_str!("../../docs/http.md")]
+mod http {}
+#[doc = include_str!("../../docs/limits.md")]
+mod limits {}
 #[doc = include_str!("../../docs/models.md")]
 mod models {}
+#[doc = include_str!("../../docs/performance.md")]
+mod performance {}
+#[doc = include_str!("../../docs/prompts.md")]
+mod prompts {}
+#[doc = include_str!("../../docs/protocol.md")]
+mod protocol {}
+#[doc = include_str!("../../docs/resources.md")]
+mod resources {}
+#[doc = include_str!("../../docs/security.md")]
+mod security {}
+#[doc = include_str!("../../docs/servers.md")]
+mod servers {}
+#[doc = include_str!("../../docs/tasks.md")]
+mod tasks {}
+#[doc = include_str!("../../docs/telemetry.md")]
+mod telemetry {}
+#[doc = include_str!("../../docs/testing.md")]
+mod testing {}
+#[doc = include_str!("../../docs/tools.md")]
+mod tools {}

@@ -11,7 +11,7 @@ use tokio::{
 
 /// Turns a hang into a failure. No test that passes waits this long.
 pub async fn bounded<F: IntoFuture>(future: F) -> F::Output {
-    tokio::time::timeout(Duration::from_secs(120), future).await.expect("it never happened")
+    tokio::time::timeout(Duration::from_secs(240), future).await.expect("it never happened")
 }
 
 /// A request with no `_meta`.

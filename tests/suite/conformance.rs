@@ -5,6 +5,8 @@ use std::path::Path;
 use mcplane_tests::{http::Process, peers};
 use serde_json::Value;
 
+const SERVER: &str = env!("CARGO_BIN_EXE_conformance-server");
+
 /// Runs the suite, and gives how many scenarios ran and how many checks succeeded.
 async fn run(args: &[&str]) -> (usize, usize) {
     let (results, mut command) = (tempfile::tempdir().unwrap(), peers::node_on_loopback());
@@ -47,7 +49,16 @@ fn successes(scenario: &Path) -> usize {
 #[tokio::test]
 #[ignore = "needs the npm peers"]
 async fn every_server_scenario_passes() {
-    let server = Process::http(env!("CARGO_BIN_EXE_conformance-server")).await;
+    check_server(&Process::http(SERVER).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the npm peers, Redis and nginx"]
+async fn every_server_scenario_passes_on_three_replicas_behind_a_balancer() {
+    check_server(&mcplane_tests::replicas::Cluster::start(SERVER, &[]).await.balancer).await;
+}
+
+async fn check_server(server: &Process) {
     for (revision, expected) in [("2025-11-25", (33, 83)), ("2026-07-28", (50, 196))] {
         assert_eq!(
             run(&["server", "--url", &server.url(), "--requirements", revision]).await,

@@ -9,10 +9,11 @@ mod host;
 mod http;
 mod interop;
 mod overload;
+mod project;
+mod replicas;
 mod server;
 mod spec;
 mod tasks;
-mod weight;
 
 /// The binary that serves the sampler.
 const SAMPLER: &str = env!("CARGO_BIN_EXE_sampler");

@@ -1,4 +1,4 @@
-//! The server under test, as a user writes it: `bench-server [--http ADDR | --routes COUNT]`.
+//! The server under test, as a user writes it: `bench-server [--http ADDR [--redis URL] | --routes COUNT]`.
 
 use mcplane::{
     Route,
@@ -43,6 +43,16 @@ async fn main() -> Result<(), ServeError> {
     let server = Server::builder("bench", "1.0.0").mount(routes![add, echo]);
     match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
         [flag, address] if flag == "--http" => server.build()?.serve_http(address).await,
+        #[cfg(feature = "redis")]
+        [_, address, _, url] => {
+            let redis = mcplane::Redis::connect(url).await?;
+            server
+                .replica(redis.clone(), redis)
+                .state_keys([[0; 32]])
+                .build()?
+                .serve_http(address)
+                .await
+        }
         [_, count] => {
             let limits = mcplane::Limits::default().subscriptions(10_000);
             server

@@ -49,16 +49,17 @@ pub fn programs(builds: bool) -> Result<Programs> {
     Ok(Programs { server, client, rmcp_server, rmcp_client, floor })
 }
 
-/// `bench-host`, `mcplane` and `hello`.
-pub fn host_programs() -> Result<[PathBuf; 3]> {
+/// `bench-host`, `mcplane`, `hello`, and a `bench-server` that can be a replica.
+pub fn host_programs() -> Result<[PathBuf; 4]> {
     let target = folder("../target/bench");
     cargo(
         &folder(".."),
         &target,
-        "build --release --features mcplane-benches/host --package mcplane-benches --package mcplane-cli",
+        "build --release --features mcplane-benches/host,mcplane-benches/redis --package hello --package mcplane-benches --package mcplane-cli",
     )?;
-    cargo(&folder(".."), &target, "build --release --package hello")?;
-    Ok(["bench-host", "mcplane", "hello"].map(|name| target.join("release").join(name)))
+
+    Ok(["bench-host", "mcplane", "hello", "bench-server"]
+        .map(|name| target.join("release").join(name)))
 }
 
 /// The seconds that a clean release build takes, and the KiB of its stripped binary.

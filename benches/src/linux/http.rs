@@ -18,6 +18,8 @@ use super::{
 const INITIALIZE: &str = r#"{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"benchmark","version":"1"}}}"#;
 const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 
+const LISTEN: &str = r#"{"jsonrpc":"2.0","id":1,"method":"subscriptions/listen","params":{"notifications":{"toolsListChanged":true},"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{}}}}"#;
+
 struct Connection(BufReader<TcpStream>, SocketAddr);
 
 impl Connection {
@@ -85,9 +87,40 @@ pub struct Http {
 
 impl Http {
     pub fn start(program: &Path, legacy: bool, width: usize, call: Call) -> Result<Self> {
+        Self::start_with(program, &[], legacy, width, call)
+    }
+
+    /// Opens a stream of changes for a new client.
+    pub fn listen(&mut self) -> Result<TcpStream> {
+        let address = self.connections[0].1;
+        let mut stream = Connection(BufReader::new(TcpStream::connect(address)?), address);
+        if self.legacy {
+            let headers = stream.handshake()?;
+            let request = format!(
+                "GET /mcp HTTP/1.1\r\nHost: {address}\r\nAccept: text/event-stream\r\n{headers}\r\n"
+            );
+            stream.0.get_mut().write_all(request.as_bytes())?;
+        } else {
+            stream.post(
+                "MCP-Protocol-Version: 2026-07-28\r\nMcp-Method: subscriptions/listen\r\n",
+                LISTEN,
+            )?;
+        }
+        ensure!(stream.line()?.starts_with("HTTP/1.1 200"), "the stream was refused");
+        Ok(stream.0.into_inner())
+    }
+
+    pub fn start_with(
+        program: &Path,
+        args: &[&str],
+        legacy: bool,
+        width: usize,
+        call: Call,
+    ) -> Result<Self> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let mut server =
-            Process(Command::new(program).args(["--http", &address.to_string()]).spawn()?);
+        let mut server = Process(
+            Command::new(program).args(["--http", &address.to_string()]).args(args).spawn()?,
+        );
         let mut connections = Vec::new();
         while connections.len() < width {
             ensure!(server.0.try_wait()?.is_none(), "the server has exited");

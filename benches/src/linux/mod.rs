@@ -4,6 +4,7 @@ mod build;
 mod http;
 mod load;
 mod process;
+mod replica;
 mod report;
 mod stdio;
 
@@ -21,7 +22,7 @@ use self::{
     stdio::{Channel, Stdio},
 };
 
-const USAGE: &str = "usage: mcplane-benches [speed | growth | host | build] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
+const USAGE: &str = "usage: mcplane-benches [speed | growth | host | replica | build] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
 const MIB: usize = 1 << 20;
 
 /// Measures one of the contenders, given its server or client.
@@ -99,7 +100,7 @@ impl Bench {
     }
 
     fn host(&mut self) -> Result<()> {
-        let [host, command, hello] = build::host_programs()?;
+        let [host, command, hello, _] = build::host_programs()?;
         println!("| | mcplane |\n|---|---|");
         self.row(
             "What a host adds to a call, with 1,000 tools and the audit log",
@@ -170,7 +171,7 @@ pub fn run() -> Result<()> {
     let mut builds = true;
     while let Some(arg) = args.next() {
         match arg.as_str() {
-            "speed" | "growth" | "host" | "build" => part = arg,
+            "speed" | "growth" | "host" | "replica" | "build" => part = arg,
             "--no-build" => builds = false,
             "--unpinned" => pins = false,
             "--rounds" => {
@@ -184,6 +185,10 @@ pub fn run() -> Result<()> {
     }
     if part == "build" {
         return build::measure();
+    }
+    if part == "replica" {
+        let [.., server] = build::host_programs()?;
+        return replica::measure(&server);
     }
     if part == "host" {
         return bench.host();

@@ -21,6 +21,9 @@ struct Cli {
     /// Serve Streamable HTTP at /mcp on this address, such as 127.0.0.1:8080.
     #[arg(long, value_name = "ADDR")]
     http: Option<String>,
+    /// Run as one of several replicas that share this Redis and MCPLANE_STATE_KEYS.
+    #[arg(long, value_name = "URL", requires = "http")]
+    redis: Option<String>,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -46,7 +49,7 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Cli { database, http, command } = Cli::parse();
+    let Cli { database, http, redis, command } = Cli::parse();
     if let Some(Command::Demo { yes, url, model, base_url }) = command {
         let engineer = demo::Engineer { always_approves: yes };
         return match model.map(|model| base_url.into_iter().fold(model, HttpModel::base_url)) {
@@ -57,7 +60,12 @@ async fn main() -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let shop =
         shop::Shop::open(&database.unwrap_or_else(|| scratch.path().join("shop.db"))).await?;
-    let server = mcp::server(shop).build()?;
+    let mut server = mcp::server(shop);
+    if let Some(url) = redis {
+        let redis = mcplane::Redis::connect(&url).await?.prefix("incident-triage:");
+        server = server.replica(redis.clone(), redis);
+    }
+    let server = server.build()?;
     match http {
         Some(address) => Ok(server.serve_http(address).await?),
         None => Ok(server.serve_stdio().await?),

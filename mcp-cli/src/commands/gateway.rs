@@ -3,14 +3,13 @@
 use mcplane::{
     Caller, Server, ServerBuilder,
     auth::{ApiKeys, Auth, Jwt},
-    host::HostBuilder,
-    middleware::Trace,
+    host::{Host, HostBuilder},
 };
 
 use crate::{
     args::{Gateway, Options},
     failure::{Failure, Result},
-    output,
+    output, signals,
 };
 
 const TOKEN: &str = "MCPLANE_GATEWAY_TOKEN";
@@ -31,22 +30,24 @@ fn guarded(server: ServerBuilder, gateway: &Gateway) -> Result<ServerBuilder> {
     }
 }
 
-pub async fn run(options: &Options, gateway: Gateway) -> Result {
+async fn start(options: &Options, gateway: &Gateway) -> Result<(Host, Server)> {
     let server = Server::builder("mcplane-gateway", env!("CARGO_PKG_VERSION"))
-        .middleware(Trace::new())
         .allow_hosts(&gateway.allow_host);
-    let (server, project) = (guarded(server, &gateway)?, options.project().await?);
+    let (server, project) = (guarded(server, gateway)?, options.project().await?);
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_max_level(tracing::Level::WARN)
         .with_target(false)
         .init();
-    let (host, server) = gateway
-        .audit
-        .into_iter()
-        .fold(options.host(project), HostBuilder::audit_file)
-        .gateway(server)
-        .await?;
+    let host = gateway.audit.iter().fold(options.host(project), HostBuilder::audit_file);
+    Ok(host.gateway(server).await?)
+}
+
+pub async fn run(options: &Options, gateway: Gateway) -> Result {
+    let (host, server) = tokio::select! {
+        () = signals::stop(true, true)? => return Err(Failure::interrupted()),
+        started = start(options, &gateway) => started?,
+    };
     for unpinned in host.catalog().servers().iter().filter(|server| !server.is_pinned) {
         output::note(format!(
             "The server {:?} is not pinned, so its tools may change unseen. `mcplane lock` pins it.",

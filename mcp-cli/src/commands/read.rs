@@ -66,7 +66,7 @@ pub async fn watch(
         }
         print(client, uri, json).await?;
         output::note("Watching for changes.");
-        for _ in 0..count.unwrap_or(usize::MAX) {
+        for _ in (0..count.unwrap_or(usize::MAX)).take_while(|_| !output::is_unread()) {
             changes
                 .next()
                 .await

@@ -5,12 +5,14 @@
 
 mod content;
 mod input;
+mod listed;
 mod notification;
 mod result;
 mod tool;
 
 pub use content::prompt_result;
 pub use input::{Unaskable, input_request, sampling_result};
+pub use listed::Listed;
 pub use notification::{decode_change, encode_change, subscription_id, subscription_meta};
 pub use result::{ResultObject, ResultType, Stamp, error, has_cache_hints, resource_result};
 pub use tool::{tool, tool_result, wraps_output};

@@ -65,7 +65,19 @@ pub(crate) fn redact_text(text: &mut String, secrets: &[String]) {
 /// one, and each of `secrets` wherever it stands. It cannot know any other.
 pub fn redact(value: &mut Value, secrets: &[String]) {
     match value {
-        Value::String(text) => redact_text(text, secrets),
+        Value::String(text) => {
+            // A structured result comes with its copy as text.
+            if text.starts_with(['{', '['])
+                && let Ok(held) = serde_json::from_str::<Value>(text)
+            {
+                let mut clean = held.clone();
+                redact(&mut clean, secrets);
+                if clean != held {
+                    *text = clean.to_string();
+                }
+            }
+            redact_text(text, secrets)
+        }
         Value::Array(items) => items.iter_mut().for_each(|item| redact(item, secrets)),
         Value::Object(members) => {
             members.iter_mut().for_each(|(name, member)| match is_secret_name(name) {
@@ -74,5 +86,15 @@ pub fn redact(value: &mut Value, secrets: &[String]) {
             })
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn json_inside_a_text_is_redacted_too() {
+        let mut value = serde_json::json!([r#"{"password":"hunter22"}"#, r#"{ "a": 1 }"#]);
+        super::redact(&mut value, &[]);
+        assert_eq!(value, serde_json::json!([r#"{"password":"[redacted]"}"#, r#"{ "a": 1 }"#]));
     }
 }

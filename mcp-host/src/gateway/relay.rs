@@ -30,6 +30,8 @@ pub(crate) struct Relay {
     can: ClientCapabilities,
     questions: mpsc::Sender<Question>,
     progress: Option<mpsc::Sender<Progress>>,
+    /// The caller's trace context, for a gateway that has no span of its own to give.
+    trace: Vec<(&'static str, Value)>,
 }
 
 /// The caller's end of a relay.
@@ -45,8 +47,13 @@ impl Relay {
         let mut can = request.client_capabilities().clone();
         // The gateway cannot speak for extensions that it does not know.
         (can.extensions, can.experimental) = (None, None);
+        let trace = ["traceparent", "tracestate"]
+            .into_iter()
+            .filter_map(|key| Some((key, request.meta(key)?)))
+            .collect();
         let relay = Self {
             principal: request.caller().map(|it| it.subject().to_owned()).unwrap_or_default(),
+            trace,
             can,
             questions: ask,
             progress: request.meta(meta::PROGRESS_TOKEN).map(|_| report),
@@ -62,6 +69,7 @@ impl Relay {
         client: &Client,
         mut call: Call<T>,
     ) -> Result<T, ClientError> {
+        call = self.trace.iter().fold(call, |call, (key, value)| call.meta(key, value.clone()));
         if let Some(reports) = self.progress.clone() {
             call = call.on_progress(move |report| drop(reports.try_send(report)));
         }

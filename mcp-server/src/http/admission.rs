@@ -47,9 +47,12 @@ impl Drop for Share {
 pub(super) struct Admission {
     /// Requests that run or wait to.
     calls: Arc<Gauge>,
+    /// Legacy requests from start to end, the wait for their client's answers included.
+    conversations: Arc<Gauge>,
     streams: Arc<Gauge>,
     bytes: Arc<Gauge>,
     places: OnceLock<Arc<Semaphore>>,
+    is_stopping: AtomicBool,
     refuses_new: AtomicBool,
     closed: watch::Sender<bool>,
 }
@@ -64,6 +67,16 @@ impl Accepted {
 }
 
 impl Admission {
+    pub fn is_ready(&self) -> bool {
+        !self.is_stopping.load(SeqCst)
+    }
+
+    pub fn conversation(&self) -> Share {
+        let mut share = Share::of(&self.conversations);
+        share.grow(1, usize::MAX);
+        share
+    }
+
     pub fn refuse_new(&self) {
         self.refuses_new.store(true, SeqCst);
     }
@@ -119,22 +132,34 @@ pub(super) fn stream(server: &Server) -> Result<Share, Refusal> {
     admission.one_of(&admission.streams, server.0.limits.http_streams, "streams are open")
 }
 
+/// Says that the server is not ready, and gives a balancer its time to notice.
+pub(super) async fn linger(server: &Server) {
+    server.0.http.admission.is_stopping.store(true, SeqCst);
+    tokio::time::sleep(server.0.limits.unready_time).await;
+}
+
 /// Lets calls and tasks finish, then ends those that are left and every stream.
 pub(super) async fn drain(server: &Server) {
     let admission = &server.0.http.admission;
-    let calls_end = async {
-        loop {
-            let emptied = admission.calls.emptied.notified();
-            if admission.calls.used.load(SeqCst) == 0 {
-                return;
-            }
-            emptied.await;
+    let end_of = async |gauge: &Gauge| loop {
+        let emptied = gauge.emptied.notified();
+        if gauge.used.load(SeqCst) == 0 {
+            return;
         }
+        emptied.await;
     };
-    let calls_end = async { tokio::join!(calls_end, server.0.tasks.ended()) };
+    // Only a replica can still get answers, by way of the others.
+    let conversations =
+        if server.replica().is_some() { &admission.conversations } else { &admission.calls };
+    let calls_end = async {
+        (end_of(conversations).await, end_of(&admission.calls).await, server.0.tasks.ended().await)
+    };
     let _ = tokio::time::timeout(server.0.limits.drain_time, calls_end).await;
     admission.refuse_new();
     admission.closed.send_replace(true);
     let tasks_end = tokio::time::timeout(server.0.limits.commit_time, server.0.tasks.stop());
     let _ = tokio::join!(tasks_end, server.committed_handlers_end());
+    if let Some(replica) = server.replica() {
+        replica.flush().await;
+    }
 }

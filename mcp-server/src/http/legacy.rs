@@ -17,10 +17,10 @@ use tokio::sync::oneshot;
 use super::{
     Post, Refusal, Response, admission,
     intake::Accepts,
+    remote::{self, Pulled},
     reply,
     session::{Session, Visit},
-    sessions,
-    stream::Stream,
+    sessions, stream,
 };
 use crate::{
     Caller, Request, Server,
@@ -141,13 +141,14 @@ fn start(
                 method::SUBSCRIBE | method::UNSUBSCRIBE | method::SET_LEVEL
             )
         {
-            Box::pin(session.save(&server, false))
+            Box::pin(session.save(&server, &request))
                 .await
-                .map_err(|error| crate::Error::internal(error).for_request(true))?;
+                .map_err(|error| crate::Error::store(error).for_request(true))?;
         }
         answer
     });
     Ok(Box::pin(async move {
+        let _held = owner.0.http.admission.conversation();
         let answer = match poll_once(&mut answering).await {
             Poll::Ready(answer) => answer,
             Poll::Pending => ticket.guard(reply::until_closed(&owner, answering)).await?,
@@ -200,8 +201,7 @@ async fn follow(post: Post, visit: Visit, peer: Peer, work: Work) -> Response {
         _ => unstreamed.0 = None,
     }
     let session = visit.0.clone();
-    let stream =
-        lock(&session.streams).get_or_insert_default().add(peer, server.0.limits.replay_bytes);
+    let stream = lock(&session.streams).get_or_insert_default().add(&server, peer);
     let reader = stream.open(wire::has_priming_events(session.era.revision), holding(visit));
     tokio::spawn(async move {
         let response = match early {
@@ -243,6 +243,7 @@ pub(super) async fn messages(post: Post, frame: Frame) -> Result<Response, Refus
     let batch = Batch::new(post.server.0.limits.response_bytes, |all| drop(done.send(all)));
     let mut is_answered = false;
     for message in messages {
+        remote::pass_on(&post.server, &visit.0, &message).await?;
         is_answered |= take(&post, &visit.0, &peer, &batch, message);
     }
     drop(batch);
@@ -316,30 +317,52 @@ pub(super) async fn delete(server: &Server, parts: &Parts) -> Result<Response, R
 pub(super) async fn get(server: &Server, parts: &Parts) -> Result<Response, Refusal> {
     let visit = visit_by_header(server, parts).await?;
     Accepts::read(&parts.headers).demand_events()?;
-    let (place, session, limits) = (admission::stream(server)?, visit.0.clone(), &server.0.limits);
+    let (place, session) = (admission::stream(server)?, visit.0.clone());
     lock(&session.activity).is_used = true;
-    let last = parts.headers.get(header::LAST_EVENT).map(|id| id.to_str().unwrap_or_default());
-    let (standalone, resumed) = {
+    let gone = || Refusal::new(StatusCode::GONE, "The events after `Last-Event-ID` are not kept");
+    let last = parts
+        .headers
+        .get(header::LAST_EVENT)
+        .map(|id| id.to_str().ok().and_then(stream::place).ok_or_else(gone))
+        .transpose()?;
+    let known = last.and_then(|(number, _)| lock(&session.streams).as_ref()?.get(number));
+    if let Some(last) =
+        last.filter(|(number, _)| known.is_none() && !remote::is_of_changes(server, *number))
+    {
+        let pulled = Pulled::find(server, &session, last).await.ok_or_else(gone)?;
+        return Ok(reply::events(server, pulled.holding(holding((visit, place)))));
+    }
+
+    let mut has_listened = false;
+    if known.is_none() && server.replica().is_some() {
+        has_listened = session.listen(server).await.map_err(sessions::unavailable)?;
+    }
+    let (stream, is_of_changes) = {
         let mut streams = lock(&session.streams);
         let streams = streams.get_or_insert_default();
-        let peer = || Peer::new(limits.outbox_bytes, session.pending.clone());
-        let standalone =
-            streams.standalone.clone().unwrap_or_else(|| streams.add(peer(), limits.replay_bytes));
-        streams.standalone = Some(standalone.clone());
-        (standalone, last.map(|last| streams.find(last)))
+        if known.is_none() && server.replica().is_some() {
+            // What changed before now may have gone to another replica's stream, or to none.
+            session.era.watcher.missed_changes(has_listened || last.is_some());
+        }
+        let standalone = streams.standalone(server, || {
+            Peer::new(server.0.limits.outbox_bytes, session.pending.clone())
+        });
+        let stream = known.clone().unwrap_or(standalone.clone());
+        let is_of_changes = Arc::ptr_eq(&stream, &standalone);
+        (stream, is_of_changes)
     };
-    let companion = |stream: &Arc<Stream>| match Arc::ptr_eq(stream, &standalone) {
-        true => forwarding(server, visit, stream.peer.clone(), place),
-        false => holding((visit, place)),
+    let companion = if is_of_changes {
+        remote::tell_all(server, crate::replica::Message::Listening(session.key.to_string()))
+            .await?;
+        forwarding(server, visit, stream.peer.clone(), place)
+    } else {
+        holding((visit, place))
     };
-    let reader = match resumed {
-        None => Some(
-            standalone.open(wire::has_priming_events(session.era.revision), companion(&standalone)),
-        ),
-        Some(found) => found.and_then(|(stream, seen)| stream.resume(seen, companion(&stream))),
+    let reader = match known.and(last) {
+        Some((_, seen)) => stream.resume(seen, companion).ok_or_else(gone)?,
+        None => stream.open(wire::has_priming_events(session.era.revision), companion),
     };
-    let gone = || Refusal::new(StatusCode::GONE, "The events after `Last-Event-ID` are not kept");
-    Ok(reply::events(server, reader.ok_or_else(gone)?))
+    Ok(reply::events(server, reader))
 }
 
 /// Sends the session's changes while a connection reads them. Until then they coalesce.

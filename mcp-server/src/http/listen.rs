@@ -10,8 +10,13 @@ use tokio::{
     sync::{Semaphore, watch},
 };
 
-use super::{HttpService, Refusal, admission, socket::Socket};
+use super::{HttpService, Refusal, Response, admission, reply, socket::Socket};
 use crate::{ServeError, Server};
+
+/// How long an open connection may still bring a request once the server has stopped listening.
+const LAST_CALL: Duration = Duration::from_millis(300);
+/// The default of 128 turns a burst of connections into retries a second later.
+const BACKLOG: u32 = 4096;
 
 impl Server {
     /// Serves `/mcp` at `address`, such as `127.0.0.1:8080`, until SIGTERM or Ctrl-C. Running calls
@@ -47,11 +52,15 @@ impl Server {
                 }
             }
             let stopping = watch::Sender::new(());
-            tokio::select! {
-                never = accept(HttpService { server: server.clone(), is_local }, listener, &stopping) => match never {},
-                () = stop => {}
+            let service = HttpService { server: server.clone(), is_local };
+            let stop = async { (stop.await, admission::linger(&server).await) };
+            tokio::select! { never = accept(&service, &listener, &stopping) => match never {}, _ = stop => {} }
+            // Closing the listener would reset the connections that wait in its queue.
+            for socket in take_waiting(listener) {
+                tokio::spawn(serve(service.clone(), socket, stopping.subscribe()));
             }
             stopping.send_replace(());
+            let _ = tokio::time::timeout(LAST_CALL, stopping.closed()).await;
             admission::drain(&server).await;
             // The last events and errors are still on their way out.
             let _ = tokio::time::timeout(server.0.limits.drain_time, stopping.closed()).await;
@@ -70,8 +79,6 @@ fn exposure(_server: &Server, address: SocketAddr) -> Option<String> {
 }
 
 async fn bind(address: &str) -> io::Result<TcpListener> {
-    /// The default of 128 turns a burst of connections into retries a second later.
-    const BACKLOG: u32 = 4096;
     let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in tokio::net::lookup_host(address).await? {
         outcome = outcome.or_else(|_: io::Error| {
@@ -103,9 +110,41 @@ fn termination() -> io::Result<impl Future<Output = ()>> {
     Ok(async { drop(tokio::signal::ctrl_c().await) })
 }
 
-async fn accept(
+fn take_waiting(listener: TcpListener) -> Vec<TcpStream> {
+    let Ok(listener) = listener.into_std() else { return Vec::new() };
+    let waiting: Vec<_> =
+        std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize).collect();
+    drop(listener);
+    let adopt = |(socket, _): (std::net::TcpStream, _)| {
+        socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)).ok()
+    };
+    waiting.into_iter().filter_map(adopt).collect()
+}
+
+async fn route(
     service: HttpService,
-    listener: TcpListener,
+    request: http::Request<Incoming>,
+) -> Result<Response, Infallible> {
+    let (parts, body) = request.into_parts();
+    let mut response = match parts.uri.path() {
+        "/mcp" | "/mcp/" => service.clone().respond(parts, body).await,
+        "/readyz" if !service.is_ready() => reply::empty(StatusCode::SERVICE_UNAVAILABLE),
+        "/livez" | "/readyz" => reply::empty(StatusCode::OK),
+        _ => service.document(&parts).unwrap_or_else(|| {
+            Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is /mcp").into()
+        }),
+    };
+    if !service.is_ready() {
+        response
+            .headers_mut()
+            .insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+    }
+    Ok(response)
+}
+
+async fn accept(
+    service: &HttpService,
+    listener: &TcpListener,
     stopping: &watch::Sender<()>,
 ) -> Infallible {
     let places = Arc::new(Semaphore::new(
@@ -132,24 +171,14 @@ async fn serve(service: HttpService, socket: TcpStream, mut stopping: watch::Rec
     const BUFFER: usize = 128 << 10;
     let socket = Socket::new(socket, service.server.0.limits.body_time);
     let header_time = service.server.0.limits.header_time.min(Duration::from_secs(365 * 24 * 3600));
-    let route = service_fn(move |request: http::Request<Incoming>| {
-        let (service, (parts, body)) = (service.clone(), request.into_parts());
-        async move {
-            Ok::<_, Infallible>(match parts.uri.path() {
-                "/mcp" | "/mcp/" => service.respond(parts, body).await,
-                _ => service.document(&parts).unwrap_or_else(|| {
-                    Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is /mcp").into()
-                }),
-            })
-        }
-    });
+    let route = service_fn(move |request| route(service.clone(), request));
     let mut settings = http1::Builder::new();
     settings.timer(TokioTimer::new()).header_read_timeout(header_time).max_buf_size(BUFFER);
     let mut connection = pin!(settings.serve_connection(TokioIo::new(socket), route));
     tokio::select! {
         biased;
         _ = &mut connection => return,
-        _ = stopping.changed() => connection.as_mut().graceful_shutdown(),
+        _ = async { (stopping.changed().await, tokio::time::sleep(LAST_CALL).await) } => connection.as_mut().graceful_shutdown(),
     }
     let _ = connection.await;
 }

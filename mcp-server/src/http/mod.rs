@@ -9,9 +9,10 @@ mod legacy;
 mod listen;
 mod modern;
 mod refusal;
+pub(crate) mod remote;
 pub(crate) mod reply;
 mod session;
-mod sessions;
+pub(crate) mod sessions;
 mod socket;
 mod stream;
 
@@ -42,6 +43,7 @@ pub(crate) struct State {
     pub access: access::Access,
     #[cfg(feature = "auth")]
     pub auth: Option<crate::auth::Auth>,
+    pub member: Option<crate::replica::Member>,
     admission: admission::Admission,
     sessions: sessions::Sessions,
 }
@@ -65,9 +67,15 @@ impl Server {
 }
 
 impl HttpService {
-    /// Refuses new calls, gives running ones `Limits::drain_time`, and ends every stream. Await it
+    /// Whether it wants new requests. It does not once it has been told to stop.
+    pub fn is_ready(&self) -> bool {
+        self.server.0.http.admission.is_ready()
+    }
+
+    /// After `Limits::unready_time`, it refuses new calls, gives running ones `Limits::drain_time`, and ends every stream. Await it
     /// in an app's graceful shutdown, which open streams would otherwise hold up for ever.
     pub async fn shutdown(&self) {
+        admission::linger(&self.server).await;
         self.server.0.http.admission.refuse_new();
         admission::drain(&self.server).await;
     }
@@ -99,6 +107,7 @@ impl HttpService {
             Ok(cors) => cors,
             Err(refusal) => return refusal.into(),
         };
+        self.server.replica();
         let admitted = self.admit(&mut parts).await;
         let caller = parts.extensions.get::<Caller>().cloned();
         let outcome = match parts.method {

@@ -127,6 +127,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
     let request = Request::new(incoming, terms, peer.clone());
     let (id, owner) = (request.id().clone(), server.clone());
     let listens = request.method() == method::LISTEN;
+    let is_replaceable = listens && server.replica().is_some();
     let mut work: BoxFuture<'static, Answer> = if listens {
         let place = accepts
             .demand_events()
@@ -152,7 +153,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
                 None => {
                     return Ok(reply::events(
                         &server,
-                        Events { id, peer, listens, work: Some(work) },
+                        Events { id, peer, listens, is_replaceable, work: Some(work) },
                     ));
                 }
             }
@@ -161,7 +162,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
     if peer.outbox().waiting() > 0 {
         return Ok(reply::events(
             &server,
-            Events { id, peer, listens, work: Some(Box::pin(async { answer })) },
+            Events { id, peer, listens, is_replaceable, work: Some(Box::pin(async { answer })) },
         ));
     }
     match answer {
@@ -176,6 +177,9 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
 struct Events {
     id: RequestId,
     listens: bool,
+    /// Whether it is a subscription on a replica. That ends with no result, so that its client opens
+    /// it again on another.
+    is_replaceable: bool,
     peer: Peer,
     work: Option<BoxFuture<'static, Answer>>,
 }
@@ -193,7 +197,9 @@ impl Source for Events {
         let outbox = self.peer.outbox();
         if let Some(Poll::Ready(answer)) = self.work.as_mut().map(|work| work.as_mut().poll(cx)) {
             self.work = None;
-            outbox.push(era::encoded(&self.id, answer));
+            if !(self.is_replaceable && answer.is_ok()) {
+                outbox.push(era::encoded(&self.id, answer));
+            }
             outbox.close();
         }
         outbox.poll_take(cx).map(|outgoing| {

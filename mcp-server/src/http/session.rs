@@ -1,6 +1,6 @@
 //! One legacy HTTP session: its record in the store, and what only this process can hold.
 //!
-//! The record, under `session:{id}`, is a line with the format (1) and a count of changes, then JSON.
+//! The record, under `session:{id}`, is a line with the format (1) and a serial that grows with each change, then JSON.
 
 use std::{
     io,
@@ -10,14 +10,15 @@ use std::{
 use mcplane_core::{
     Revision,
     jsonrpc::encode,
-    types::{Change, LogLevel},
+    method,
+    types::{Change, LogLevel, SetLevelParams},
 };
 use mcplane_runtime::{Pending, Running, task::lock};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::stream::Streams;
-use crate::{Server, era::legacy};
+use crate::{Request, Server, era::legacy, replica::Message, store::now_ms};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,6 +31,17 @@ struct Record {
     /// The subject of the caller who opened it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     owner: String,
+    /// Whether its stream of changes has ever been open at a replica.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_listened: bool,
+}
+
+impl Record {
+    fn bytes(&self, serial: u64) -> Vec<u8> {
+        let mut bytes = format!("1 {serial}\n").into_bytes();
+        encode::append(&mut bytes, self);
+        bytes
+    }
 }
 
 fn unreadable() -> io::Error {
@@ -39,7 +51,7 @@ fn unreadable() -> io::Error {
     )
 }
 
-/// The count of changes of a stored record, and its JSON.
+/// The serial of a stored record, and its JSON.
 fn split(stored: &[u8]) -> io::Result<(u64, &str)> {
     let parts = || {
         let (serial, json) = str::from_utf8(stored).ok()?.strip_prefix("1 ")?.split_once('\n')?;
@@ -69,7 +81,7 @@ pub(super) struct Activity {
     pub is_used: bool,
     /// When its record last got a new lease of life.
     renewed: Option<Instant>,
-    /// The count of changes that this process has seen.
+    /// The latest serial that this process has seen.
     serial: u64,
 }
 
@@ -92,13 +104,13 @@ impl Drop for Visit {
 }
 
 impl Session {
-    pub fn new(key: Arc<str>, owner: &str, era: legacy::Session) -> Arc<Self> {
+    pub fn new(server: &Server, key: Arc<str>, owner: &str, era: legacy::Session) -> Arc<Self> {
         let now = Instant::now();
         let activity =
             Activity { visits: 0, last_visit: now, is_used: false, renewed: Some(now), serial: 0 };
         let (running, streams) = Default::default();
         // An answer to another process's question in this session must not fit one of ours.
-        let pending = Arc::new(Pending::after(crate::random::number()));
+        let pending = Arc::new(Pending::after(super::remote::first_question(server)));
         Arc::new(Self {
             key,
             owner: owner.into(),
@@ -115,6 +127,7 @@ impl Session {
         let record: Record = serde_json::from_str(split(stored)?.1)?;
         let revision = Revision::parse(&record.revision).ok_or_else(unreadable)?;
         let session = Self::new(
+            server,
             key,
             &record.owner,
             legacy::Session::new(server, revision, record.handshake.into()),
@@ -145,30 +158,62 @@ impl Session {
         Ok(())
     }
 
-    /// Stores the session as it is now. Unless it `is_new`, one that has ended stays ended.
-    pub async fn save(&self, server: &Server, is_new: bool) -> io::Result<()> {
+    /// Stores a new session.
+    pub async fn create(&self, server: &Server) -> io::Result<()> {
+        let record = Record {
+            revision: self.era.revision.to_string(),
+            handshake: self.era.handshake.to_string(),
+            log_level: *lock(&self.era.log_level),
+            watched: Vec::new(),
+            owner: self.owner.to_string(),
+            has_listened: false,
+        };
+        lock(&self.activity).serial = 1;
+        server.0.store.put(&self.key, record.bytes(1), server.0.limits.session_idle_time).await
+    }
+
+    /// Changes the record, beside whatever other processes have. A session that has ended stays ended.
+    async fn change(&self, server: &Server, mut edit: impl FnMut(&mut Record)) -> io::Result<()> {
         let (store, ttl) = (&server.0.store, server.0.limits.session_idle_time);
-        loop {
-            let stored = if is_new { None } else { store.get(&self.key).await? };
-            let serial = match &stored {
-                Some(stored) => split(stored)?.0 + 1,
-                None if is_new => 1,
-                None => return Ok(()),
-            };
-            let mut bytes = format!("1 {serial}\n").into_bytes();
-            // Counted first, so that following this very record undoes no later change.
-            lock(&self.activity).serial = serial;
-            let record = Record {
-                revision: self.era.revision.to_string(),
-                handshake: self.era.handshake.to_string(),
-                log_level: *lock(&self.era.log_level),
-                watched: self.era.watcher.resources(),
-                owner: self.owner.to_string(),
-            };
-            encode::append(&mut bytes, &record);
-            if store.compare_and_swap(&self.key, stored.as_deref(), bytes, ttl).await? || is_new {
-                return Ok(());
+        while let Some(stored) = store.get(&self.key).await? {
+            let (serial, json) = split(&stored)?;
+            let mut record: Record = serde_json::from_str(json)?;
+            edit(&mut record);
+            // By the clock, it also passes the serials that a store has lost in going back to a snapshot.
+            let bytes = record.bytes(now_ms().max(serial + 1));
+            if store.compare_and_swap(&self.key, Some(&stored), bytes.clone(), ttl).await? {
+                return self.follow(&bytes);
             }
+        }
+        Ok(())
+    }
+
+    /// Records that its stream of changes opens, and says whether one has before.
+    pub async fn listen(&self, server: &Server) -> io::Result<bool> {
+        let mut has_listened = false;
+        self.change(server, |record| {
+            has_listened = std::mem::replace(&mut record.has_listened, true)
+        })
+        .await?;
+        Ok(has_listened)
+    }
+
+    /// Stores what `request` has changed.
+    pub async fn save(&self, server: &Server, request: &Request) -> io::Result<()> {
+        let uri = request.target().unwrap_or_default();
+        let edit = |record: &mut Record| {
+            record.watched.retain(|watched| watched != uri);
+            record.watched.extend((request.method() == method::SUBSCRIBE).then(|| uri.to_owned()));
+            if request.method() == method::SET_LEVEL
+                && let Ok(SetLevelParams { level, .. }) = request.parse()
+            {
+                record.log_level = level;
+            }
+        };
+        self.change(server, edit).await?;
+        match server.replica() {
+            Some(replica) => replica.tell_all(Message::Session(self.key.to_string())).await,
+            None => Ok(()),
         }
     }
 

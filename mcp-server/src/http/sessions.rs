@@ -34,7 +34,7 @@ fn key(id: &str) -> String {
     ["session:", id].concat()
 }
 
-fn unavailable(error: io::Error) -> Refusal {
+pub(super) fn unavailable(error: io::Error) -> Refusal {
     tracing::error!(%error, "the store of sessions failed");
     Refusal::busy("The store of sessions is unavailable")
 }
@@ -86,8 +86,8 @@ async fn enter(server: &Server, session: Arc<Session>) -> Result<Visit, Refusal>
     };
     if let Some(displaced) = displaced {
         displaced.end();
-        // One that has been used keeps its record, so its client can still come back.
-        if !lock(&displaced.activity).is_used {
+        // One that has been used, here or at another replica, keeps its record for its client to come back to.
+        if !lock(&displaced.activity).is_used && server.replica().is_none() {
             let _ = server.0.store.delete(&displaced.key).await;
         }
     }
@@ -105,10 +105,13 @@ pub(super) async fn open(
     era: legacy::Session,
     owner: &str,
 ) -> Result<String, Refusal> {
+    if let Some(replica) = server.replica() {
+        replica.joined().await.map_err(unavailable)?;
+    }
     let id = random::id();
-    let Visit(session) = &enter(server, Session::new(key(&id).into(), owner, era)).await?;
+    let Visit(session) = &enter(server, Session::new(server, key(&id).into(), owner, era)).await?;
     session
-        .save(server, true)
+        .create(server)
         .await
         .inspect_err(|_| forget(server, &session.key))
         .map_err(unavailable)?;
@@ -143,7 +146,31 @@ pub(super) async fn find(
 pub(super) async fn close(server: &Server, session: &Session) -> Result<(), Refusal> {
     server.0.store.delete(&session.key).await.map_err(unavailable)?;
     forget(server, &session.key);
-    Ok(())
+    super::remote::tell_all(server, crate::replica::Message::Session(session.key.to_string())).await
+}
+
+/// The session under `key`, if this process has served it.
+pub(super) fn local(server: &Server, key: &str) -> Option<Arc<Session>> {
+    lock(&server.0.http.sessions.0).all.get(key).cloned()
+}
+
+/// Takes in what another replica has done to a session.
+pub(super) async fn reload(server: &Server, session: &Session) {
+    match server.0.store.get(&session.key).await {
+        Ok(Some(stored)) => drop(session.follow(&stored)),
+        Ok(None) => forget(server, &session.key),
+        Err(_) => {}
+    }
+}
+
+/// Reloads the sessions that are in use here, after a gap in which news of them may have been lost.
+pub(crate) async fn reload_all(server: &Server) {
+    let all: Vec<_> = lock(&server.0.http.sessions.0).all.values().cloned().collect();
+    for session in all {
+        if lock(&session.activity).visits > 0 {
+            reload(server, &session).await;
+        }
+    }
 }
 
 /// Frees idle sessions, and keeps those with an open stream alive, for as long as there are any.
@@ -167,7 +194,10 @@ fn sweep(server: &Server) -> impl Future<Output = ()> + use<> {
                 let activity = *lock(&session.activity);
                 if activity.visits > 0 {
                     match server.0.store.get(&session.key).await {
-                        Ok(Some(stored)) => drop(session.renew(&server, stored).await),
+                        Ok(Some(stored)) => {
+                            drop(session.follow(&stored));
+                            drop(session.renew(&server, stored).await)
+                        }
                         // One that is still being opened has no record yet.
                         Ok(None) if activity.is_used => forget(&server, &session.key),
                         _ => {}

@@ -12,8 +12,11 @@ use mcplane_runtime::{
     task::{BoxFuture, lock},
 };
 
-use super::body::{Source, write_event};
-use crate::random;
+use super::{
+    body::{Source, write_event},
+    remote,
+};
+use crate::Server;
 
 /// In an outbox, this stands for the end of the connection and not of the stream.
 pub(crate) const HANG_UP: &[u8] = b"";
@@ -46,7 +49,18 @@ pub(super) struct Reader {
     companion: Option<BoxFuture<'static, ()>>,
 }
 
+/// The number of the stream that an event's id names, and the event's place in it.
+pub(super) fn place(event: &str) -> Option<(u64, u64)> {
+    let (number, place) = event.split_once('-')?;
+    number.parse().ok().zip(place.parse().ok())
+}
+
 impl Stream {
+    /// The place of the last event that has been sent.
+    pub fn sent(&self) -> u64 {
+        lock(&self.log).sent
+    }
+
     /// Starts to read new events. With `primes`, the client first gets an id to resume from.
     pub fn open(self: &Arc<Self>, primes: bool, companion: BoxFuture<'static, ()>) -> Reader {
         let mut log = lock(&self.log);
@@ -143,18 +157,37 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub fn add(&mut self, peer: Peer, limit: usize) -> Arc<Stream> {
-        // Random, so that ids stay unique in a session that more than one server has served.
-        let number = random::number();
+    /// Adds a call's stream.
+    pub fn add(&mut self, server: &Server, peer: Peer) -> Arc<Stream> {
+        self.enter(remote::stream_number(server, false), server, peer)
+    }
+
+    /// The stream of changes, which is made with `peer` if there is none.
+    pub fn standalone(&mut self, server: &Server, peer: impl FnOnce() -> Peer) -> Arc<Stream> {
+        let stream = self
+            .standalone
+            .take()
+            .unwrap_or_else(|| self.enter(remote::stream_number(server, true), server, peer()));
+        self.standalone.insert(stream).clone()
+    }
+
+    fn enter(&mut self, number: u64, server: &Server, peer: Peer) -> Arc<Stream> {
+        let limit = server.0.limits.replay_bytes;
         let stream = Arc::new(Stream { number, peer, limit, log: Mutex::default() });
         self.all.insert(number, stream.clone());
         stream
     }
 
-    /// The stream that an event's id belongs to, and the event's place in it.
-    pub fn find(&self, event: &str) -> Option<(Arc<Stream>, u64)> {
-        let (number, place) = event.split_once('-')?;
-        Some((self.all.get(&number.parse().ok()?)?.clone(), place.parse().ok()?))
+    pub fn get(&self, number: u64) -> Option<Arc<Stream>> {
+        self.all.get(&number).cloned()
+    }
+
+    /// Ends the stream of changes, since its client reads them elsewhere.
+    pub fn close_standalone(&mut self) {
+        self.standalone
+            .take()
+            .and_then(|stream| self.all.remove(&stream.number))
+            .inspect(|stream| stream.peer.outbox().close());
     }
 
     /// Notes that a stream will get no more, and forgets older ones that are past the limit.

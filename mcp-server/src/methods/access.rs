@@ -6,12 +6,9 @@ use crate::{Error, Request, Result, replay::Round, route::Entry};
 /// only user, and none over HTTP.
 fn has_scopes(request: &Request, scopes: &[String]) -> bool {
     scopes.is_empty()
-        || match request.caller() {
-            Some(caller) => scopes.iter().all(|scope| caller.has_scope(scope)),
-            #[cfg(feature = "http")]
-            None if request.http().is_some() => false,
-            None => true,
-        }
+        || request
+            .caller()
+            .map_or(!request.is_http(), |caller| scopes.iter().all(|scope| caller.has_scope(scope)))
 }
 
 fn is_visible(round: &Round, entry: &Entry) -> bool {

@@ -1,46 +1,73 @@
-//! A `tracing` span for each request.
+//! A span and a metric for each request.
 
-use std::time::Instant;
-
-use mcplane_core::{json, method};
+use mcplane_core::{method, types::RpcError};
+use mcplane_runtime::{
+    Side,
+    telemetry::{Facts, Failure, Operation},
+};
 use tracing::Instrument;
 
 use super::{Middleware, Next};
-use crate::{Request, Response, Result};
+use crate::{Request, Response, Result, route::Kind};
 
-/// Runs each request in an `mcp.request` span, and logs its outcome and duration.
+/// Runs each request in a `tracing` span that follows OpenTelemetry's conventions for MCP, and logs
+/// its outcome. With the `otel` feature the span joins the caller's trace, and its duration goes to
+/// the global meter.
 ///
-/// It records the method and the name of the tool or prompt. Arguments, URIs and the text of
-/// errors may hold secrets, and are left out.
+/// It records the method, and the name of a tool or prompt that exists. Arguments, URIs and the
+/// text of errors may hold secrets, and are left out.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Trace;
+pub struct Trace {
+    records_arguments: bool,
+}
 
 impl Trace {
     /// Creates it.
     pub fn new() -> Self {
-        Self
+        Self::default()
+    }
+
+    /// Records the first 4,096 characters of a tool's arguments too, secrets and all.
+    #[must_use]
+    pub fn with_arguments(self) -> Self {
+        Self { records_arguments: true }
     }
 }
 
 impl Middleware for Trace {
     async fn call(&self, request: Request, next: Next) -> Result<Response> {
-        let is_named = matches!(request.method(), method::CALL_TOOL | method::GET_PROMPT);
-        let name = request.target().filter(|_| is_named).map(json::quote);
-        let span = tracing::info_span!(
-            "mcp.request",
-            method = %json::quote(request.method()),
-            name = name.map(tracing::field::display),
-            id = %request.id(),
-        );
-        let start = Instant::now();
-        let response = next.run(request).instrument(span.clone()).await;
-        let outcome = match &response {
-            Ok(response) if response.needs_input() => "input_required",
-            Ok(response) if !response.is_error() => "ok",
-            _ => "error",
+        if !Operation::is_wanted() {
+            return next.run(request).await;
+        }
+        let kind = if request.method() == method::CALL_TOOL { Kind::Tool } else { Kind::Prompt };
+        let name = request.target().filter(|name| next.server.registry().get(kind, name).is_some());
+        let facts = Facts {
+            side: Side::Server,
+            method: request.method(),
+            name,
+            id: request.id(),
+            revision: request.revision(),
+            is_http: request.is_http(),
         };
-        tracing::info!(parent: &span, outcome, elapsed = ?start.elapsed(), "answered");
+        let operation =
+            Operation::start(facts, &|key| Some(request.meta(key)?.as_str()?.to_owned()));
+        if self.records_arguments && kind == Kind::Tool {
+            operation
+                .span
+                .record("gen_ai.tool.call.arguments", format!("{:.4096}", request.arguments()));
+        }
+        let response = next.run(request).instrument(operation.span.clone()).await;
+        let (outcome, failure) = match &response {
+            Ok(response) if response.needs_input() => ("input_required", None),
+            Ok(response) if !response.is_error() => ("ok", None),
+            Err(error) if let Some(error) = error.downcast_ref::<RpcError>() => {
+                ("error", Some(Failure::Code(error.code)))
+            }
+            _ if kind == Kind::Tool => ("error", Some(Failure::Kind("tool_error"))),
+            _ => ("error", Some(Failure::Kind("_OTHER"))),
+        };
+        tracing::info!(parent: &operation.span, outcome, "answered");
+        operation.end(failure);
         response
     }
 }

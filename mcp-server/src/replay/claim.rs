@@ -22,7 +22,10 @@ fn key(call: &str) -> String {
 }
 
 fn unavailable(error: std::io::Error) -> ContextError {
-    ContextError::internal(format!("the store cannot tell whether an approval is new: {error}"))
+    tracing::error!(%error, "the store cannot tell whether an approval is new");
+    ContextError::refusal(
+        "The server's store is unavailable, so nothing was done. Try again later.",
+    )
 }
 
 /// Fails if the call has acted already.
@@ -38,11 +41,18 @@ pub(super) async fn take(
     server: &Server,
     call: &str,
     deadline: SystemTime,
+    _asked_ms: Option<u64>,
 ) -> Result<(), ContextError> {
     let ttl = server.0.limits.input_time.saturating_add(SKEW);
     let store = &server.0.store;
     if !store.compare_and_swap(&key(call), None, RECORD.into(), ttl).await.map_err(unavailable)? {
         return Err(ContextError::refusal(ALREADY_USED));
+    }
+    #[cfg(feature = "http")]
+    if !crate::replica::since::covers(server, _asked_ms).await.map_err(unavailable)? {
+        return Err(ContextError::refusal(
+            "The server's store has restarted since this was asked, and cannot tell whether the approval was used. Nothing was done now. Check, and make a new call.",
+        ));
     }
     if SystemTime::now() >= deadline {
         return Err(ContextError::refusal("The approval has expired. Make the call again."));

@@ -24,6 +24,9 @@ pub(crate) struct Journal {
     pub steps: BTreeMap<String, Value>,
     /// The state of a handler that asks by hand.
     pub raw: Option<String>,
+    /// When the call first asked, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub asked_ms: Option<u64>,
 }
 
 impl Journal {

@@ -246,12 +246,16 @@ impl Round {
 
     /// Claims the sealed state that this round came with, if it came with any.
     pub async fn claim(&self) -> Result<(), ContextError> {
-        let Some(deadline) = lock(&self.state).turn.as_ref().and_then(|turn| turn.deadline) else {
+        let Some((deadline, asked_ms)) = lock(&self.state)
+            .turn
+            .as_ref()
+            .and_then(|turn| Some((turn.deadline?, turn.journal.asked_ms)))
+        else {
             return Ok(());
         };
         // Joined questions share one claim, and a claim that was cut short could not be released.
         let _busy = self.busy();
-        let taking = || claim::take(&self.server, self.call_id(), deadline);
+        let taking = || claim::take(&self.server, self.call_id(), deadline, asked_ms);
         self.claimed.get_or_try_init(taking).await.copied()
     }
 
@@ -301,6 +305,7 @@ impl Round {
         let Turn { mut journal, deadline, .. } = *state.turn.take().unwrap_or_default();
         journal.call = self.call_id().to_owned();
         journal.rounds += 1;
+        journal.asked_ms.get_or_insert_with(crate::store::now_ms);
         journal.asked.clear();
         let mut questions = BTreeMap::new();
         if let Some(by_hand) = by_hand {

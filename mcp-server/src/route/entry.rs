@@ -58,7 +58,7 @@ pub(crate) struct Entry {
     /// The values of each argument that has only a few.
     pub choices: Vec<(String, Vec<String>)>,
     /// The definition as JSON, and again for legacy peers if that differs.
-    listed: (Box<[u8]>, Option<Box<[u8]>>),
+    listed: wire::Listed,
 }
 
 impl Entry {
@@ -113,12 +113,12 @@ impl Entry {
     }
 
     pub fn listed(&self, era: Era) -> &[u8] {
-        self.listed.1.as_ref().filter(|_| era == Era::Legacy).unwrap_or(&self.listed.0)
+        self.listed.json(era)
     }
 
     /// Whether legacy peers get its output wrapped in an object.
     pub fn wraps_output(&self) -> bool {
-        self.listed.1.is_some()
+        self.listed.wraps_output()
     }
 
     pub fn completes(&self) -> bool {
@@ -136,20 +136,12 @@ impl Entry {
     }
 }
 
-fn listed(item: Item<'_>) -> (Box<[u8]>, Option<Box<[u8]>>) {
-    fn encode(definition: &impl serde::Serialize) -> Box<[u8]> {
-        let mut out = Vec::new();
-        mcplane_core::jsonrpc::encode::append(&mut out, definition);
-        out.into()
-    }
+fn listed(item: Item<'_>) -> wire::Listed {
     match item {
-        Item::Tool(tool) => {
-            let legacy = wire::wraps_output(tool).then(|| encode(&*wire::tool(tool, Era::Legacy)));
-            (encode(tool), legacy)
-        }
-        Item::Resource(resource) => (encode(resource), None),
-        Item::Template(template) => (encode(template), None),
-        Item::Prompt(prompt) => (encode(prompt), None),
+        Item::Tool(tool) => wire::Listed::tool(tool),
+        Item::Resource(resource) => wire::Listed::new(resource),
+        Item::Template(template) => wire::Listed::new(template),
+        Item::Prompt(prompt) => wire::Listed::new(prompt),
     }
 }
 

@@ -5,7 +5,7 @@
 //! can stall, and output is written in place whenever that cannot block.
 
 #[cfg_attr(unix, path = "unix.rs")]
-#[cfg_attr(not(unix), path = "other.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
 mod platform;
 
 use std::{
@@ -41,7 +41,7 @@ static GUARD: Mutex<Guard> = Mutex::new(Guard::Open);
 ///
 /// Whatever the process or its children print then goes to standard error, and they read an empty
 /// input. [`Server::serve_stdio`](crate::Server::serve_stdio) does this itself; call it first in
-/// `main` if anything prints or logs before that. On systems other than Unix it changes nothing.
+/// `main` if anything prints or logs before that.
 pub fn guard_stdio() -> io::Result<()> {
     let mut guard = lock(&GUARD);
     if matches!(*guard, Guard::Open) {

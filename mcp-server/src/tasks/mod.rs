@@ -31,7 +31,15 @@ pub(crate) static ENGINE: Engine = Engine {
     start: |round, attempt, asks_first| {
         Box::pin(async move { runner::start(&round, attempt, asks_first).await })
     },
-    answer: |round| Box::pin(async move { answer(&round.server, &round.request).await }),
+    answer: |round| {
+        Box::pin(async move {
+            answer(&round.server, &round.request).await.map_err(|error| match error.of_store() {
+                // Each of these requests may be sent again.
+                Some(_) => RpcError::new(RpcError::BUSY, error.for_request(true).message).into(),
+                None => error,
+            })
+        })
+    },
 };
 
 /// Whether this request's client can be given a task.
@@ -70,13 +78,18 @@ async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
             };
             Record::change(server, id, cancel).await?
         }
-        _ => Record::change(server, id, |_| false).await?,
+        _ => Record::change(server, id, Record::lapse).await?,
     };
     let record = record
         .filter(is_theirs)
         .ok_or_else(|| RpcError::invalid_params("There is no such task, or it has expired"))?;
     if request.method() != method::GET_TASK {
         server.0.tasks.wake(id);
+        // Its runner would notice within a second anyway.
+        #[cfg(feature = "http")]
+        if let Some(replica) = server.replica() {
+            let _ = replica.tell_all(crate::replica::Message::Task(id.to_owned())).await;
+        }
         return Ok(Outcome::Page(b"{}".into()));
     }
     let mut task = Vec::new();

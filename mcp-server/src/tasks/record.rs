@@ -1,13 +1,15 @@
 //! A task as it is stored: JSON under `task:{id}`, with a `format` of 1.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
-use mcplane_core::types::{JsonObject, Task, TaskStatus};
+use mcplane_core::types::{JsonObject, RpcError, Task, TaskStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Server, random};
+use crate::{Error, Result, Server, random, store::now_ms};
 
 const FORMAT: u32 = 1;
+/// How long after its replica has died a task fails.
+const LEASE_MS: u64 = 15_000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +25,9 @@ pub(super) struct Record {
     pub responses: JsonObject,
     /// Whether its handler may be acting, so that it cannot be cancelled.
     pub committed: bool,
+    /// On a replica: until when its runner has vouched for it, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lease_ms: Option<u64>,
 }
 
 fn key(id: &str) -> String {
@@ -33,15 +38,13 @@ fn timestamp() -> String {
     humantime::format_rfc3339_millis(SystemTime::now()).to_string()
 }
 
-fn since_1970() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
-}
-
 impl Record {
     pub async fn create(server: &Server, owner: &str, committed: bool) -> Result<Self> {
         let ttl = mcplane_core::types::CacheHint::private(server.0.limits.task_time).ttl_ms();
         let task = Task::new(random::id(), TaskStatus::WORKING, timestamp(), timestamp(), ttl);
-        let started_ms = since_1970().as_millis() as u64;
+        let (started_ms, lease_ms) = (now_ms(), None::<u64>);
+        #[cfg(feature = "http")]
+        let lease_ms = server.replica().map(|_| started_ms + LEASE_MS).or(lease_ms);
         let record = Self {
             format: FORMAT,
             started_ms,
@@ -49,9 +52,10 @@ impl Record {
             task,
             responses: JsonObject::new(),
             committed,
+            lease_ms,
         };
         let (key, bytes) = (key(&record.task.task_id), record.bytes());
-        server.0.store.put(&key, bytes, record.time_left()).await.map_err(Error::internal)?;
+        server.0.store.put(&key, bytes, record.time_left()).await.map_err(Error::store)?;
         Ok(record)
     }
 
@@ -62,7 +66,7 @@ impl Record {
         edit: impl Fn(&mut Self) -> bool,
     ) -> Result<Option<Self>> {
         let (store, key) = (&server.0.store, key(id));
-        while let Some(stored) = store.get(&key).await.map_err(Error::internal)? {
+        while let Some(stored) = store.get(&key).await.map_err(Error::store)? {
             let mut record: Self = serde_json::from_slice(&stored).map_err(Error::internal)?;
             if record.format != FORMAT {
                 return Err(Error::internal(format!(
@@ -70,13 +74,16 @@ impl Record {
                     record.format
                 )));
             }
+            let before = record.task.clone();
             if !edit(&mut record) {
                 return Ok(Some(record));
             }
-            record.task.last_updated_at = timestamp();
+            if record.task != before {
+                record.task.last_updated_at = timestamp();
+            }
             let swap =
                 store.compare_and_swap(&key, Some(&stored), record.bytes(), record.time_left());
-            if swap.await.map_err(Error::internal)? {
+            if swap.await.map_err(Error::store)? {
                 return Ok(Some(record));
             }
         }
@@ -90,7 +97,7 @@ impl Record {
     }
 
     fn age(&self) -> Duration {
-        since_1970().saturating_sub(Duration::from_millis(self.started_ms))
+        Duration::from_millis(now_ms().saturating_sub(self.started_ms))
     }
 
     fn time_left(&self) -> Duration {
@@ -114,6 +121,24 @@ impl Record {
             (self.task.status, self.task.input_requests) = (TaskStatus::WORKING, None);
         }
         true
+    }
+
+    /// Vouches for the task a while longer, if that is due.
+    pub fn renew(&mut self) -> bool {
+        let due = self.lease_ms.as_mut().filter(|lease| **lease < now_ms() + LEASE_MS * 2 / 3);
+        due.map(|lease| *lease = now_ms() + LEASE_MS).is_some()
+    }
+
+    /// Fails the task if nobody vouches for it any more.
+    pub fn lapse(&mut self) -> bool {
+        let ends =
+            self.lease_ms.is_some_and(|lease| lease < now_ms()) && self.end(TaskStatus::FAILED);
+        if ends {
+            self.task.error = Some(Box::new(RpcError::internal(
+                "The server that ran the task is gone. The task may have had its effect",
+            )));
+        }
+        ends
     }
 
     /// Gives the task its final status, unless it has one.

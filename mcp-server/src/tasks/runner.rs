@@ -30,6 +30,8 @@ use crate::{
 /// How often a runner looks for what another server, or time, did to its record.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
+const ATTEMPTS_TO_FINISH: u32 = 60;
+
 /// One round of a tool's handler.
 type Running = BoxFuture<'static, Result<Outcome>>;
 pub(crate) type Attempt = Box<dyn Fn(Arc<Round>) -> Running + Send + Sync>;
@@ -59,7 +61,7 @@ impl Runners {
     }
 
     /// Tells a task's runner, if it is here, that its record has changed.
-    pub(super) fn wake(&self, id: &str) {
+    pub fn wake(&self, id: &str) {
         lock(&self.bells).get(id).inspect(|bell| bell.notify_one());
     }
 }
@@ -145,7 +147,7 @@ impl Runner {
                 if ends {
                     record.task.error = Some(Box::new(RpcError::internal("The server shut down")));
                 }
-                ends
+                ends || record.renew()
             };
             match Record::change(&self.server, &self.id, stop).await {
                 Ok(None) => return None,
@@ -176,16 +178,16 @@ impl Runner {
             }
         };
         let mut ending = self.ending(outcome);
-        for pause in [1, 2, 4, 8, 16, 32].map(Duration::from_secs) {
+        for _ in 0..ATTEMPTS_TO_FINISH {
             let Err(error) = self.finish(ending.clone()).await else { return };
             tracing::warn!(%error, "a task's end cannot be recorded");
-            match error.downcast_ref::<std::io::Error>().map(std::io::Error::kind) {
+            match error.of_store().map(std::io::Error::kind) {
                 Some(std::io::ErrorKind::StorageFull) if ending.is_ok() => {
                     ending = Err(Box::new(RpcError::internal(
                         "The task ran to its end, and the store has no room for its result",
                     )));
                 }
-                _ => tokio::time::sleep(pause).await,
+                _ => tokio::time::sleep(LOOK_EVERY).await,
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Serves the sampler on stdio. Its argument is `--http ADDR`, or names a fault to have first.
+//! Serves the sampler on stdio. Its argument is `--http ADDR [--redis URL]`, or names a fault to have first.
 
 use std::io::{BufRead, Write};
 
@@ -44,12 +44,7 @@ async fn main() -> Result<(), ServeError> {
             eprintln!("DATABASE_URL is not set");
             std::process::exit(2);
         }
-        "--http" => {
-            return mcplane_tests::sampler::server()
-                .build()?
-                .serve_http(std::env::args().nth(2).unwrap_or_default())
-                .await;
-        }
+        "--http" => return mcplane_tests::replicas::serve(mcplane_tests::sampler::server()).await,
         "silent" => std::future::pending().await,
         _ => {}
     }

@@ -190,7 +190,7 @@ async fn servers_that_share_keys_and_a_store_share_one_approval() {
 async fn nothing_acts_when_the_store_cannot_record_it() {
     let mut bench = Bench::new(|server| server.store(MemoryStore::new(0)));
     let retry = bench.approved("refund", json!({ "dollars": 5 })).await;
-    assert_says(wire::text(&bench.wire.ask(&retry).await), &["Internal error"]);
+    assert_says(wire::text(&bench.wire.ask(&retry).await), &["store is unavailable"]);
     assert_eq!(bench.probe.actions(), 0);
 }
 

@@ -115,7 +115,7 @@ async fn a_span_names_the_request_and_holds_no_argument_or_control_character() {
     assert_says(
         &log,
         &[
-            r#"mcp.request{method="tools/call" name="echo""#,
+            r#"mcp.request{otel.name="tools/call echo" otel.kind="server""#,
             r#"outcome="ok""#,
             r#"outcome="error""#,
         ],

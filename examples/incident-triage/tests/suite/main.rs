@@ -2,6 +2,7 @@
 
 mod host;
 mod official_clients;
+mod replicas;
 
 use std::{
     io::Write,

@@ -1,0 +1,42 @@
+//! An entry of a list, serialised once for each era.
+
+use serde::Serialize;
+
+use crate::{Era, jsonrpc::encode, types::Tool};
+
+/// A definition as JSON.
+#[derive(Debug)]
+pub struct Listed {
+    modern: Box<[u8]>,
+    /// Present only if it differs.
+    legacy: Option<Box<[u8]>>,
+}
+
+fn json(definition: &impl Serialize) -> Box<[u8]> {
+    let mut out = Vec::new();
+    encode::append(&mut out, definition);
+    out.into()
+}
+
+impl Listed {
+    /// A definition that is the same in every era.
+    pub fn new(definition: &impl Serialize) -> Self {
+        Self { modern: json(definition), legacy: None }
+    }
+
+    /// A tool's definition.
+    pub fn tool(tool: &Tool) -> Self {
+        let legacy = super::wraps_output(tool).then(|| json(&*super::tool(tool, Era::Legacy)));
+        Self { modern: json(tool), legacy }
+    }
+
+    /// What a peer of `era` is sent.
+    pub fn json(&self, era: Era) -> &[u8] {
+        self.legacy.as_ref().filter(|_| era == Era::Legacy).unwrap_or(&self.modern)
+    }
+
+    /// Whether legacy peers get the tool's output wrapped in an object.
+    pub fn wraps_output(&self) -> bool {
+        self.legacy.is_some()
+    }
+}

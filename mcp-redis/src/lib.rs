@@ -1,0 +1,74 @@
+//! The store and the bus of replicas, on Redis or Valkey.
+//!
+//! This crate is a part of `mcplane`, which re-exports what programs may rely on.
+
+mod bus;
+mod connection;
+mod store;
+
+use std::{fmt, io, sync::Arc};
+
+use redis::{Client, IntoConnectionInfo, TlsCertificates};
+
+use self::connection::Shared;
+
+/// A Redis or Valkey server, as a [`Store`](mcplane_server::Store) and a [`Bus`](mcplane_server::Bus).
+/// Clones share a connection, which is opened again when it breaks.
+#[derive(Clone)]
+#[must_use]
+pub struct Redis {
+    shared: Arc<Shared>,
+    prefix: Arc<str>,
+}
+
+impl Redis {
+    /// Connects to `redis://[[user]:password@]host[:port][/database]`, or by TLS to `rediss://…`.
+    pub async fn connect(url: &str) -> io::Result<Self> {
+        Self::open(url, None).await
+    }
+
+    /// Connects by TLS, and trusts only the certificate authorities in a PEM file's contents.
+    pub async fn connect_trusting(url: &str, pem: impl Into<Vec<u8>>) -> io::Result<Self> {
+        Self::open(url, Some(pem.into())).await
+    }
+
+    async fn open(url: &str, root_cert: Option<Vec<u8>>) -> io::Result<Self> {
+        // The URL may hold a password, so no error shows it.
+        let invalid = |cause: &str| io::Error::new(io::ErrorKind::InvalidInput, cause);
+        let info = url.into_connection_info().map_err(|_| {
+            invalid("the URL of Redis must be like redis://host:6379 or rediss://:password@host")
+        })?;
+        if matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }) {
+            // The `redis` crate takes the process's provider, and panics if none can be chosen.
+            let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        }
+        let client = match root_cert {
+            None => Client::open(info).map_err(connection::failure)?,
+            root_cert => {
+                Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert })
+                    .map_err(|_| {
+                        invalid("trusting takes a rediss:// URL and certificates in PEM form")
+                    })?
+            }
+        };
+        let shared = Arc::new(Shared::new(client));
+        shared.run::<()>(&redis::cmd("PING"), true).await?;
+        Ok(Self { shared, prefix: "mcplane:".into() })
+    }
+
+    /// Puts this before every key and channel, in place of `mcplane:`. Different servers that use
+    /// one Redis need different prefixes.
+    pub fn prefix(self, prefix: &str) -> Self {
+        Self { prefix: prefix.into(), ..self }
+    }
+
+    fn key(&self, key: &str) -> String {
+        [&self.prefix, key].concat()
+    }
+}
+
+impl fmt::Debug for Redis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redis").field("prefix", &self.prefix).finish_non_exhaustive()
+    }
+}

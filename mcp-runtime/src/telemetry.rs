@@ -1,0 +1,147 @@
+//! The span and the metric of one request, by OpenTelemetry's conventions for MCP.
+
+use std::time::Instant;
+
+use mcplane_core::{Revision, method, types::RequestId};
+use tracing::{Span, field::Empty};
+
+use crate::Side;
+
+/// What is known of a request as it starts.
+#[derive(Clone, Copy, Debug)]
+pub struct Facts<'a> {
+    /// Which end this is.
+    pub side: Side,
+    /// The method.
+    pub method: &'a str,
+    /// The tool or prompt.
+    pub name: Option<&'a str>,
+    /// The id.
+    pub id: &'a RequestId,
+    /// The revision.
+    pub revision: Revision,
+    /// Whether it goes over HTTP.
+    pub is_http: bool,
+}
+
+/// How a request failed.
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    /// With a JSON-RPC error.
+    Code(i64),
+    /// In some other way, such as `tool_error` or `timeout`.
+    Kind(&'static str),
+}
+
+/// A request under way. Dropping it records it, as cancelled unless it was [ended](Self::end).
+#[derive(Debug)]
+pub struct Operation {
+    /// Its span.
+    pub span: Span,
+    start: Instant,
+    failure: Option<Failure>,
+    #[cfg(feature = "otel")]
+    labels: (Side, Vec<opentelemetry::KeyValue>),
+}
+
+impl Operation {
+    /// Whether anything listens. If not, a request pays nothing more.
+    pub fn is_wanted() -> bool {
+        cfg!(feature = "otel") || tracing::span_enabled!(tracing::Level::INFO)
+    }
+
+    /// Starts one. `meta` gives the text of a member of the request's `_meta`.
+    pub fn start(facts: Facts<'_>, _meta: &dyn Fn(&str) -> Option<String>) -> Self {
+        let Facts { side, id, revision, .. } = facts;
+        // A peer chooses these, and each new value would be a new time series.
+        let method = method::known(facts.method).unwrap_or("_OTHER");
+        let name = facts.name.map(|name| format!("{:.128}", name.escape_debug().to_string()));
+        let named = |wanted| name.as_deref().filter(|_| method == wanted);
+        let (tool, prompt, transport) = (
+            named(method::CALL_TOOL),
+            named(method::GET_PROMPT),
+            if facts.is_http { "tcp" } else { "pipe" },
+        );
+        let operation = (method == method::CALL_TOOL).then_some("execute_tool");
+        let span = tracing::info_span!(
+            "mcp.request",
+            otel.name = format!("{method} {}", tool.or(prompt).unwrap_or_default()).trim_end(),
+            otel.kind = if side == Side::Server { "server" } else { "client" },
+            otel.status_code = Empty,
+            mcp.method.name = method,
+            mcp.protocol.version = revision.as_str(),
+            jsonrpc.request.id = id.to_string().trim_matches('"'),
+            gen_ai.operation.name = operation,
+            gen_ai.tool.name = tool,
+            gen_ai.prompt.name = prompt,
+            gen_ai.tool.call.arguments = Empty,
+            network.transport = transport,
+            "error.type" = Empty,
+            rpc.response.status_code = Empty,
+        );
+        #[cfg(feature = "otel")]
+        let labels = {
+            crate::otel::adopt(&span, _meta);
+            let labels = [
+                ("mcp.method.name", Some(method)),
+                ("mcp.protocol.version", Some(revision.as_str())),
+                ("network.transport", Some(transport)),
+                ("gen_ai.operation.name", operation),
+                ("gen_ai.tool.name", tool.map(crate::otel::bounded)),
+                ("gen_ai.prompt.name", prompt.map(crate::otel::bounded)),
+            ];
+            (
+                side,
+                labels
+                    .into_iter()
+                    .filter_map(|(key, value)| Some(opentelemetry::KeyValue::new(key, value?)))
+                    .collect(),
+            )
+        };
+        Self {
+            span,
+            start: Instant::now(),
+            failure: Some(Failure::Kind("cancelled")),
+            #[cfg(feature = "otel")]
+            labels,
+        }
+    }
+
+    /// The members for `_meta` that make the receiver's span a child of this one; none without `otel`.
+    pub fn context(&self) -> String {
+        #[cfg(feature = "otel")]
+        return crate::otel::members(&self.span);
+        #[cfg(not(feature = "otel"))]
+        String::new()
+    }
+
+    /// Says how it ended.
+    pub fn end(mut self, failure: Option<Failure>) {
+        self.failure = failure;
+    }
+}
+
+impl Drop for Operation {
+    fn drop(&mut self) {
+        let kind = self.failure.map(|failure| match failure {
+            Failure::Code(code) => code.to_string(),
+            Failure::Kind(kind) => kind.to_owned(),
+        });
+        if let Some(kind) = &kind {
+            self.span.record("error.type", kind.as_str()).record("otel.status_code", "error");
+            self.span.record(
+                "rpc.response.status_code",
+                matches!(self.failure, Some(Failure::Code(_))).then_some(kind.as_str()),
+            );
+        }
+        tracing::debug!(parent: &self.span, elapsed = ?self.start.elapsed(), "ended");
+        #[cfg(feature = "otel")]
+        {
+            let (side, labels) = &mut self.labels;
+            labels.extend(kind.map(|kind| {
+                opentelemetry::KeyValue::new("error.type", crate::otel::bounded(&kind))
+            }));
+            crate::otel::duration(*side).record(self.start.elapsed().as_secs_f64(), labels);
+        }
+    }
+}

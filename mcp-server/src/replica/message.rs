@@ -1,0 +1,78 @@
+//! What replicas say to each other.
+//!
+//! Format 1 is `1`, a space, the sender's name, a space, a line of JSON, and then any payload. What
+//! a replica cannot read it skips, so that releases can run side by side.
+
+use mcplane_core::{jsonrpc::encode, types::SubscriptionFilter};
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Message {
+    /// These have changed.
+    Changed(SubscriptionFilter),
+    /// Anything may have.
+    Gap,
+    /// This task's record has changed.
+    Task(String),
+    /// This session's record has changed, or is gone.
+    Session(String),
+    /// This session's stream of changes is open at the sender now.
+    Listening(String),
+    /// The client of a session cancels a request. `params` are the notification's.
+    Cancel { session: String, params: String },
+    /// The payload is the response of this session's client to a question.
+    Answer(String),
+    /// The sender's client wants the events of a stream that follow the one `seen`.
+    Pull { session: String, stream: u64, seen: u64, replica: u64, ticket: u64 },
+    /// The payload is those events. `seen` is the last, and absent if the stream is not kept.
+    Events { ticket: u64, seen: Option<u64>, ends: bool },
+}
+
+impl Message {
+    pub(super) fn encode(&self, sender: &str, payload: &[u8]) -> Vec<u8> {
+        let mut bytes = format!("1 {sender} ").into_bytes();
+        encode::append(&mut bytes, self);
+        bytes.push(b'\n');
+        bytes.extend_from_slice(payload);
+        bytes
+    }
+
+    /// The sender, the message and its payload.
+    pub(super) fn decode(bytes: &[u8]) -> Option<(&str, Self, &[u8])> {
+        let (head, payload) = bytes.split_at(bytes.iter().position(|byte| *byte == b'\n')?);
+        let (sender, json) = str::from_utf8(head).ok()?.strip_prefix("1 ")?.split_once(' ')?;
+        Some((sender, serde_json::from_str(json).ok()?, &payload[1..]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn format_1_reads_and_writes_the_same() {
+        for line in [
+            r#"{"changed":{"toolsListChanged":true,"resourceSubscriptions":["a://1"]}}"#,
+            r#""gap""#,
+            r#"{"task":"t"}"#,
+            r#"{"session":"s"}"#,
+            r#"{"listening":"s"}"#,
+            r#"{"cancel":{"session":"s","params":"{}"}}"#,
+            r#"{"answer":"s"}"#,
+            r#"{"pull":{"session":"s","stream":1,"seen":2,"replica":3,"ticket":4}}"#,
+            r#"{"events":{"ticket":4,"seen":5,"ends":false}}"#,
+        ] {
+            let stored = format!("1 me {line}\nmore\n").into_bytes();
+            let (sender, message, payload) = Message::decode(&stored).unwrap();
+            assert_eq!(
+                (payload, message.encode(sender, payload)),
+                (&b"more\n"[..], stored.clone())
+            );
+        }
+        assert_eq!(
+            [Message::decode(b"2 me \"gap\"\n"), Message::decode(b"1 me \"newer\"\n")],
+            [None, None]
+        );
+    }
+}

@@ -1,0 +1,47 @@
+//! Servers that share a store and a bus.
+
+mod across;
+mod faults;
+
+use mcplane::{MemoryBus, Redis};
+use mcplane_tests::{http::Process, replicas, store};
+
+use crate::assert_says;
+
+#[tokio::test]
+async fn the_bus_in_memory_keeps_the_contract() {
+    store::check_bus(&MemoryBus::default()).await;
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and openssl"]
+async fn redis_keeps_the_contracts_over_tls_with_a_password() {
+    let folder = tempfile::tempdir().unwrap();
+    replicas::certify(folder.path());
+    let server = Process::listening(|port| {
+        let mut command = replicas::redis(0);
+        let settings = format!("--tls-port {port} --tls-cert-file server.pem --tls-key-file server.key --tls-auth-clients no --requirepass s3cret");
+        command.args(settings.split(' ')).current_dir(&folder);
+        command
+    })
+    .await;
+    let (url, authority) = (
+        format!("rediss://:s3cret@{}", server.address),
+        std::fs::read(folder.path().join("ca.pem")).unwrap(),
+    );
+    let redis = Redis::connect_trusting(&url, &*authority).await.unwrap();
+    // The second finds nothing of the first.
+    for prefix in ["a:", "b:"] {
+        store::check(&redis.clone().prefix(prefix)).await;
+    }
+    store::check_bus(&redis).await;
+
+    let refusals = [
+        Redis::connect(&url).await,
+        Redis::connect_trusting(&url.replace("s3cret", "s3cret2"), authority).await,
+        Redis::connect("rediss//:s3cret@").await,
+    ];
+    let refusals = format!("{:?} {redis:?}", refusals.map(|it| it.unwrap_err().to_string()));
+    assert_says(&refusals, &["certificate", "WRONGPASS", "must be like"]);
+    assert!(!refusals.contains("s3cret"));
+}
