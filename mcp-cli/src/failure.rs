@@ -59,9 +59,9 @@ impl Failure {
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         match &error {
-            ClientError::Auth(_) => {
-                Self::connection(format!("{error}\n`mcplane login` logs in to a server."))
-            }
+            ClientError::Auth(_) => Self::connection(format!(
+                "{error}\n`mcplane login` logs in by OAuth. An API key goes in -H \"Authorization: Bearer KEY\"."
+            )),
             ClientError::Rpc(rpc)
                 if [
                     RpcError::INVALID_PARAMS,

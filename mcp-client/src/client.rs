@@ -119,7 +119,7 @@ impl Client {
     }
 
     /// Calls a tool, and reads its output as `T`: its structured content, or else its text, as it
-    /// is or as JSON. A failure of the tool is [`ClientError::Tool`].
+    /// is or as JSON. `()` drops the output. A failure of the tool is [`ClientError::Tool`].
     ///
     /// `arguments` is a struct, a map, a `json!` object or `()`.
     pub fn call<T: DeserializeOwned>(&self, tool: &str, arguments: impl Serialize) -> Call<T> {

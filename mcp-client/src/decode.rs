@@ -31,7 +31,7 @@ pub(crate) fn output<T: DeserializeOwned>(mut result: CallToolResult) -> Result<
         let was_wrapped = inner.is_some() && inner == as_json;
         readings.extend((!was_wrapped).then_some(structured).into_iter().chain(inner));
     }
-    readings.extend(result.content.is_empty().then_some(Value::Null));
+    readings.extend((result.content.is_empty() || size_of::<T>() == 0).then_some(Value::Null));
     readings.extend(as_json.clone().filter(|json| json.is_object() || json.is_array()));
     readings.push(text.into());
     readings.extend(as_json);

@@ -25,6 +25,8 @@ pub struct HostBuilder {
     builtin: Option<Server>,
     servers: Vec<ServerConfig>,
     policy: Policy,
+    /// The part of it that the program gave.
+    own_policy: Policy,
     lock_file: Option<LockFile>,
     audit_file: Option<PathBuf>,
     oauth: Option<OAuth>,
@@ -33,12 +35,14 @@ pub struct HostBuilder {
 
 impl HostBuilder {
     pub(crate) fn new(name: String, version: String) -> Self {
-        let (builtin, servers, policy, lock_file, audit_file, oauth, home) = Default::default();
+        let (builtin, servers, policy, own_policy, lock_file, audit_file, oauth, home) =
+            Default::default();
         Self {
             client: Client::builder(name, version),
             builtin,
             servers,
             policy,
+            own_policy,
             lock_file,
             audit_file,
             oauth,
@@ -49,7 +53,8 @@ impl HostBuilder {
     /// Adds the servers and the policy of a configuration.
     pub fn config(mut self, config: Config) -> Self {
         self.servers.extend(config.servers);
-        self.policy(config.policy)
+        self.policy = self.policy.merge(config.policy);
+        self
     }
 
     /// Adds a server.
@@ -65,8 +70,9 @@ impl HostBuilder {
         self
     }
 
-    /// Adds rules.
+    /// Adds rules. One that asks or denies for a server that the host lacks fails the start.
     pub fn policy(mut self, policy: Policy) -> Self {
+        self.own_policy = self.own_policy.merge(policy.clone());
         self.policy = self.policy.merge(policy);
         self
     }
@@ -133,7 +139,23 @@ impl HostBuilder {
         Ok((host, server))
     }
 
+    /// A misspelt guard would let everything through. A file may name servers that have left it.
+    fn check_rules(&self) -> Result<(), ConfigError> {
+        let servers: Vec<_> =
+            self.servers.iter().map(ServerConfig::name).chain([BUILTIN]).collect();
+        if let Some(rule) = self.own_policy.astray(&servers).next() {
+            return Err(ConfigError::new(format!(
+                "the rule {rule:?} names no server; there are {servers:?}"
+            )));
+        }
+        self.policy
+            .astray(&servers)
+            .for_each(|rule| tracing::warn!(?rule, "a rule names no server"));
+        Ok(())
+    }
+
     fn launch(mut self, relays: bool) -> Result<Host> {
+        self.check_rules()?;
         self.servers.retain(|server| !server.is_disabled());
         for (at, server) in self.servers.iter().enumerate() {
             if server.name() == BUILTIN

@@ -12,8 +12,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Approval, Catalog, CatalogTool, Decision, Finding, Host, HostError, Status, catalog::names,
-    control::scan_json, error::Result, gateway::Relay, host::Shared, party::Party, scan_result,
+    Approval, Catalog, CatalogTool, Decision, Finding, Host, HostError, Status, Withheld,
+    catalog::names, control::scan_json, error::Result, gateway::Relay, host::Shared, party::Party,
+    scan_result,
 };
 
 impl Host {
@@ -71,12 +72,15 @@ impl Drop for Sent<'_> {
     }
 }
 
-fn missing(catalog: &Catalog, name: &str) -> HostError {
-    if let Some(withheld) = catalog
+fn withheld<'a>(catalog: &'a Catalog, name: &str) -> Option<&'a Withheld> {
+    catalog
         .withheld()
         .iter()
         .find(|it| it.kind == "tool" && names::plain(&it.server, &it.name) == name)
-    {
+}
+
+fn missing(catalog: &Catalog, name: &str) -> HostError {
+    if let Some(withheld) = withheld(catalog, name) {
         return HostError::Refused(format!("{} was not run: {}", quote(name), withheld.reason));
     }
     let hint = nearest(name, catalog.tools().iter().map(|tool| &*tool.name))
@@ -177,6 +181,7 @@ impl Visit<'_> {
         server: &mut String,
     ) -> Result<(CatalogTool, Client, &'static str)> {
         let catalog = self.host.catalog.borrow().clone();
+        withheld(&catalog, name).inspect(|it| server.clone_from(&it.server));
         server.clone_from(&catalog.tool(name).ok_or_else(|| missing(&catalog, name))?.server);
         let catalog = self.catalog(server).await?;
         let entry = catalog

@@ -90,6 +90,9 @@ impl Catalog {
             let (decision, ground) = match policy.decide_shown(server, &tool.name, &name) {
                 _ if config.bars(&tool.name) => (Decision::Deny, "policy"),
                 Some(decision) => (decision, "policy"),
+                None if server == BUILTIN && only_reads => {
+                    (Decision::Allow, "built in and read-only")
+                }
                 None if is_pinned && only_reads => (Decision::Allow, "pinned as read-only"),
                 None => (Decision::Ask, "default"),
             };

@@ -96,6 +96,17 @@ impl Policy {
         Self { otherwise: other.otherwise.or(self.otherwise), ..self }
     }
 
+    /// The rules that ask or deny for a server that is none of `servers`, and so guard nothing.
+    pub(crate) fn astray<'a>(&'a self, servers: &'a [&str]) -> impl Iterator<Item = &'a str> {
+        let names_one = |pattern: &str| {
+            let mut names =
+                pattern.match_indices('/').map(|(at, _)| WildMatch::new(&pattern[..at]));
+            names.any(|name| servers.iter().any(|server| name.matches(server)))
+        };
+        let guards = self.rules.iter().filter(|(decision, _)| *decision != Decision::Allow);
+        guards.map(|(_, pattern)| &**pattern).filter(move |it| it.contains('/') && !names_one(it))
+    }
+
     /// What the policy says of a tool, if anything.
     pub fn decide(&self, server: &str, tool: &str) -> Option<Decision> {
         self.decide_shown(server, tool, &names::plain(server, tool))

@@ -24,3 +24,12 @@ pub async fn mock(builder: ClientBuilder, era: Era) -> (Client, Wire) {
     });
     (client.unwrap(), server)
 }
+
+#[tokio::test]
+async fn a_call_for_nothing_drops_the_output() {
+    let server = mcplane_tests::sampler::server().build().unwrap();
+    let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    let sum = serde_json::json!({ "a": 1, "b": 2 });
+    assert!(client.call::<()>("add", &sum).await.is_ok());
+    assert!(client.call::<Option<bool>>("add", &sum).await.is_err());
+}

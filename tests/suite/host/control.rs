@@ -267,3 +267,18 @@ async fn a_call_that_cannot_be_logged_is_not_made() {
     assert_says(host.call("mcp__s__wait", ()).await.unwrap_err(), &["audit log cannot be written"]);
     assert_eq!(probe.arrivals(), 0);
 }
+
+#[tokio::test]
+async fn a_guard_for_a_server_that_is_not_there_fails_the_start() {
+    let start = |rule| {
+        host()
+            .builtin(serving(named("wipe", "")).build().unwrap())
+            .policy(Policy::new().allow("*").deny(rule))
+            .start()
+    };
+    assert_says(start("test/wipe").await.unwrap_err(), &["test/wipe", "builtin"]);
+    assert_says(
+        start("builtin/wipe").await.unwrap().call("wipe", ()).await.unwrap_err(),
+        &["denies"],
+    );
+}

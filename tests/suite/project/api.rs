@@ -16,6 +16,9 @@ fn public_api(docs: &Path) -> BTreeSet<String> {
         pattern(r"(?s)<summary.*?</summary>|<[^>]*>|ⓘ"),
         pattern(r"\b(Freeze|\w*Unpin|\w*UnwindSafe|StructuralPartialEq) for"),
     );
+    let foreign = pattern(
+        r#"(?s)<h2 id="deref-methods.*?<h2 id="trait-impl|<h2 id="(blanket-impl|aliased-type).*"#,
+    );
     let mut lines = BTreeSet::new();
     for file in files(docs, "html") {
         let name = file
@@ -24,9 +27,12 @@ fn public_api(docs: &Path) -> BTreeSet<String> {
             .with_extension("")
             .to_string_lossy()
             .replace('\\', "/");
+        if name.starts_with("prelude/") {
+            lines.insert(name);
+            continue;
+        }
         let page = fs::read_to_string(&file).unwrap();
-        let page = page.split(r#"<h2 id="blanket-implementations""#).next().unwrap();
-        for found in signature.captures_iter(page) {
+        for found in signature.captures_iter(&foreign.replace_all(&page, "")) {
             let html = found.get(1).or(found.get(4)).unwrap().as_str().replace("<div", " <div");
             let text =
                 markup.replace_all(&html, "").split_whitespace().collect::<Vec<_>>().join(" ");

@@ -37,6 +37,7 @@ fn every_dependency_has_a_permissive_licence() {
         "Apache-2.0",
         "BSD-2-Clause",
         "BSD-3-Clause",
+        "BSL-1.0",
         "ISC",
         "Unicode-3.0",
         "Zlib",
@@ -55,7 +56,9 @@ fn every_dependency_has_a_permissive_licence() {
         .lines()
         .filter(|line| line.split_once('|').is_some_and(|(_, it)| !is_allowed(it)))
         .collect();
-    assert!(refused.is_empty(), "{refused:#?}");
+    // This one is MPL-2.0, and comes with `dirs`. No library of ours has it, only the command.
+    assert!(refused.iter().all(|line| line.starts_with("option-ext ")), "{refused:#?}");
+    assert!(!cargo("tree --offline --package mcplane --all-features").contains("option-ext"));
 }
 
 #[test]
