@@ -50,13 +50,15 @@ pub fn programs(builds: bool) -> Result<Programs> {
 }
 
 /// `bench-host`, `mcplane`, `hello`, and a `bench-server` that can be a replica.
-pub fn host_programs() -> Result<[PathBuf; 4]> {
+pub fn host_programs(builds: bool) -> Result<[PathBuf; 4]> {
     let target = folder("../target/bench");
-    cargo(
-        &folder(".."),
-        &target,
-        "build --release --features mcplane-benches/host,mcplane-benches/redis --package hello --package mcplane-benches --package mcplane-cli",
-    )?;
+    if builds {
+        cargo(
+            &folder(".."),
+            &target,
+            "build --release --features mcplane-benches/host,mcplane-benches/redis --package hello --package mcplane-benches --package mcplane-cli",
+        )?;
+    }
 
     Ok(["bench-host", "mcplane", "hello", "bench-server"]
         .map(|name| target.join("release").join(name)))

@@ -99,8 +99,8 @@ impl Bench {
         self.row("An idle legacy session", "KiB", &all[..2], &http::session_memory)
     }
 
-    fn host(&mut self) -> Result<()> {
-        let [host, command, hello, _] = build::host_programs()?;
+    fn host(&mut self, builds: bool) -> Result<()> {
+        let [host, command, hello, _] = build::host_programs(builds)?;
         println!("| | mcplane |\n|---|---|");
         self.row(
             "What a host adds to a call, with 1,000 tools and the audit log",
@@ -187,11 +187,11 @@ pub fn run() -> Result<()> {
         return build::measure();
     }
     if part == "replica" {
-        let [.., server] = build::host_programs()?;
+        let [.., server] = build::host_programs(builds)?;
         return replica::measure(&server);
     }
     if part == "host" {
-        return bench.host();
+        return bench.host(builds);
     }
     let built = build::programs(builds)?;
     if pins {
