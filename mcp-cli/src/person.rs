@@ -30,13 +30,8 @@ pub fn is_there() -> bool {
 pub async fn read(prompt: &str) -> Option<String> {
     let mut reading = is_there().then_some(READING.lock().await)?;
     reading.take_if(|line| line.try_recv() != Err(oneshot::error::TryRecvError::Empty));
-    if reading.is_some() {
-        output::note("\nThat question was withdrawn. Press Enter for the next.");
-        let _ = reading.as_mut()?.await;
-        *reading = None;
-    }
     let _ = write!(io::stderr(), "{} ", output::bold(&output::flat(prompt), io::stderr()));
-    let line = reading.insert({
+    let line = reading.get_or_insert_with(|| {
         let (sender, line) = oneshot::channel();
         // A thread of the runtime's would keep the process from exiting.
         std::thread::spawn(|| sender.send(io::stdin().lines().next().and_then(Result::ok)));
@@ -48,6 +43,10 @@ pub async fn read(prompt: &str) -> Option<String> {
 }
 
 pub async fn agrees(question: &str) -> bool {
+    // A "y" that is being typed for an earlier question must not answer this one.
+    if READING.try_lock().is_ok_and(|reading| reading.is_some()) {
+        read("An earlier question was withdrawn. Press Enter for this one.").await;
+    }
     read(&format!("{question} [y/N]"))
         .await
         .is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))

@@ -106,3 +106,11 @@ async fn a_login_lasts_until_logout() {
     run("logout").await.ends(0, &[]);
     run("call whoami").await.ends(3, &["mcplane login"]);
 }
+
+#[tokio::test]
+async fn drift_is_the_verdict_though_nobody_reads_the_output() {
+    let (desk, (_, unread)) = (Desk::with(json!({})), std::io::pipe().unwrap());
+    let mut command = desk.command("lock --check --config mcp.json");
+    let status = bounded(command.stdout(unread).stderr(Stdio::null()).status()).await.unwrap();
+    assert_eq!(status.code(), Some(1));
+}

@@ -87,6 +87,9 @@ impl Pair {
             Events::open(session.request(Method::GET).header("last-event-id", &legacy.id)).await;
         assert_eq!(legacy.message().await, None);
         while moved.message().await.unwrap()["method"] != "notifications/prompts/list_changed" {}
+        // The same for a client that has had no event's id to give.
+        let mut moved = Events::open(elsewhere.request(Method::GET)).await;
+        while moved.message().await.unwrap()["method"] != "notifications/prompts/list_changed" {}
     }
 
     async fn legacy_calls_are_answered_cancelled_and_resumed(
