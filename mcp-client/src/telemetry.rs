@@ -19,7 +19,7 @@ pub(crate) fn start(
     method: &str,
     params: &str,
 ) -> Option<Box<Operation>> {
-    Operation::is_wanted().then(|| {
+    Operation::is_wanted(Side::Client).then(|| {
         let (name, revision) = (
             json::member(params, "name").and_then(json::string),
             *lock(&connection.inbox.revision),

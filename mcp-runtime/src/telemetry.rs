@@ -45,9 +45,11 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// Whether anything listens. If not, a request pays nothing more.
-    pub fn is_wanted() -> bool {
-        cfg!(feature = "otel") || tracing::span_enabled!(tracing::Level::INFO)
+    /// Whether anything listens. If not, a request pays nothing more. A server that has added `Trace`
+    /// wants its metrics whatever the level of its log.
+    pub fn is_wanted(side: Side) -> bool {
+        (cfg!(feature = "otel") && side == Side::Server)
+            || tracing::span_enabled!(tracing::Level::INFO)
     }
 
     /// Starts one. `meta` gives the text of a member of the request's `_meta`.

@@ -36,7 +36,7 @@ impl Trace {
 
 impl Middleware for Trace {
     async fn call(&self, request: Request, next: Next) -> Result<Response> {
-        if !Operation::is_wanted() {
+        if !Operation::is_wanted(Side::Server) {
             return next.run(request).await;
         }
         let kind = if request.method() == method::CALL_TOOL { Kind::Tool } else { Kind::Prompt };
