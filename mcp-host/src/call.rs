@@ -181,8 +181,11 @@ impl Visit<'_> {
         server: &mut String,
     ) -> Result<(CatalogTool, Client, &'static str)> {
         let catalog = self.host.catalog.borrow().clone();
-        withheld(&catalog, name).inspect(|it| server.clone_from(&it.server));
-        server.clone_from(&catalog.tool(name).ok_or_else(|| missing(&catalog, name))?.server);
+        let Some(tool) = catalog.tool(name) else {
+            withheld(&catalog, name).inspect(|it| server.clone_from(&it.server));
+            return Err(missing(&catalog, name));
+        };
+        server.clone_from(&tool.server);
         let catalog = self.catalog(server).await?;
         let entry = catalog
             .tool(name)
