@@ -74,7 +74,7 @@ fn a_call_is_one_trace_with_no_arguments_and_bounded_labels() {
             .start()
             .await
             .unwrap()
-            .call("mcp__g__s__echo", json!({ "text": "hunter2" }))
+            .call_tool("mcp__g__s__echo", json!({ "text": "hunter2" }))
             .await
             .unwrap();
         for request in [

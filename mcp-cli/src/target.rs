@@ -12,7 +12,7 @@ use mcplane::{
         Client, ClientBuilder, Command, Direction,
         oauth::{FileTokens, OAuth},
     },
-    host::{self, Config, Host, HostBuilder, LockFile, Policy, ServerConfig},
+    host::{self, Config, Host, HostBuilder, Kind, LockFile, Policy, ServerConfig},
 };
 use serde_json::Value;
 
@@ -201,13 +201,13 @@ impl Aim {
     }
 
     /// Refuses a tool or prompt that is not as it was pinned.
-    pub async fn check_pin(&self, client: &Client, kind: &str, name: &str) -> Result {
+    pub async fn check_pin(&self, client: &Client, kind: Kind, name: &str) -> Result {
         let Some(lock) = &self.lock else { return Ok(()) };
         let review = lock.review(&self.server, client).await?;
         let mut differences = review.differences.iter().filter(|_| review.is_pinned);
-        match differences
-            .find(|it| it.kind == "source" || (it.kind == kind && it.name.as_deref() == Some(name)))
-        {
+        match differences.find(|it| {
+            it.kind == Kind::Source || (it.kind == kind && it.name.as_deref() == Some(name))
+        }) {
             Some(difference) => Err(Failure::found(format!(
                 "{name:?} is withheld until `mcplane lock` approves this:\n{difference}"
             ))),

@@ -10,10 +10,11 @@ use mcplane_runtime::{Direction, Limits, Transport};
 
 use crate::{
     Client, ClientError, Command, Handler,
-    connection::{Connection, Settings},
+    connection::Connection,
     era::{self, Session},
     error::Result,
     handler::Mute,
+    settings::Settings,
 };
 
 /// A client that is being described. [`Client::builder`] makes one.
@@ -21,10 +22,11 @@ use crate::{
 #[must_use]
 pub struct ClientBuilder(Settings);
 
-impl ClientBuilder {
-    pub(crate) fn new(info: Implementation) -> Self {
-        Self(Settings {
-            info,
+impl Client {
+    /// Starts to describe a client.
+    pub fn builder(name: impl Into<String>, version: impl Into<String>) -> ClientBuilder {
+        ClientBuilder(Settings {
+            info: Implementation::new(name, version),
             handler: Arc::new(Mute),
             revision: None,
             log_level: None,
@@ -37,7 +39,9 @@ impl ClientBuilder {
             on_wire: None,
         })
     }
+}
 
+impl ClientBuilder {
     /// Answers the server's questions. Without a handler the client declares that it cannot.
     pub fn handler(mut self, handler: impl Handler) -> Self {
         self.0.handler = Arc::new(handler);

@@ -1,6 +1,6 @@
 //! A request that can be adjusted before it is awaited.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use mcplane_core::{
     jsonrpc::Payload,
@@ -11,7 +11,7 @@ use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::{Value, json};
 
 use crate::{
-    Client, Handler,
+    Handler,
     connection::Options,
     era::{Reply, Session},
     error::Result,
@@ -22,7 +22,7 @@ use crate::{
 /// A request that is sent when it is awaited. Dropping its future cancels it.
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Call<T> {
-    client: Client,
+    session: Arc<Session>,
     method: std::borrow::Cow<'static, str>,
     params: Result<String>,
     options: Options,
@@ -31,13 +31,13 @@ pub struct Call<T> {
 
 impl<T> Call<T> {
     pub(crate) fn new(
-        client: &Client,
+        session: &Arc<Session>,
         method: impl Into<std::borrow::Cow<'static, str>>,
         params: Result<String>,
         decode: fn(&str, &Payload) -> Result<T>,
     ) -> Self {
         Self {
-            client: client.clone(),
+            session: session.clone(),
             method: method.into(),
             params,
             options: Options::default(),
@@ -60,7 +60,7 @@ impl<T> Call<T> {
     /// Has `handler` answer this call's questions, in place of the client's. A legacy server's
     /// questions name no call, and still go to the client's.
     pub fn handler(mut self, handler: impl Handler) -> Self {
-        self.options.handler = Some(std::sync::Arc::new(handler));
+        self.options.handler = Some(Arc::new(handler));
         self
     }
 
@@ -76,9 +76,9 @@ impl<T: 'static> IntoFuture for Call<T> {
     type IntoFuture = BoxFuture<'static, Result<T>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { client, method, params, options, decode } = self;
+        let Self { session, method, params, options, decode } = self;
         Box::pin(async move {
-            let (session, params) = (&client.0, params?);
+            let (session, params) = (&session, params?);
             if method != method::CALL_TOOL {
                 return decode(
                     &method,

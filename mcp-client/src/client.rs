@@ -14,7 +14,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
-    Call, ClientBuilder, ClientError, Listing, Started, Subscription, TaskHandle, call,
+    Call, ClientError, Listing, Started, Subscription, TaskHandle, call,
     connection::Options,
     decode,
     era::{Reply, Session},
@@ -56,11 +56,6 @@ fn prompt_params(name: &str, arguments: impl Serialize) -> Result<String> {
 }
 
 impl Client {
-    /// Starts to describe a client.
-    pub fn builder(name: impl Into<String>, version: impl Into<String>) -> ClientBuilder {
-        ClientBuilder::new(Implementation::new(name, version))
-    }
-
     /// The revision that is spoken.
     pub fn revision(&self) -> Revision {
         self.0.greeting.revision
@@ -123,14 +118,14 @@ impl Client {
     ///
     /// `arguments` is a struct, a map, a `json!` object or `()`.
     pub fn call<T: DeserializeOwned>(&self, tool: &str, arguments: impl Serialize) -> Call<T> {
-        Call::new(self, method::CALL_TOOL, tool_params(tool, arguments), |method, result| {
+        Call::new(&self.0, method::CALL_TOOL, tool_params(tool, arguments), |method, result| {
             decode::output(decode::result(method, result)?)
         })
     }
 
     /// Calls a tool, and gives its whole result, also if it is a failure.
     pub fn call_tool(&self, tool: &str, arguments: impl Serialize) -> Call<CallToolResult> {
-        Call::new(self, method::CALL_TOOL, tool_params(tool, arguments), decode::result)
+        Call::new(&self.0, method::CALL_TOOL, tool_params(tool, arguments), decode::result)
     }
 
     /// Calls a tool, and does not wait if it becomes a task.
@@ -154,7 +149,7 @@ impl Client {
     /// Reads a resource.
     pub fn read_resource(&self, uri: &str) -> Call<ReadResourceResult> {
         Call::new(
-            self,
+            &self.0,
             method::READ_RESOURCE,
             Ok(json!({ "uri": uri }).to_string()),
             decode::result,
@@ -163,19 +158,19 @@ impl Client {
 
     /// Fetches a prompt. Arguments that are not strings are sent as their JSON text.
     pub fn get_prompt(&self, prompt: &str, arguments: impl Serialize) -> Call<GetPromptResult> {
-        Call::new(self, method::GET_PROMPT, prompt_params(prompt, arguments), decode::result)
+        Call::new(&self.0, method::GET_PROMPT, prompt_params(prompt, arguments), decode::result)
     }
 
     /// Asks for values for an argument of a prompt or template.
     pub fn complete(&self, params: CompleteParams) -> Call<Completion> {
-        Call::new(self, method::COMPLETE, object("the parameters", params), |method, result| {
+        Call::new(&self.0, method::COMPLETE, object("the parameters", params), |method, result| {
             decode::result(method, result).map(|result: CompleteResult| result.completion)
         })
     }
 
     /// Makes a request that has no method of its own here, such as an extension's.
     pub fn request<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Call<T> {
-        Call::new(self, method.to_owned(), object("the parameters", params), decode::result)
+        Call::new(&self.0, method.to_owned(), object("the parameters", params), decode::result)
     }
 
     /// Watches for `changes`. None that happens after this resolves is missed.

@@ -2,12 +2,9 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use mcplane_core::{
-    jsonrpc::{Payload, RequestId, encode},
-    types::{Implementation, LogLevel},
-};
+use mcplane_core::jsonrpc::{Payload, RequestId, encode};
 use mcplane_runtime::{
-    ExchangeError, Limits, Peer, Side, Transport,
+    ExchangeError, Peer, Side, Transport,
     task::{after, lock},
 };
 use tokio::{
@@ -21,24 +18,9 @@ use crate::{
     handler::Answerer,
     inbox::{Inbox, Tracker},
     routing::Routing,
+    settings::Settings,
     telemetry,
 };
-
-/// What a [`ClientBuilder`](crate::ClientBuilder) has been told.
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub info: Implementation,
-    pub handler: Arc<dyn Answerer>,
-    pub revision: Option<mcplane_core::Revision>,
-    pub log_level: Option<LogLevel>,
-    pub limits: Limits,
-    pub timeout: Duration,
-    pub max_time: Duration,
-    pub connect_timeout: Duration,
-    pub probe_timeout: Duration,
-    pub follows_tasks: bool,
-    pub on_wire: Option<crate::inbox::OnWire>,
-}
 
 /// Dropping it closes the connection.
 pub(crate) struct Connection {
@@ -139,7 +121,7 @@ impl Connection {
         let tracking = options.tracker.as_ref().map(|tracker| self.inbox.track(&id, tracker));
         let token =
             tracking.as_ref().map(|_| format!(r#""progressToken":{id}"#)).unwrap_or_default();
-        let operation = telemetry::start(self, &id, method, params);
+        let operation = telemetry::start(&self.inbox, self.routing.is_some(), &id, method, params);
         let context = operation.as_ref().map(|operation| operation.context()).unwrap_or_default();
         let given = options.meta.iter().filter(|member| {
             context.is_empty()

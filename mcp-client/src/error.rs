@@ -101,3 +101,20 @@ impl From<ExchangeError> for ClientError {
 }
 
 pub(crate) type Result<T, E = ClientError> = std::result::Result<T, E>;
+
+/// A failure to send or receive. It leaves out the URL, whose query may hold a secret.
+#[cfg(feature = "http")]
+pub(crate) fn unreachable(error: reqwest::Error) -> ClientError {
+    let (kind, what) = match error.is_connect() {
+        true => (io::ErrorKind::ConnectionRefused, "the server cannot be reached"),
+        false => {
+            (io::ErrorKind::ConnectionAborted, "the connection broke, and the request may have run")
+        }
+    };
+    broken(kind, format!("{what}: {}", mcplane_web::cause(error)))
+}
+
+#[cfg(feature = "http")]
+pub(crate) fn broken(kind: io::ErrorKind, message: String) -> ClientError {
+    ClientError::Transport(Arc::new(io::Error::new(kind, message)))
+}

@@ -20,10 +20,13 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    cache::Cache, connection::Settings, handler::Answerer, pause::Pauses, subscription::Listeners,
+    cache::Cache,
+    handler::Answerer,
+    pause::Pauses,
+    settings::{OnWire, Settings},
+    subscription::{self, Listeners},
 };
 
-pub(crate) type OnWire = Arc<dyn Fn(Direction, &str) + Send + Sync>;
 pub(crate) type OnProgress = Box<dyn FnMut(Progress) + Send>;
 
 /// Follows the progress of one call.
@@ -114,12 +117,12 @@ impl mcplane_runtime::Handler for Inbox {
     }
 
     fn notification(&self, notification: Notification, _: &Peer) {
-        let (params, era) = (&notification.params, lock(&self.revision).era());
+        let params = &notification.params;
         let outcome = match &*notification.method {
             method::PROGRESS => params.parse().map(|progress| self.progress(progress)),
             method::LOG => params.parse().map(|message| self.handler.log(message)),
             method::ACKNOWLEDGED | method::CANCELLED => {
-                return crate::era::steer_subscription(&self.listeners, era, &notification);
+                return subscription::steer(&self.listeners, &notification);
             }
             other => {
                 return match wire::decode_change(&notification) {

@@ -20,6 +20,7 @@ mod listing;
 pub mod oauth;
 mod pause;
 mod routing;
+mod settings;
 mod subscription;
 mod task;
 mod telemetry;

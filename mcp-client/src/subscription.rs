@@ -9,7 +9,13 @@ use std::{
 };
 
 use futures_util::Stream;
-use mcplane_core::types::{Change, RequestId};
+use mcplane_core::{
+    json,
+    jsonrpc::Notification,
+    method,
+    types::{Change, ListenParams, RequestId},
+    wire,
+};
 use mcplane_runtime::{ChangeQueue, task::lock};
 use tokio::sync::{oneshot, watch};
 
@@ -169,5 +175,21 @@ impl Listeners {
                 }
             }
         }
+    }
+}
+
+/// Acts on the acknowledgement or cancellation of a subscription that is a request of its own.
+pub(crate) fn steer(listeners: &Listeners, notification: &Notification) {
+    if notification.method == method::CANCELLED {
+        let id = json::member(notification.params.get(), "requestId").and_then(RequestId::from_raw);
+        if let Some(listener) = id.and_then(|id| listeners.get(&id)) {
+            listener.end(None);
+        }
+    } else if let Some(listener) =
+        wire::subscription_id(notification).and_then(|id| listeners.get(&id))
+    {
+        let granted =
+            notification.params.parse::<ListenParams>().map(|params| params.notifications);
+        listener.granted.send_replace(Some(granted.unwrap_or_default().changes().collect()));
     }
 }

@@ -16,6 +16,7 @@ use crate::{
 
 /// How a call that may become a task has started.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Started {
     /// It is over already.
     Done(CallToolResult),

@@ -10,28 +10,21 @@ use mcplane_runtime::{
     telemetry::{Facts, Failure, Operation},
 };
 
-use crate::{ClientError, connection::Connection, error::Result};
+use crate::{ClientError, error::Result, inbox::Inbox};
 
 /// Starts one, unless nothing listens.
 pub(crate) fn start(
-    connection: &Connection,
+    inbox: &Inbox,
+    is_http: bool,
     id: &RequestId,
     method: &str,
     params: &str,
 ) -> Option<Box<Operation>> {
     Operation::is_wanted(Side::Client).then(|| {
-        let (name, revision) = (
-            json::member(params, "name").and_then(json::string),
-            *lock(&connection.inbox.revision),
-        );
-        let facts = Facts {
-            side: Side::Client,
-            method,
-            name: name.as_deref(),
-            id,
-            revision,
-            is_http: connection.routing.is_some(),
-        };
+        let (name, revision) =
+            (json::member(params, "name").and_then(json::string), *lock(&inbox.revision));
+        let facts =
+            Facts { side: Side::Client, method, name: name.as_deref(), id, revision, is_http };
         Box::new(Operation::start(facts, &|_| None))
     })
 }

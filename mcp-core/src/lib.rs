@@ -11,6 +11,7 @@ pub mod jsonrpc;
 pub mod meta;
 pub mod method;
 mod revision;
+pub mod schema;
 pub mod sse;
 pub mod types;
 pub mod uri_template;

@@ -220,7 +220,7 @@ impl Agent {
                     Err(format!("The call was not run: a reply may make {MOST_CALLS} at most."))
                 }
                 Ok(arguments) => {
-                    host.call(&call.name, arguments).await.map_err(|error| error.to_string())
+                    host.call_tool(&call.name, arguments).await.map_err(|error| error.to_string())
                 }
                 Err(error) => Err(format!("The arguments are not a JSON object: {error}")),
             };

@@ -8,13 +8,14 @@ use mcplane_server::{Server, ServerBuilder};
 
 use crate::{
     Config, ConfigError, Host, LockFile, Policy, ServerConfig, User,
-    catalog::BUILTIN,
     control::Audit,
     error::Result,
-    gateway::{self, Switchboard},
+    gateway,
     host::Shared,
     model::Model,
+    names::BUILTIN,
     party::{Home, Listening, Party},
+    relay::Switchboard,
     upstream::Upstream,
 };
 
@@ -33,11 +34,12 @@ pub struct HostBuilder {
     home: Home,
 }
 
-impl HostBuilder {
-    pub(crate) fn new(name: String, version: String) -> Self {
+impl Host {
+    /// Starts to describe a host. Servers are told its name and version.
+    pub fn builder(name: impl Into<String>, version: impl Into<String>) -> HostBuilder {
         let (builtin, servers, policy, own_policy, lock_file, audit_file, oauth, home) =
             Default::default();
-        Self {
+        HostBuilder {
             client: Client::builder(name, version),
             builtin,
             servers,
@@ -49,7 +51,9 @@ impl HostBuilder {
             home,
         }
     }
+}
 
+impl HostBuilder {
     /// Adds the servers and the policy of a configuration.
     pub fn config(mut self, config: Config) -> Self {
         self.servers.extend(config.servers);

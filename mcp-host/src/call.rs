@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    Approval, Catalog, CatalogTool, Decision, Finding, Host, HostError, Status, Withheld,
-    catalog::names, control::scan_json, error::Result, gateway::Relay, host::Shared, party::Party,
+    Approval, Catalog, CatalogTool, Decision, Finding, Host, HostError, Kind, Status, Withheld,
+    control::scan_json, error::Result, host::Shared, names, party::Party, relay::Relay,
     scan_result,
 };
 
@@ -22,7 +22,7 @@ impl Host {
     ///
     /// The arguments are converted and checked against its schema, and exactly those are approved
     /// and sent. A failure of the tool itself is a result.
-    pub async fn call(&self, name: &str, arguments: impl Serialize) -> Result<CallToolResult> {
+    pub async fn call_tool(&self, name: &str, arguments: impl Serialize) -> Result<CallToolResult> {
         let arguments = serde_json::to_value(arguments)
             .map_err(|error| HostError::InvalidArguments(error.to_string()))?;
         Visit { host: &self.shared, relay: None }.call(name, arguments).await
@@ -73,10 +73,10 @@ impl Drop for Sent<'_> {
 }
 
 fn withheld<'a>(catalog: &'a Catalog, name: &str) -> Option<&'a Withheld> {
-    catalog
-        .withheld()
-        .iter()
-        .find(|it| it.kind == "tool" && names::plain(&it.server, &it.name) == name)
+    catalog.withheld().iter().find(|it| {
+        it.kind == Kind::Tool
+            && it.name.as_ref().is_some_and(|own| names::plain(&it.server, own) == name)
+    })
 }
 
 fn missing(catalog: &Catalog, name: &str) -> HostError {
@@ -135,7 +135,7 @@ impl Visit<'_> {
     async fn send<T: 'static>(&self, server: &str, client: &Client, call: Call<T>) -> Result<T> {
         let upstream = self.host.upstream(server)?;
         let outcome = match self.relay.as_ref().zip(upstream.switchboard.as_ref()) {
-            Some((relay, switchboard)) => relay.send(server, switchboard, client, call).await,
+            Some((relay, switchboard)) => switchboard.send(relay, server, client, call).await,
             None => call.await,
         };
         outcome.map_err(|error| upstream.config.without_secrets(error))
@@ -292,11 +292,9 @@ impl Visit<'_> {
         arguments: Value,
     ) -> Result<GetPromptResult> {
         let catalog = self.catalog(server).await?;
-        if let Some(withheld) = catalog
-            .withheld()
-            .iter()
-            .find(|it| (it.kind, &*it.server, &*it.name) == ("prompt", server, name))
-        {
+        if let Some(withheld) = catalog.withheld().iter().find(|it| {
+            (it.kind, &*it.server, it.name.as_deref()) == (Kind::Prompt, server, Some(name))
+        }) {
             return Err(HostError::Refused(withheld.to_string()));
         }
         Self::client(&catalog, server)?;

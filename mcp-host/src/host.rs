@@ -13,8 +13,8 @@ use serde_json::json;
 use tokio::{sync::watch, task::JoinSet};
 
 use crate::{
-    Catalog, HostBuilder, HostError, LockFile, Policy, Review, Status, catalog::BUILTIN,
-    control::Pins, error::Result, party::Home, upstream::Upstream,
+    Catalog, HostError, LockFile, Policy, Review, Status, control::Pins, error::Result,
+    names::BUILTIN, party::Home, upstream::Upstream,
 };
 
 /// How often the lock file is looked at, for what another process has pinned.
@@ -75,7 +75,7 @@ impl Shared {
             let _ = self.home.audit.record(
                 "withheld",
                 &it.server,
-                || json!({ "kind": it.kind, "name": it.name, "reason": it.reason }),
+                || json!({ "kind": it.kind.to_string(), "name": it.name.as_deref().unwrap_or_default(), "reason": it.reason }),
             );
         }
     }
@@ -105,11 +105,6 @@ impl Shared {
 }
 
 impl Host {
-    /// Starts to describe a host. Servers are told its name and version.
-    pub fn builder(name: impl Into<String>, version: impl Into<String>) -> HostBuilder {
-        HostBuilder::new(name.into(), version.into())
-    }
-
     pub(crate) fn launch(shared: Shared) -> Result<Self> {
         shared.read_pins()?;
         let (shared, mut tasks) = (Arc::new(shared), JoinSet::new());

@@ -13,20 +13,23 @@ mod gateway;
 mod host;
 mod lint;
 pub mod model;
+mod names;
 mod party;
+mod policy;
+mod redact;
+mod relay;
 mod upstream;
 
 pub use self::{
     agent::{Agent, Event},
     builder::HostBuilder,
     catalog::{Catalog, CatalogTool, ServerState, Status, Withheld},
-    config::{Config, ConfigError, ServerConfig},
-    control::{
-        Decision, Difference, Finding, LockFile, Policy, Review, Sign, redact, scan_result,
-        scan_tool,
-    },
-    error::HostError,
+    config::{Config, ServerConfig},
+    control::{Difference, Finding, Kind, LockFile, Review, Sign, scan_result, scan_tool},
+    error::{ConfigError, HostError},
     host::Host,
     lint::lint,
     party::{Approval, User},
+    policy::{Decision, Policy},
+    redact::redact,
 };

@@ -5,9 +5,7 @@ use mcplane_core::{json::quote, types::Tool};
 use mcplane_server::internal::Checker;
 use serde_json::{Value, json};
 
-use crate::{
-    Finding, Sign, catalog::names, control::scan_definition, error::Result, model::subschemas,
-};
+use crate::{Finding, Sign, control::scan_definition, error::Result, model::subschemas, names};
 
 #[derive(Default)]
 struct Lint(Vec<Finding>);
@@ -18,7 +16,7 @@ impl Lint {
             sign: Sign::Incompatible,
             place: place.to_owned(),
             what: what.into(),
-            fix,
+            fix: fix.to_owned(),
         });
     }
 
@@ -29,7 +27,7 @@ impl Lint {
                 sign: Sign::Undescribed,
                 place: place.to_owned(),
                 what: "it has no description".into(),
-                fix,
+                fix: fix.to_owned(),
             });
         }
         self.0.extend(scan_definition(place, definition));

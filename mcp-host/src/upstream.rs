@@ -10,7 +10,7 @@ use mcplane_core::types::Change;
 use mcplane_runtime::task::lock;
 use tokio::time::Instant;
 
-use crate::{HostError, ServerConfig, Status, catalog::Offer, error::Result, gateway::Switchboard};
+use crate::{HostError, ServerConfig, Status, catalog::Offer, error::Result, relay::Switchboard};
 
 const PAUSES: std::ops::Range<Duration> = Duration::from_millis(100)..Duration::from_secs(60);
 /// How long a server must run for its next restart to be quick again.

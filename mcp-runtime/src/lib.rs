@@ -4,6 +4,7 @@
 
 mod batch;
 mod changes;
+mod connection;
 pub mod framing;
 mod limits;
 pub mod lines;
@@ -18,11 +19,14 @@ pub mod task;
 pub mod telemetry;
 mod transport;
 
-pub use batch::Batch;
-pub use changes::ChangeQueue;
-pub use limits::Limits;
-pub use outbox::{Outbox, Outgoing};
-pub use peer::{Exchange, ExchangeError, Peer, Pending};
-pub use running::{Running, Ticket};
-pub use session::{Handler, Reply, Side, start};
-pub use transport::{Direction, Link, Transport};
+pub use self::{
+    batch::Batch,
+    changes::ChangeQueue,
+    connection::start,
+    limits::Limits,
+    outbox::{Outbox, Outgoing},
+    peer::{Exchange, ExchangeError, Peer, Pending},
+    running::{Running, Ticket},
+    session::{Direction, Handler, Reply, Side},
+    transport::{Link, Transport},
+};

@@ -1,4 +1,4 @@
-//! One connection, from its first message to its last.
+//! Admits a peer's messages and passes them to a handler.
 
 use std::{
     io,
@@ -16,7 +16,7 @@ use mcplane_core::{
 use tokio::{sync::Notify, time::timeout};
 
 use crate::{
-    Batch, ExchangeError, Limits, Link, Peer, Running, Transport,
+    Batch, ExchangeError, Limits, Peer, Running,
     scheduler::{Job, Scheduler},
     task::{BoxFuture, poll_once},
 };
@@ -51,7 +51,7 @@ pub trait Handler: Send + Sync + 'static {
     fn notification(&self, notification: Notification, peer: &Peer);
 
     /// Sees a message that has come, or the lines that are being sent.
-    fn observe(&self, _: crate::Direction, _: &[u8]) {}
+    fn observe(&self, _: Direction, _: &[u8]) {}
 
     /// Whether the peer may send batches.
     fn accepts_batches(&self) -> bool;
@@ -72,68 +72,37 @@ pub(crate) struct Session {
     input_ended: Notify,
 }
 
-/// Joins `handler` to a transport. The future runs the connection, and dropping it ends it.
-pub fn start(
-    transport: impl Transport,
-    handler: Arc<dyn Handler>,
-    side: Side,
-    limits: Limits,
-) -> (Peer, impl Future<Output = Result<(), Arc<io::Error>>> + Send + 'static) {
-    let peer = Peer::new(limits.outbox_bytes, Arc::default());
-    let session = Arc::new(Session {
-        scheduler: Scheduler::new(limits.clone(), peer.clone()),
-        peer: peer.clone(),
-        limits,
-        side,
-        handler,
-        running: Arc::default(),
-        subscriptions: AtomicUsize::new(0),
-        input_ended: Notify::new(),
-    });
-    let wire = Box::pin(transport.run(Link::new(session.clone())));
-    (peer, Ending(session).run(wire))
-}
-
-/// Releases everyone who waits on a session, however it ends.
-struct Ending(Arc<Session>);
-
-impl Ending {
-    async fn run(self, wire: BoxFuture<'static, io::Result<()>>) -> Result<(), Arc<io::Error>> {
-        let session = &self.0;
-        let outcome = tokio::select! {
-            outcome = wire => outcome.map_err(Arc::new),
-            error = session.drain() => Err(Arc::new(error)),
-        };
-        session.abort(outcome.clone().err().unwrap_or_else(closed));
-        session.handler.close().await;
-        outcome
-    }
-}
-
-impl Drop for Ending {
-    fn drop(&mut self) {
-        self.0.abort(closed());
-    }
-}
-
-fn closed() -> Arc<io::Error> {
+pub(crate) fn closed() -> Arc<io::Error> {
     Arc::new(io::Error::new(io::ErrorKind::UnexpectedEof, "the connection is closed"))
 }
 
 impl Session {
+    pub fn new(peer: Peer, handler: Arc<dyn Handler>, side: Side, limits: Limits) -> Arc<Self> {
+        Arc::new(Self {
+            scheduler: Scheduler::new(limits.clone(), peer.clone()),
+            peer,
+            limits,
+            side,
+            handler,
+            running: Arc::default(),
+            subscriptions: AtomicUsize::new(0),
+            input_ended: Notify::new(),
+        })
+    }
+
     pub fn end_input(&self) {
         self.peer.pending().close(closed());
         self.input_ended.notify_one();
     }
 
-    fn abort(&self, reason: Arc<io::Error>) {
+    pub fn abort(&self, reason: Arc<io::Error>) {
         self.peer.pending().close(reason);
         self.peer.outbox().close();
         self.running.cancel_all();
     }
 
     /// Winds down after the peer's last message. Returns only if the transport then stalls.
-    async fn drain(&self) -> io::Error {
+    pub async fn drain(&self) -> io::Error {
         let (outbox, limit) = (self.peer.outbox(), self.limits.drain_time);
         self.input_ended.notified().await;
         let idle = || outbox.until(|| self.scheduler.is_idle());
@@ -291,4 +260,13 @@ fn busy(what: &str, limit: usize) -> RpcError {
         RpcError::BUSY,
         format!("Too many {what} (the limit is {limit}); try again later"),
     )
+}
+
+/// Which way a message goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// To the peer.
+    Sent,
+    /// From the peer.
+    Received,
 }

@@ -7,7 +7,7 @@ use mcplane_core::jsonrpc::{Frame, RequestId};
 use crate::{
     ExchangeError, Outgoing, Side,
     framing::{self, Line},
-    session::Session,
+    session::{Direction, Session},
 };
 
 /// Carries messages between this side and its peer.
@@ -19,15 +19,6 @@ pub trait Transport: Send + 'static {
     /// Do both at once, and return when `outgoing` ends. Returning sooner ends the connection, and
     /// every request that awaits a response fails with the error.
     fn run(self, link: Link) -> impl Future<Output = io::Result<()>> + Send + 'static;
-}
-
-/// Which way a message goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    /// To the peer.
-    Sent,
-    /// From the peer.
-    Received,
 }
 
 /// A transport's end of a session.

@@ -22,11 +22,31 @@ pub trait Bus: Send + Sync + 'static {
     ) -> BoxFuture<'a, io::Result<mpsc::Receiver<Vec<u8>>>>;
 }
 
+impl<B: Bus + ?Sized> Bus for Arc<B> {
+    fn publish<'a>(&'a self, topic: &'a str, message: Vec<u8>) -> BoxFuture<'a, io::Result<bool>> {
+        B::publish(self, topic, message)
+    }
+
+    fn subscribe<'a>(
+        &'a self,
+        topic: &'a str,
+    ) -> BoxFuture<'a, io::Result<mpsc::Receiver<Vec<u8>>>> {
+        B::subscribe(self, topic)
+    }
+}
+
 type Subscribers = Vec<mpsc::Sender<Vec<u8>>>;
 
 /// A [`Bus`] within this process, for tests of replicas. Clones are the same bus.
 #[derive(Clone, Default)]
 pub struct MemoryBus(Arc<Mutex<HashMap<String, Subscribers>>>);
+
+impl MemoryBus {
+    /// A bus with no subscribers.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
 
 impl Bus for MemoryBus {
     fn publish<'a>(&'a self, topic: &'a str, message: Vec<u8>) -> BoxFuture<'a, io::Result<bool>> {

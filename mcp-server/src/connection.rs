@@ -127,11 +127,12 @@ impl Handler for Connection {
 
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
-            self.server.committed_handlers_end().await;
+            self.server.shared().committed_handlers_end().await;
             self.closing.send_replace(true);
             let legacy = lock(&self.legacy).take();
             if let Some(Legacy { forwarder: Some(forwarder), .. }) = &mut { legacy } {
-                let _ = tokio::time::timeout(self.server.0.limits.drain_time, forwarder).await;
+                let _ =
+                    tokio::time::timeout(self.server.shared().limits.drain_time, forwarder).await;
             }
         })
     }

@@ -5,8 +5,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::Value;
 
 use crate::{
-    replay::{Binding, Journal, KeyRing},
+    replay::Journal,
     schema::{self, Checker},
+    seal::{Binding, KeyRing},
 };
 
 /// Converts and checks `value`. What that admits must pass the check as it then is.
@@ -22,7 +23,7 @@ pub fn seal_and_forge(text: &str) {
     let (ring, binding) = (KeyRing::new(vec![[7; 32]]), Binding::new(["s", "", "m", "t"], text));
     let journal = Journal { raw: Some(text.into()), ..Journal::default() };
     let state = ring.seal(&journal, &binding, UNIX_EPOCH + Duration::from_secs(1));
-    let open = |state: &str| ring.open(state, &binding, UNIX_EPOCH);
+    let open = |state: &str| ring.open::<Journal>(state, &binding, UNIX_EPOCH);
     assert_eq!(open(&state), Ok(journal));
     let at = text.bytes().next().map_or(0, usize::from) % state.len();
     let spliced = format!("{}{text}{}", &state[..at], state.get(at + text.len()..).unwrap_or(""));

@@ -8,12 +8,15 @@ mod builder;
 #[cfg(feature = "http")]
 mod bus;
 mod caller;
+mod catalog;
 mod connection;
 mod context;
 mod era;
 mod error;
 #[cfg(fuzzing)]
 pub mod fuzzing;
+#[cfg(feature = "http")]
+mod headers;
 #[cfg(feature = "http")]
 mod http;
 mod hub;
@@ -27,24 +30,29 @@ mod replica;
 mod request;
 mod response;
 mod route;
+mod runners;
 mod schema;
+mod seal;
+mod serve;
 mod server;
+mod shared;
 mod state;
 mod stdio;
 mod store;
 mod tasks;
 
 pub use self::{
-    builder::{BuildError, ServerBuilder},
+    builder::ServerBuilder,
     caller::Caller,
-    context::{Answer, Asking, Committed, Context, ContextError, Form, MayAsk, Question},
-    error::{Error, Result},
+    context::{Answer, Asking, Committed, Context, Form, MayAsk, Question},
+    error::{BuildError, ContextError, Error, Result},
     request::Request,
     response::Response,
     route::{
         IntoPromptResult, IntoResourceResult, IntoToolResult, Item, Json, Message, Route, Router,
     },
-    server::{ServeError, Server},
+    serve::ServeError,
+    server::Server,
     stdio::guard_stdio,
     store::{MemoryStore, Store},
 };

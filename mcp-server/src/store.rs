@@ -42,6 +42,39 @@ pub trait Store: Send + Sync + 'static {
     }
 }
 
+impl<S: Store + ?Sized> Store for Arc<S> {
+    fn get<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<Option<Vec<u8>>>> {
+        S::get(self, key)
+    }
+
+    fn put<'a>(
+        &'a self,
+        key: &'a str,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<()>> {
+        S::put(self, key, value, ttl)
+    }
+
+    fn compare_and_swap<'a>(
+        &'a self,
+        key: &'a str,
+        expected: Option<&'a [u8]>,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<bool>> {
+        S::compare_and_swap(self, key, expected, value, ttl)
+    }
+
+    fn delete<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<()>> {
+        S::delete(self, key)
+    }
+
+    fn epoch(&self) -> BoxFuture<'_, io::Result<String>> {
+        S::epoch(self)
+    }
+}
+
 /// The milliseconds since 1970, as records have them.
 pub(crate) fn now_ms() -> u64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
@@ -67,8 +100,13 @@ fn weight(key: &str, value: &[u8]) -> usize {
 }
 
 impl MemoryStore {
-    /// A store of at most `capacity` bytes. The default holds 256 MiB.
-    pub fn new(capacity: usize) -> Self {
+    /// A store of at most 256 MiB.
+    pub fn new() -> Self {
+        Self::with_capacity(256 << 20)
+    }
+
+    /// A store of at most `capacity` bytes.
+    pub fn with_capacity(capacity: usize) -> Self {
         let (values, expiries) = Default::default();
         Self(Arc::new(Mutex::new(Records { values, expiries, bytes: 0, capacity })))
     }
@@ -90,7 +128,7 @@ impl MemoryStore {
 
 impl Default for MemoryStore {
     fn default() -> Self {
-        Self::new(256 << 20)
+        Self::new()
     }
 }
 

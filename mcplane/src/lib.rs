@@ -106,9 +106,25 @@ pub use mcplane_server::{Bus, HttpBody, HttpService, MemoryBus};
 pub use schemars;
 pub use serde_json;
 
-/// The objects of the protocol.
+/// The objects of the protocol, but for those that only open and steer a connection.
+///
+/// The `…Params` are what [`Request::params`] holds, for middleware that reads them.
 pub mod protocol {
-    pub use mcplane_core::types::*;
+    pub use mcplane_core::types::{
+        Annotations, CacheHint, CacheScope, CallToolParams, CallToolResult, Change,
+        ClientCapabilities, CompleteParams, CompleteResult, Completion, CompletionContext, Content,
+        CreateMessageParams, CreateMessageResult, ElicitAction, ElicitMode, ElicitParams,
+        ElicitResult, ElicitationCapability, EmbeddedResource, GetPromptParams, GetPromptResult,
+        Icon, Implementation, InputRequest, InputRequiredResult, JsonObject, ListCapability,
+        ListParams, ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult,
+        ListRootsResult, ListToolsResult, ListenParams, LogLevel, LogMessage, MediaContent,
+        ModelHint, ModelPreferences, PartialArgument, Progress, Prompt, PromptArgument,
+        PromptMessage, ReadResourceResult, Reference, RequestId, Resource, ResourceContents,
+        ResourceParams, ResourceTemplate, ResourcesCapability, Role, Root, RpcError,
+        SamplingCapability, SamplingMessage, ServerCapabilities, StopReason, SubscriptionFilter,
+        Task, TaskStatus, TextContent, Tool, ToolAnnotations, ToolChoice, ToolResultContent,
+        ToolUseContent,
+    };
 }
 
 /// What carries messages between a client and a server.

@@ -35,7 +35,7 @@ async fn on_both_transports(test: impl AsyncFn(Client, User, Arc<Probe>)) {
 async fn start(client: &Client, tool: &str, arguments: Value) -> TaskHandle {
     match client.start(tool, arguments).await.unwrap() {
         Started::Task(task) => task,
-        Started::Done(result) => panic!("it did not become a task: {result:?}"),
+        other => panic!("it did not become a task: {other:?}"),
     }
 }
 
@@ -153,7 +153,7 @@ async fn tasks_are_capped_and_one_that_expires_is_stopped_and_forgotten() {
 
 #[tokio::test]
 async fn servers_that_share_a_store_serve_each_others_tasks() {
-    let store = MemoryStore::default();
+    let store = MemoryStore::new();
     let connect = async || {
         testing::connect(&sampler::server().store(store.clone()).build().unwrap(), Era::Modern)
             .await
@@ -167,7 +167,7 @@ async fn servers_that_share_a_store_serve_each_others_tasks() {
 #[tokio::test]
 async fn a_record_of_format_1_opens() {
     const RECORD: &str = r#"{"format":1,"startedMs":0,"task":{"taskId":"t","status":"completed","createdAt":"1970-01-01T00:00:00.000Z","lastUpdatedAt":"1970-01-01T00:00:01.000Z","ttlMs":3600000,"result":{"content":[{"type":"text","text":"kept"}]}},"responses":{},"committed":true}"#;
-    let store = MemoryStore::default();
+    let store = MemoryStore::new();
     store.put("task:t", RECORD.into(), Duration::from_secs(60)).await.unwrap();
     let meta = json!({ "io.modelcontextprotocol/clientCapabilities": { "extensions": { "io.modelcontextprotocol/tasks": {} } } });
     let mut wire = Wire::to(&sampler::server().store(store).build().unwrap());

@@ -47,9 +47,10 @@ async fn main() -> anyhow::Result<()> {
     let direct =
         time(async |n| Ok(client.call_tool("add500", json!({ "a": n, "b": 1 })).await?.text()))
             .await?;
-    let hosted =
-        time(async |n| Ok(host.call("mcp__sums__add500", json!({ "a": n, "b": 1 })).await?.text()))
-            .await?;
+    let hosted = time(async |n| {
+        Ok(host.call_tool("mcp__sums__add500", json!({ "a": n, "b": 1 })).await?.text())
+    })
+    .await?;
     println!("{}", hosted - direct);
     Ok(std::fs::remove_file(audit)?)
 }

@@ -217,7 +217,7 @@ impl Assistant<'_> {
                     .collect(),
                 None,
             ),
-            _ => match host.call(handle, arguments).await? {
+            _ => match host.call_tool(handle, arguments).await? {
                 result if !result.failed() => (result.content, result.structured_content),
                 result if is_about_credentials(&result.text()) => {
                     return Err(Failure::Final(format!(

@@ -49,7 +49,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     for tool in client.list_tools().await? {
         println!("MCP:\n{:#}", json!(tool));
-        APIS.iter().for_each(|api| println!("\n{api:?}:\n{:#}", api.tool(&tool, false)));
+        APIS.iter().for_each(|api| println!("\n{api:?}:\n{:#}", api.tool(&tool, Dialect::Plain)));
         println!("\nGemini's parameters:\n{:#}", json!(Dialect::Gemini.schema(&tool.input_schema)));
     }
     let city = std::env::args().nth(1).unwrap_or_else(|| "Seoul".into());

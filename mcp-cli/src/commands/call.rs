@@ -1,6 +1,10 @@
 //! `call`.
 
-use mcplane::{client::Client, host::Decision, protocol::CallToolResult};
+use mcplane::{
+    client::Client,
+    host::{Decision, Kind},
+    protocol::CallToolResult,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,7 +20,7 @@ use crate::{
 async fn check_policy(aim: &Aim, call: &Call, arguments: &Value) -> Result {
     let tool = &call.tool;
     match aim.policy.decide(aim.server.name(), tool) {
-        decision if decision == Some(Decision::Deny) || aim.server.bars(tool) => {
+        decision if decision == Some(Decision::Deny) || aim.server.disables(tool) => {
             Err(Failure::found(format!("the policy denies {tool:?}")))
         }
         Some(Decision::Ask)
@@ -40,7 +44,7 @@ async fn send(aim: &Aim, client: &Client, call: &Call) -> Result<Value> {
         None => return Err(unknown()),
     };
     let arguments = values::arguments(&schema, call.args.as_deref(), &call.values)?.into();
-    aim.check_pin(client, "tool", &call.tool).await?;
+    aim.check_pin(client, Kind::Tool, &call.tool).await?;
     check_policy(aim, call, &arguments).await?;
     let request =
         client.request("tools/call", json!({ "name": call.tool, "arguments": arguments }));

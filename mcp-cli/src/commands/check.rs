@@ -59,7 +59,7 @@ pub async fn run(options: &Options, Inspect { json, target }: Inspect) -> Result
         (
             "stray output on stdout".into(),
             what.clone(),
-            "Write logs to standard error. Standard output is for messages alone.",
+            "Write logs to standard error. Standard output is for messages alone.".into(),
         )
     }));
     let revisions = revisions(&aim, found).await;

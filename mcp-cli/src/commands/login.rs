@@ -37,7 +37,7 @@ pub async fn log_in(
         Ok(())
     });
     // The login that there is stays good unless this one succeeds.
-    let fresh = MemoryTokens::default();
+    let fresh = MemoryTokens::new();
     let oauth = client_id.map(Credentials::public).into_iter().fold(browser, OAuth::credentials);
     aim.server = aim.server.oauth(oauth.scopes(scopes).store(fresh.clone()));
     aim.run(async |client: &Client| Ok(client.list_tools().await?)).await?;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use mcplane::{
     client::Client,
+    host::Kind,
     protocol::{Change, Content, Role},
 };
 use serde_json::{Value, json};
@@ -95,7 +96,7 @@ pub async fn prompt(
             })?,
             pairs,
         )?;
-        aim.check_pin(client, "prompt", name).await?;
+        aim.check_pin(client, Kind::Prompt, name).await?;
         if json {
             return Ok(output::json(
                 &client

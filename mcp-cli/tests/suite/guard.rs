@@ -85,7 +85,7 @@ async fn lock_pins_and_finds_drift_and_calls_obey_it() {
 async fn a_login_lasts_until_logout() {
     let issuer = mcplane_tests::auth::Provider::start("").await;
     let site = mcplane_tests::auth::site(|url| {
-        auth::Auth::new(url, auth::Jwt::new(&issuer.url)).scopes(["read"])
+        auth::Auth::new(url, auth::Jwt::new(&issuer.url)).required_scopes(["read"])
     })
     .await;
     let desk = Desk::new();

@@ -4,7 +4,7 @@ use std::pin::pin;
 
 use mcplane_core::{Era, Revision, types::RpcError};
 
-use super::{Greeting, legacy, modern};
+use super::{legacy, modern, session::Greeting};
 use crate::{ClientError, connection::Connection, error::Result};
 
 pub(crate) async fn open(connection: &Connection) -> Result<Greeting> {

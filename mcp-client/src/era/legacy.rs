@@ -10,7 +10,7 @@ use mcplane_core::{
 };
 use serde_json::json;
 
-use super::{Greeting, Session};
+use super::session::{Greeting, Session};
 use crate::{
     ClientError, Subscription,
     connection::{Connection, Options},

@@ -4,21 +4,22 @@ use std::{sync::Arc, time::Duration};
 
 use mcplane_core::{
     Era, Revision, json,
-    jsonrpc::{Notification, RequestId, encode},
+    jsonrpc::encode,
     meta, method,
     types::{Change, DiscoverResult, InputRequiredResult, ListenParams, SubscriptionFilter},
-    wire::{self, ResultType},
+    wire::ResultType,
 };
 use serde_json::json;
 
-use super::{Greeting, Reply, Session};
+use super::session::{Greeting, Reply, Session};
 use crate::{
     ClientError, Subscription,
-    connection::{Connection, Options, Settings},
+    connection::{Connection, Options},
     decode,
     error::Result,
     handler::Answerer,
-    subscription::{Listener, Listeners},
+    settings::Settings,
+    subscription::Listener,
 };
 
 /// The members of `_meta` that every request carries.
@@ -116,21 +117,6 @@ async fn with_answers(
         encode::extend_object(&mut params, &format!(r#""requestState":{}"#, json!(state)));
     }
     Ok(String::from_utf8_lossy(&params).into_owned())
-}
-
-pub(super) fn steer(listeners: &Listeners, notification: &Notification) {
-    if notification.method == method::CANCELLED {
-        let id = json::member(notification.params.get(), "requestId").and_then(RequestId::from_raw);
-        if let Some(listener) = id.and_then(|id| listeners.get(&id)) {
-            listener.end(None);
-        }
-    } else if let Some(listener) =
-        wire::subscription_id(notification).and_then(|id| listeners.get(&id))
-    {
-        let granted =
-            notification.params.parse::<ListenParams>().map(|params| params.notifications);
-        listener.granted.send_replace(Some(granted.unwrap_or_default().changes().collect()));
-    }
 }
 
 pub(super) async fn subscribe(

@@ -10,10 +10,15 @@ use reqwest::{
 };
 use tokio::sync::Semaphore;
 
-use super::Remote;
+use super::remote::Remote;
 #[cfg(feature = "auth")]
 use crate::oauth::{self, Authorizer, OAuth};
-use crate::{ClientError, connection::Settings, error::Result, routing::Routing};
+use crate::{
+    ClientError,
+    error::{Result, unreachable},
+    routing::Routing,
+    settings::Settings,
+};
 
 /// The address of an HTTP server, with what it takes to reach it. A URL converts into one.
 #[derive(Clone)]
@@ -114,7 +119,7 @@ impl Http {
             .default_headers(self.default_headers()?)
             .redirect(within(&url));
         let remote = Remote {
-            client: builder.build().map_err(super::response::unreachable)?,
+            client: builder.build().map_err(unreachable)?,
             #[cfg(feature = "auth")]
             authorizer: self.oauth.map(|oauth| {
                 Authorizer::new(

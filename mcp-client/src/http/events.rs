@@ -7,8 +7,12 @@ use mcplane_runtime::Link;
 use reqwest::{Response, header::HeaderMap};
 use tokio::{sync::oneshot, time::Instant};
 
-use super::{Remote, response};
-use crate::{ClientError, error::Result, routing::Gap};
+use super::remote::Remote;
+use crate::{
+    ClientError,
+    error::{Result, unreachable},
+    routing::Gap,
+};
 
 pub(super) const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
@@ -43,7 +47,7 @@ pub(super) async fn next(
     response: &mut Response,
     reader: &mut sse::Reader,
 ) -> Result<Option<Vec<sse::Event>>> {
-    let chunk = response.chunk().await.map_err(response::unreachable)?;
+    let chunk = response.chunk().await.map_err(unreachable)?;
     chunk
         .map(|chunk| reader.feed(&chunk))
         .transpose()

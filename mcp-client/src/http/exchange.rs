@@ -6,8 +6,15 @@ use mcplane_core::{header, jsonrpc::RequestId, sse, types::RpcError};
 use mcplane_runtime::{Link, task::lock};
 use reqwest::{Response, header::HeaderMap};
 
-use super::{Ended, Remote, events, old_sse, response};
-use crate::{ClientError, error::Result};
+use super::{
+    events, old_sse,
+    remote::{Ended, Remote},
+    response,
+};
+use crate::{
+    ClientError,
+    error::{Result, broken},
+};
 
 pub(super) struct Request {
     pub id: RequestId,
@@ -44,7 +51,9 @@ impl Request {
                         && let Some(stream) = old_sse::connect(&remote, &link).await
                     {
                         drop(place);
-                        return stream.run(&remote, &link, self).await;
+                        let outcome =
+                            stream.run(&remote, &link, std::mem::take(&mut self.body)).await;
+                        return outcome.unwrap_or_else(|error| self.end(&link, Err(error)));
                     }
                     Err(refusal)
                 }
@@ -52,7 +61,7 @@ impl Request {
         self.end(&link, outcome)
     }
 
-    pub fn end(self, link: &Link, outcome: Result<()>) -> Ended {
+    fn end(self, link: &Link, outcome: Result<()>) -> Ended {
         if let Err(error) = outcome {
             link.fail(&self.id, io::Error::other(error));
         }
@@ -104,7 +113,7 @@ impl Request {
             let cause = match events::deliver(response, &mut reader, link, Some(&self.id)).await {
                 Err(error) if !error.is_transient() => return Err(error),
                 _ if !link.awaits(&self.id) => return Ok(()),
-                Ok(()) => response::broken(
+                Ok(()) => broken(
                     io::ErrorKind::UnexpectedEof,
                     "the response stream ended with no reply, and the request may have run".into(),
                 ),

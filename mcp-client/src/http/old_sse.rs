@@ -6,7 +6,11 @@ use mcplane_core::sse;
 use mcplane_runtime::Link;
 use reqwest::{Response, header::HeaderMap};
 
-use super::{Ended, Remote, events, exchange::Request, response};
+use super::{
+    events,
+    remote::{Ended, Remote},
+    response,
+};
 use crate::{ClientError, error::Result};
 
 pub(super) struct Stream {
@@ -32,17 +36,15 @@ pub(super) async fn connect(remote: &Remote, link: &Link) -> Option<Stream> {
 
 impl Stream {
     /// Sends the `initialize` that was refused to the endpoint, and reads until the stream ends.
-    pub async fn run(mut self, remote: &Remote, link: &Link, mut initialize: Request) -> Ended {
-        if let Err(error) = self.greet(remote, std::mem::take(&mut initialize.body)).await {
-            return initialize.end(link, Err(error));
-        }
+    pub async fn run(mut self, remote: &Remote, link: &Link, initialize: Vec<u8>) -> Result<Ended> {
+        self.greet(remote, initialize).await?;
         let error = match events::deliver(self.response, &mut self.reader, link, None).await {
             Ok(()) => {
                 io::Error::new(io::ErrorKind::UnexpectedEof, "the server closed its event stream")
             }
             Err(error) => io::Error::other(error),
         };
-        Ended::Connection(error)
+        Ok(Ended::Connection(error))
     }
 
     async fn greet(&self, remote: &Remote, initialize: Vec<u8>) -> Result<()> {

@@ -1,26 +1,12 @@
 //! Reads HTTP responses within a bound, and says what went wrong with one.
 
-use std::{io, sync::Arc};
-
 use mcplane_core::{json, types::RpcError};
 use reqwest::{Response, header};
 
-use crate::{ClientError, error::Result};
-
-/// A failure to send or receive. It leaves out the URL, whose query may hold a secret.
-pub(crate) fn unreachable(error: reqwest::Error) -> ClientError {
-    let (kind, what) = match error.is_connect() {
-        true => (io::ErrorKind::ConnectionRefused, "the server cannot be reached"),
-        false => {
-            (io::ErrorKind::ConnectionAborted, "the connection broke, and the request may have run")
-        }
-    };
-    broken(kind, format!("{what}: {}", mcplane_web::cause(error)))
-}
-
-pub(crate) fn broken(kind: io::ErrorKind, message: String) -> ClientError {
-    ClientError::Transport(Arc::new(io::Error::new(kind, message)))
-}
+use crate::{
+    ClientError,
+    error::{Result, unreachable},
+};
 
 /// The body, or as much of it as is just over `limit`.
 pub(super) async fn body(response: Response, limit: usize) -> Result<Vec<u8>> {

@@ -18,11 +18,15 @@ use super::{
     discovery::{self, Realm},
     dpop::Prover,
     failure,
-    grant::{Account, unite, unstored},
-    login::Tokens,
+    grant::{Account, unstored},
+    login::{Tokens, unite},
     token::Counter,
 };
-use crate::{ClientError, error::Result, http::unreachable, routing::Routing};
+use crate::{
+    ClientError,
+    error::{Result, unreachable},
+    routing::Routing,
+};
 
 /// How often one request is sent. A refused one has not run.
 const MOST_SENDS: usize = 8;

@@ -12,7 +12,7 @@ use super::{
     browser::Callback,
     discovery::Realm,
     dpop, failure,
-    login::{Registration, Tokens},
+    login::{Registration, Tokens, unite},
     random, registration,
     settings::{Flow, Opener, Supplier},
     sha256,
@@ -21,16 +21,6 @@ use super::{
 use crate::error::Result;
 
 const JWT_BEARER: &str = "urn:ietf:params:oauth:grant-type:jwt-bearer";
-/// A server could otherwise grow the list without end.
-const MOST_SCOPES: usize = 256;
-
-pub(super) fn unite(scopes: &mut Vec<String>, more: impl IntoIterator<Item: AsRef<str>>) {
-    for scope in more {
-        if scopes.len() < MOST_SCOPES && !scopes.iter().any(|known| known == scope.as_ref()) {
-            scopes.push(scope.as_ref().to_owned());
-        }
-    }
-}
 
 pub(super) fn unstored(error: std::io::Error) -> crate::ClientError {
     failure(format!("the store of tokens failed: {error}"))

@@ -1,12 +1,10 @@
-//! What is kept of a login, and where.
+//! What is kept of a login.
 
-use std::{
-    fmt, io,
-    sync::{Arc, Mutex},
-};
+use std::{fmt, io};
 
-use mcplane_runtime::task::{BoxFuture, lock};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
+
+use crate::error::Result;
 
 const FORMAT: u32 = 1;
 const MOST_LOGINS: usize = 1000;
@@ -112,46 +110,13 @@ impl fmt::Debug for Login {
     }
 }
 
-/// Keeps one user's logins.
-pub trait TokenStore: Send + Sync + 'static {
-    /// Every login.
-    fn all(&self) -> BoxFuture<'_, io::Result<Vec<Login>>>;
+/// A server could otherwise grow the list without end.
+const MOST_SCOPES: usize = 256;
 
-    /// Keeps `login` in place of the one with its issuer and resource.
-    fn put(&self, login: Login) -> BoxFuture<'_, io::Result<()>>;
-
-    /// Forgets the login with the issuer and resource of this one.
-    fn remove(&self, login: Login) -> BoxFuture<'_, io::Result<()>>;
-
-    /// Waits until nobody else who shares the store is refreshing, and keeps them from it until the
-    /// result is dropped. The other methods are called meanwhile.
-    fn lock(&self) -> BoxFuture<'_, io::Result<Box<dyn Send>>>;
-}
-
-/// Logins in the memory of this process. Clones share them.
-#[derive(Clone, Debug, Default)]
-pub struct MemoryTokens {
-    logins: Arc<Mutex<Vec<Login>>>,
-    refreshing: Arc<tokio::sync::Mutex<()>>,
-}
-
-impl TokenStore for MemoryTokens {
-    fn all(&self) -> BoxFuture<'_, io::Result<Vec<Login>>> {
-        Box::pin(async { Ok(lock(&self.logins).clone()) })
-    }
-
-    fn put(&self, login: Login) -> BoxFuture<'_, io::Result<()>> {
-        Box::pin(async { login.enter(&mut lock(&self.logins)) })
-    }
-
-    fn remove(&self, login: Login) -> BoxFuture<'_, io::Result<()>> {
-        Box::pin(async move {
-            lock(&self.logins).retain(|other| !login.has_key_of(other));
-            Ok(())
-        })
-    }
-
-    fn lock(&self) -> BoxFuture<'_, io::Result<Box<dyn Send>>> {
-        Box::pin(async { Ok(Box::new(self.refreshing.clone().lock_owned().await) as _) })
+pub(super) fn unite(scopes: &mut Vec<String>, more: impl IntoIterator<Item: AsRef<str>>) {
+    for scope in more {
+        if scopes.len() < MOST_SCOPES && !scopes.iter().any(|known| known == scope.as_ref()) {
+            scopes.push(scope.as_ref().to_owned());
+        }
     }
 }

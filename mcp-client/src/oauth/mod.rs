@@ -11,6 +11,7 @@ mod grant;
 mod login;
 mod registration;
 mod settings;
+mod store;
 mod token;
 
 use aws_lc_rs::{digest, rand};
@@ -20,8 +21,9 @@ pub(crate) use self::authorizer::{Authorizer, log_out};
 pub use self::{
     credentials::Credentials,
     file::FileTokens,
-    login::{Login, MemoryTokens, TokenStore},
+    login::Login,
     settings::{IdentityProvider, OAuth},
+    store::{MemoryTokens, TokenStore},
 };
 use crate::ClientError;
 

@@ -47,7 +47,7 @@ impl OAuth {
             metadata_document,
             redirect,
             scopes,
-            store: Arc::new(MemoryTokens::default()),
+            store: Arc::new(MemoryTokens::new()),
             uses_dpop: false,
         }
     }

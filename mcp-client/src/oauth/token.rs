@@ -11,9 +11,12 @@ use super::{
     credentials::{Form, Proof},
     dpop::Prover,
     failure,
-    login::Tokens,
+    login::{self, Tokens},
 };
-use crate::{ClientError, error::Result, http::broken};
+use crate::{
+    ClientError,
+    error::{Result, broken},
+};
 
 /// A client at an issuer.
 pub(super) struct Counter<'a> {
@@ -117,7 +120,7 @@ impl Counter<'_> {
             text("access_token").filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()));
         let life = json["expires_in"].as_f64().or_else(|| text("expires_in")?.parse().ok());
         let mut scopes = scopes.to_vec();
-        super::grant::unite(&mut scopes, text("scope").unwrap_or_default().split_whitespace());
+        login::unite(&mut scopes, text("scope").unwrap_or_default().split_whitespace());
         Ok(Tokens {
             access: access
                 .ok_or_else(|| failure("the authorization server gave no usable access token"))?

@@ -3,7 +3,7 @@
 //! With `serde_json` each level of raw values is read again for the level inside it, which was a
 //! quarter of the cost of a call.
 
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 /// Why a text is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,7 @@ impl<'a> Scanner<'a> {
             it.expect(b':')?;
             match has_escapes {
                 false => member(it, &it.text[start + 1..end - 1]),
-                true => member(it, &super::string(&it.text[start..end]).ok_or(Fault::Syntax)?),
+                true => member(it, &string(&it.text[start..end]).ok_or(Fault::Syntax)?),
             }
         })
     }
@@ -194,5 +194,15 @@ impl<'a> Scanner<'a> {
             digits(self)?;
         }
         Ok(())
+    }
+}
+
+/// The string that the raw value `raw` spells, if it is a string.
+pub fn string(raw: &str) -> Option<Cow<'_, str>> {
+    let inner = raw.strip_prefix('"')?.strip_suffix('"')?;
+    if plain_run(inner.as_bytes()) < inner.len() {
+        serde_json::from_str(raw).ok().map(Cow::Owned)
+    } else {
+        Some(Cow::Borrowed(inner))
     }
 }

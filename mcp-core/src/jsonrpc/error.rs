@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
-use crate::{json, types::ClientCapabilities};
+use crate::json;
 
 object! {
     /// A protocol error: the `error` of a JSON-RPC response.
@@ -73,12 +73,6 @@ impl RpcError {
     pub fn resource_not_found(uri: &str) -> Self {
         Self::new(Self::RESOURCE_NOT_FOUND, format!("Resource not found: {}", json::quote(uri)))
             .data(json!({ "uri": uri }))
-    }
-
-    /// A [`MISSING_CAPABILITY`](Self::MISSING_CAPABILITY) error.
-    pub fn missing_capability(message: impl Into<String>, required: &ClientCapabilities) -> Self {
-        Self::new(Self::MISSING_CAPABILITY, message)
-            .data(json!({ "requiredCapabilities": required }))
     }
 }
 

@@ -1,6 +1,9 @@
 //! What each side can do.
 
+use serde_json::json;
+
 use super::JsonObject;
+use crate::jsonrpc::RpcError;
 
 object! {
     /// What a client can do for a server.
@@ -128,5 +131,13 @@ impl ClientCapabilities {
     /// Whether the client sends its user to URLs.
     pub fn has_urls(&self) -> bool {
         self.elicitation.as_ref().is_some_and(|modes| modes.url.is_some())
+    }
+}
+
+impl RpcError {
+    /// A [`MISSING_CAPABILITY`](Self::MISSING_CAPABILITY) error.
+    pub fn missing_capability(message: impl Into<String>, required: &ClientCapabilities) -> Self {
+        Self::new(Self::MISSING_CAPABILITY, message)
+            .data(json!({ "requiredCapabilities": required }))
     }
 }

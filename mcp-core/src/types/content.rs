@@ -1,52 +1,12 @@
-//! Content blocks, with the annotations and icons that decorate things.
+//! Content blocks.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::{JsonObject, Resource, ResourceContents, nullable, variant};
-
-/// Who speaks, or who something is meant for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Role {
-    /// The person.
-    User,
-    /// The model.
-    Assistant,
-}
+use super::{Annotations, JsonObject, Resource, ResourceContents, nullable, variant};
 
 object! {
-    /// Hints on how to use or show something.
-    #[derive(Default)]
-    pub struct Annotations {
-        optional {
-            /// Who it is meant for.
-            audience: Vec<Role>,
-            /// How much it matters, from 0 to 1.
-            priority: f64,
-            /// When it last changed, in ISO 8601.
-            last_modified: String,
-        }
-    }
-
-    /// An image that stands for something in a user interface.
-    pub struct Icon {
-        required {
-            /// An `https:` or `data:` URI.
-            src: String,
-        }
-        optional {
-            /// The image's media type.
-            mime_type: String,
-            /// Sizes such as `48x48` or `any`.
-            sizes: Vec<String>,
-            /// The background that it suits: `light` or `dark`.
-            theme: String,
-        }
-    }
-
     /// A block of text.
     pub struct TextContent {
         required {
@@ -191,12 +151,6 @@ impl MediaContent {
     /// The decoded bytes, or `None` if `data` is not Base64.
     pub fn bytes(&self) -> Option<Vec<u8>> {
         STANDARD.decode(&self.data).ok()
-    }
-}
-
-impl From<&str> for Icon {
-    fn from(src: &str) -> Self {
-        Self::new(src)
     }
 }
 

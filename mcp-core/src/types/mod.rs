@@ -1,5 +1,6 @@
 //! The objects of the protocol, in the shape of the newest revision that has each.
 
+mod annotations;
 mod cache;
 mod capabilities;
 mod completion;
@@ -18,9 +19,9 @@ mod task;
 mod tool;
 
 pub use self::{
-    cache::*, capabilities::*, completion::*, content::*, elicitation::*, input::*, lifecycle::*,
-    logging::*, progress::*, prompt::*, resource::*, roots::*, sampling::*, subscription::*,
-    task::*, tool::*,
+    annotations::*, cache::*, capabilities::*, completion::*, content::*, elicitation::*, input::*,
+    lifecycle::*, logging::*, progress::*, prompt::*, resource::*, roots::*, sampling::*,
+    subscription::*, task::*, tool::*,
 };
 pub use crate::jsonrpc::{RequestId, RpcError};
 

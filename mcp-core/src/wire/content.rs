@@ -1,8 +1,9 @@
 //! Turns content that a peer cannot read into text.
 
+use super::tool::structured;
 use crate::{
     Revision,
-    types::{Content, GetPromptResult},
+    types::{CallToolResult, Content, GetPromptResult},
 };
 
 /// Fits the messages of a prompt to `revision`.
@@ -33,7 +34,7 @@ pub(super) fn sampling_block(content: &mut Content, revision: Revision) {
         Content::ToolUse(_) if revision >= Revision::V2025_11_25 => {}
         Content::ToolResult(result) if revision >= Revision::V2025_11_25 => {
             result.content.iter_mut().for_each(|inner| block(inner, revision));
-            super::tool::structured(&mut result.structured_content, revision, false);
+            structured(&mut result.structured_content, revision, false);
         }
         Content::ResourceLink(_) | Content::Resource(_) => *content = as_text(content),
         _ => block(content, revision),
@@ -48,4 +49,12 @@ pub(super) fn as_text(content: &Content) -> Content {
         Content::ResourceLink(link) => format!("Resource {}: {}", link.name, link.uri),
         other => other.as_text().map_or_else(|| serde_json::json!(other).to_string(), Into::into),
     })
+}
+
+/// Fits a tool's result to `revision`. `wrapped` is [`wraps_output`](super::wraps_output) of the tool.
+pub fn tool_result(result: &mut CallToolResult, revision: Revision, wrapped: bool) {
+    for content in &mut result.content {
+        block(content, revision);
+    }
+    structured(&mut result.structured_content, revision, wrapped);
 }

@@ -10,13 +10,14 @@ mod notification;
 mod result;
 mod tool;
 
-pub use content::prompt_result;
-pub use input::{Unaskable, input_request, sampling_result};
-pub use listed::Listed;
-pub use notification::{decode_change, encode_change, subscription_id, subscription_meta};
-pub use result::{ResultObject, ResultType, Stamp, error, has_cache_hints, resource_result};
-pub use tool::{tool, tool_result, wraps_output};
-
+pub use self::{
+    content::{prompt_result, tool_result},
+    input::{Unaskable, input_request, sampling_result},
+    listed::Listed,
+    notification::{decode_change, encode_change, subscription_id, subscription_meta},
+    result::{ResultObject, ResultType, Stamp, error, has_cache_hints, resource_result},
+    tool::{tool, wraps_output},
+};
 use crate::Revision;
 
 /// Whether a peer may send an array of messages.

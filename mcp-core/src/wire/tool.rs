@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Era, Revision,
-    types::{CallToolResult, JsonObject, Tool},
+    types::{JsonObject, Tool},
 };
 
 /// Whether legacy peers get the tool's output inside `{"result": …}`.
@@ -49,14 +49,6 @@ fn move_references(schema: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(move_references),
         _ => {}
     }
-}
-
-/// Fits a tool's result to `revision`. `wrapped` is [`wraps_output`] of the tool.
-pub fn tool_result(result: &mut CallToolResult, revision: Revision, wrapped: bool) {
-    for block in &mut result.content {
-        super::content::block(block, revision);
-    }
-    structured(&mut result.structured_content, revision, wrapped);
 }
 
 pub(super) fn structured(content: &mut Option<Value>, revision: Revision, wrapped: bool) {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use mcplane_core::json::quote;
 use serde_json::json;
 
-use super::{BUILTIN, Catalog, CatalogTool, Offer, ServerState, Status, Withheld, names};
+use super::{Catalog, CatalogTool, Offer, ServerState, Status, Withheld};
 use crate::{
-    Decision, Policy, ServerConfig,
+    Decision, Kind, Policy, ServerConfig,
     control::{Pin, Pins, scan_definition},
+    names::{self, BUILTIN},
 };
 
 /// Why a definition is withheld, if it is. `matches` says whether a pin holds it as it is, and is
@@ -88,7 +89,7 @@ impl Catalog {
             let only_reads =
                 tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true));
             let (decision, ground) = match policy.decide_shown(server, &tool.name, &name) {
-                _ if config.bars(&tool.name) => (Decision::Deny, "policy"),
+                _ if config.disables(&tool.name) => (Decision::Deny, "policy"),
                 Some(decision) => (decision, "policy"),
                 None if server == BUILTIN && only_reads => {
                     (Decision::Allow, "built in and read-only")
@@ -113,16 +114,16 @@ impl Catalog {
                     continue;
                 }
             };
-            catalog.withhold(server, "tool", &tool.name, &reason);
+            catalog.withhold(server, Kind::Tool, Some(&tool.name), &reason);
         }
         catalog
     }
 
-    fn withhold(&mut self, server: &str, kind: &'static str, name: &str, reason: &str) {
+    fn withhold(&mut self, server: &str, kind: Kind, name: Option<&str>, reason: &str) {
         self.withheld.push(Withheld {
             server: server.to_owned(),
             kind,
-            name: name.to_owned(),
+            name: name.map(str::to_owned),
             reason: reason.to_owned(),
         });
     }
@@ -132,7 +133,7 @@ impl Catalog {
         if let Some(text) = offer.pin.instructions.as_ref().filter(|text| !text.is_empty()) {
             let matches = |pin: &Pin| pin.instructions.as_ref().map(|pinned| pinned == text);
             match objection(pin, offer, matches, || !scan_definition("", &json!(text)).is_empty()) {
-                Some(reason) => self.withhold(&state.name, "instructions", "", reason),
+                Some(reason) => self.withhold(&state.name, Kind::Instructions, None, reason),
                 None => state.instructions = Some(text.clone()),
             }
         }
@@ -144,7 +145,9 @@ impl Catalog {
                 |pin| pin.prompts.get(&prompt.name).map(|pinned| pinned == now),
                 || !scan_definition("", now).is_empty(),
             ) {
-                Some(reason) => self.withhold(&state.name, "prompt", &prompt.name, reason),
+                Some(reason) => {
+                    self.withhold(&state.name, Kind::Prompt, Some(&prompt.name), reason)
+                }
                 None => state.prompts.push(prompt.clone()),
             }
         }

@@ -1,19 +1,18 @@
 //! All that a host's servers offer, after policy, pins and the scan.
 
 mod judge;
-pub(crate) mod names;
 mod offer;
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
 use mcplane_client::Client;
-use mcplane_core::types::{Prompt, Resource, ResourceTemplate, Tool};
+use mcplane_core::{
+    json::quote,
+    types::{Prompt, Resource, ResourceTemplate, Tool},
+};
 
 pub(crate) use self::offer::{Definition, Offer};
-use crate::Decision;
-
-/// The name under which built-in tools are matched by a policy, and logged.
-pub(crate) const BUILTIN: &str = "builtin";
+use crate::{Decision, Kind};
 
 /// What a host offers at one moment. It does not change; [`Host::catalog`](crate::Host::catalog)
 /// gives the newest.
@@ -78,10 +77,10 @@ pub struct CatalogTool {
 pub struct Withheld {
     /// Its server.
     pub server: String,
-    /// `tool`, `prompt` or `instructions`.
-    pub kind: &'static str,
-    /// Its own name.
-    pub name: String,
+    /// What it is.
+    pub kind: Kind,
+    /// The own name of the tool or prompt.
+    pub name: Option<String>,
     /// Why, in words that are fit for the model. [`Host::review`](crate::Host::review) has the
     /// difference and the findings, for a person.
     pub reason: String,
@@ -195,11 +194,7 @@ impl CatalogTool {
 
 impl fmt::Display for Withheld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = if self.name.is_empty() {
-            String::new()
-        } else {
-            format!(" {}", mcplane_core::json::quote(&self.name))
-        };
+        let name = self.name.as_ref().map(|name| format!(" {}", quote(name))).unwrap_or_default();
         write!(f, "withheld {}{name} of {:?}: {}", self.kind, self.server, self.reason)
     }
 }

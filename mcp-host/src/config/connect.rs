@@ -3,8 +3,8 @@
 use mcplane_client::{Client, ClientBuilder, ClientError, Command, Http, oauth::Credentials};
 use mcplane_runtime::lines::Memory;
 
-use super::{ConfigError, ServerConfig, server::Source};
-use crate::{HostError, control::redact_text, error::Result};
+use super::{ServerConfig, server::Source};
+use crate::{ConfigError, HostError, error::Result, redact::redact_text};
 
 /// What programs need to run at all. None of it is a credential.
 const INHERITED: &[&str] = &[

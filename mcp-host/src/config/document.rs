@@ -7,7 +7,7 @@ use mcplane_core::json::quote;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
-use super::ConfigError;
+use crate::ConfigError;
 
 pub(super) struct Document<'a> {
     pub path: &'a Path,

@@ -5,10 +5,11 @@ use std::{path::Path, time::Duration};
 use mcplane_core::{Era, Revision};
 
 use super::{
-    ConfigError, ServerConfig,
+    ServerConfig,
     document::Node,
     server::{Origin, Source},
 };
+use crate::ConfigError;
 
 pub(super) fn read(name: &str, node: &Node<'_>) -> ServerConfig {
     let mut server =

@@ -6,17 +6,13 @@ mod entry;
 mod server;
 mod variables;
 
-use std::{
-    fmt, fs,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::{fs, io::Read, path::Path};
 
-use mcplane_core::json::{printable, quote};
+use mcplane_core::json::quote;
 
 use self::document::{Document, Node};
 pub use self::server::ServerConfig;
-use crate::{Decision, Policy};
+use crate::{ConfigError, Decision, Policy};
 
 const LARGEST_FILE: u64 = 16 << 20;
 const SECTIONS: [&[&str]; 4] =
@@ -31,43 +27,6 @@ pub struct Config {
     /// The rules under `policy`.
     pub policy: Policy,
 }
-
-/// What is wrong with a configuration, and where.
-#[derive(Clone, PartialEq, Eq)]
-pub struct ConfigError {
-    place: Option<(PathBuf, Option<usize>)>,
-    cause: String,
-}
-
-impl ConfigError {
-    pub(crate) fn new(cause: impl Into<String>) -> Self {
-        Self { place: None, cause: cause.into() }
-    }
-
-    fn at(file: &Path, line: Option<usize>, cause: impl ToString) -> Self {
-        Self { place: Some((file.to_owned(), line)), cause: cause.to_string() }
-    }
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = match &self.place {
-            Some((file, Some(line))) => format!("{}:{line}: ", file.display()),
-            Some((file, None)) => format!("{}: ", file.display()),
-            None => String::new(),
-        };
-        f.write_str(&printable(&(place + &self.cause)))
-    }
-}
-
-/// The same as `Display`, since this is what `main` and `unwrap` print.
-impl fmt::Debug for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl std::error::Error for ConfigError {}
 
 impl Config {
     /// Reads a file of Claude, Cursor, VS Code or Codex.

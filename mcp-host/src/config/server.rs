@@ -7,7 +7,7 @@ use mcplane_core::Revision;
 use mcplane_server::Server;
 use serde_json::{Value, json};
 
-use super::ConfigError;
+use crate::ConfigError;
 
 type OnStderr = Arc<dyn Fn(&str) + Send + Sync>;
 
@@ -164,7 +164,7 @@ impl ServerConfig {
     }
 
     /// Whether its entry's `enabled_tools` or `disabled_tools` rule out `tool`.
-    pub fn bars(&self, tool: &str) -> bool {
+    pub fn disables(&self, tool: &str) -> bool {
         let names = |list: &Vec<String>| list.iter().any(|name| name == tool);
         names(&self.barred_tools) || !self.only_tools.as_ref().is_none_or(names)
     }

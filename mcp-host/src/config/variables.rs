@@ -2,8 +2,8 @@
 
 use mcplane_core::json::quote;
 
-use super::{ConfigError, ServerConfig};
-use crate::control::is_secret_name;
+use super::ServerConfig;
+use crate::{ConfigError, redact::is_secret_name};
 
 /// As the name of a setting, a bare `KEY` means a credential too.
 fn is_secret_setting(name: &str) -> bool {
@@ -27,9 +27,9 @@ impl ServerConfig {
 
     pub(super) fn fault(&self, cause: &str) -> ConfigError {
         let cause = format!("the server {}: {cause}", quote(self.name()));
-        ConfigError {
-            place: self.origin.as_ref().and_then(|origin| origin.place.place.clone()),
-            cause,
+        match &self.origin {
+            Some(origin) => origin.place.beside(cause),
+            None => ConfigError::new(cause),
         }
     }
 

@@ -13,7 +13,7 @@ use std::{
 use mcplane_runtime::task::lock;
 use serde_json::{Value, json};
 
-use super::redact;
+use crate::redact::redact;
 
 #[derive(Default)]
 pub(crate) struct Audit {

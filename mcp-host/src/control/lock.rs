@@ -4,50 +4,20 @@
 //! `instructions`, and `tools` and `prompts` by name.
 
 use std::{
-    collections::BTreeMap,
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
 use mcplane_client::Client;
-use mcplane_core::{
-    json,
-    types::{Prompt, Tool},
-};
-use serde::{Deserialize, Serialize};
+use mcplane_core::json;
 use serde_json::{Value, json};
 
-use super::Review;
+use super::{
+    Review,
+    pin::{Pin, Pins},
+};
 use crate::{ServerConfig, error::Result};
-
-/// All of a server that a model is shown.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Pin {
-    pub source: Value,
-    pub instructions: Option<String>,
-    pub tools: BTreeMap<String, Value>,
-    pub prompts: BTreeMap<String, Value>,
-}
-
-pub(crate) type Pins = BTreeMap<String, Pin>;
-
-impl Pin {
-    pub fn of(server: &ServerConfig, client: &Client, tools: &[Tool], prompts: &[Prompt]) -> Self {
-        Self {
-            source: server.source(),
-            instructions: client.instructions().map(str::to_owned),
-            tools: tools
-                .iter()
-                .map(|tool| (tool.name.clone(), json::settled(json!(tool))))
-                .collect(),
-            prompts: prompts
-                .iter()
-                .map(|prompt| (prompt.name.clone(), json::settled(json!(prompt))))
-                .collect(),
-        }
-    }
-}
 
 /// A file of pinned definitions, usually `mcplane.lock` beside the configuration. Keep it in
 /// version control.

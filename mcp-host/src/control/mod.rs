@@ -2,22 +2,20 @@
 
 mod audit;
 mod breaking;
+mod kind;
 mod lock;
-mod policy;
-mod redact;
+mod pin;
 mod review;
 mod scan;
 
 pub(crate) use self::{
     audit::Audit,
-    lock::{Pin, Pins},
-    redact::{is_secret_name, redact_text},
+    pin::{Pin, Pins},
     scan::{is_base64, scan_definition, scan_json},
 };
 pub use self::{
+    kind::Kind,
     lock::LockFile,
-    policy::{Decision, Policy},
-    redact::redact,
     review::{Difference, Review},
     scan::{Finding, Sign, scan_result, scan_tool},
 };

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::{Finding, Pin, breaking, scan_definition};
+use crate::Kind;
 
 /// What a server offers now, beside what was approved.
 #[derive(Clone, Debug)]
@@ -25,8 +26,8 @@ pub struct Review {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Difference {
-    /// `source`, `instructions`, `tool` or `prompt`.
-    pub kind: &'static str,
+    /// What it is.
+    pub kind: Kind,
     /// The name of the tool or prompt.
     pub name: Option<String>,
     /// What was pinned, unless it is new.
@@ -41,7 +42,7 @@ pub struct Difference {
 
 impl Difference {
     pub(crate) fn of(
-        kind: &'static str,
+        kind: Kind,
         name: Option<&str>,
         before: Option<&Value>,
         after: Option<&Value>,
@@ -56,8 +57,8 @@ impl Difference {
                 .map(|before| breaking::changes(before, after))
                 .unwrap_or_default(),
             findings: after
-                .filter(|_| kind != "source")
-                .map(|after| scan_definition(kind, after))
+                .filter(|_| kind != Kind::Source)
+                .map(|after| scan_definition(&kind.to_string(), after))
                 .unwrap_or_default(),
         })
     }
@@ -67,13 +68,13 @@ impl Review {
     pub(crate) fn new(server: &str, pinned: Option<&Pin>, pin: Pin) -> Self {
         let instructions = |pin: &Pin| pin.instructions.as_ref().map(|text| json!(text));
         let mut differences = Vec::from_iter(Difference::of(
-            "source",
+            Kind::Source,
             None,
             pinned.map(|it| &it.source),
             Some(&pin.source),
         ));
         differences.extend(Difference::of(
-            "instructions",
+            Kind::Instructions,
             None,
             pinned.and_then(instructions).as_ref(),
             instructions(&pin).as_ref(),
@@ -81,7 +82,7 @@ impl Review {
         let blank = Pin::default();
         let old = pinned.unwrap_or(&blank);
         for (kind, before, after) in
-            [("tool", &old.tools, &pin.tools), ("prompt", &old.prompts, &pin.prompts)]
+            [(Kind::Tool, &old.tools, &pin.tools), (Kind::Prompt, &old.prompts, &pin.prompts)]
         {
             let names: BTreeSet<_> = before.keys().chain(after.keys()).collect();
             differences.extend(names.into_iter().filter_map(|name| {
@@ -97,7 +98,7 @@ impl Review {
         for Difference { kind, name, before, .. } in
             self.differences.extract_if(.., |it| !it.findings.is_empty())
         {
-            let list = if kind == "tool" { &mut self.pin.tools } else { &mut self.pin.prompts };
+            let list = if kind == Kind::Tool { &mut self.pin.tools } else { &mut self.pin.prompts };
             match (name, before) {
                 (Some(name), Some(before)) => drop(list.insert(name, before)),
                 (Some(name), None) => drop(list.remove(&name)),

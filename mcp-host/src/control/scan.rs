@@ -38,7 +38,7 @@ pub struct Finding {
     /// What was found. A server's text in it is quoted and escaped.
     pub what: String,
     /// How the server's author can mend it.
-    pub fix: &'static str,
+    pub fix: String,
 }
 
 impl fmt::Display for Finding {
@@ -240,7 +240,7 @@ impl Scan {
                     "Say only what this tool does and takes. Hosts that scan for poisoning withhold it."
                 }
             };
-            self.findings.push(Finding { sign, place: place(), what, fix });
+            self.findings.push(Finding { sign, place: place(), what, fix: fix.to_owned() });
         }
     }
 

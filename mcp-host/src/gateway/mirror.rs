@@ -2,18 +2,18 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use mcplane_core::types::{
-    CompleteParams, JsonObject, Prompt, Reference, Resource, ResourceTemplate, Tool,
+use mcplane_core::{
+    types::{CompleteParams, JsonObject, Prompt, Reference, Resource, ResourceTemplate, Tool},
+    uri_template::UriTemplate,
 };
-use mcplane_core::uri_template::UriTemplate;
 use mcplane_server::{Context, Error, Message, Route, Server};
 use serde_json::json;
 
-use super::{Gateway, resources};
+use super::{parking::Parking, resources};
 use crate::{
     Catalog,
-    catalog::names::{self, PREFIX},
     control::scan_definition,
+    names::{self, PREFIX},
 };
 
 /// A definition as the gateway lists it, with what it takes to pass a request on.
@@ -29,7 +29,7 @@ enum Shown {
 }
 
 pub(super) struct Mirror {
-    gateway: Arc<Gateway>,
+    parking: Arc<Parking>,
     server: Server,
     shown: HashMap<(u8, String), Shown>,
 }
@@ -84,8 +84,8 @@ fn wanted(catalog: &Catalog) -> Vec<((u8, String), Shown)> {
 }
 
 impl Mirror {
-    pub fn new(gateway: Arc<Gateway>, server: Server) -> Self {
-        Self { gateway, server, shown: HashMap::new() }
+    pub fn new(parking: Arc<Parking>, server: Server) -> Self {
+        Self { parking, server, shown: HashMap::new() }
     }
 
     pub fn show(&mut self, catalog: &Catalog) {
@@ -110,12 +110,12 @@ impl Mirror {
     }
 
     fn route(&self, shown: Shown) -> Route {
-        let gateway = self.gateway.clone();
+        let parking = self.parking.clone();
         match shown {
             Shown::Tool(tool, name) => {
                 Route::tool_with_schema(*tool, move |ctx, arguments: JsonObject| {
                     let name = name.clone();
-                    gateway.clone().pass(ctx, move |visit| {
+                    parking.clone().pass(ctx, move |visit| {
                         Box::pin(async move { visit.call(&name, arguments.into()).await })
                     })
                 })
@@ -126,7 +126,7 @@ impl Mirror {
                 let (owner, reference) = (server.clone(), Reference::prompt(&name));
                 let route = Route::prompt(*prompt, move |ctx, arguments: JsonObject| {
                     let (server, name) = (server.clone(), name.clone());
-                    let passing = gateway.clone().pass(ctx, move |visit| {
+                    let passing = parking.clone().pass(ctx, move |visit| {
                         Box::pin(
                             async move { visit.prompt(&server, &name, arguments.into()).await },
                         )
@@ -140,14 +140,14 @@ impl Mirror {
                 self.completing(route, arguments, owner, reference)
             }
             Shown::Resource(resource) => {
-                Route::resource(*resource, move |ctx, ()| resources::read(gateway.clone(), ctx))
+                Route::resource(*resource, move |ctx, ()| resources::read(parking.clone(), ctx))
             }
             Shown::Template(template, server) => {
                 let variables = UriTemplate::parse(&template.uri_template)
                     .map(|it| it.variables().map(str::to_owned).collect());
                 let reference = Reference::template(&template.uri_template);
                 let route = Route::template(*template, move |ctx, _: JsonObject| {
-                    resources::read(gateway.clone(), ctx)
+                    resources::read(parking.clone(), ctx)
                 });
                 self.completing(route, variables.unwrap_or_default(), server, reference)
             }
@@ -162,11 +162,11 @@ impl Mirror {
         reference: Reference,
     ) -> Route {
         arguments.into_iter().fold(route, |route, argument| {
-            let (gateway, server, reference) =
-                (self.gateway.clone(), server.clone(), reference.clone());
+            let (parking, server, reference) =
+                (self.parking.clone(), server.clone(), reference.clone());
             route.complete(argument, move |ctx: Context, _| {
                 let (catalog, server, reference) =
-                    (gateway.host.catalog.borrow().clone(), server.clone(), reference.clone());
+                    (parking.host.catalog.borrow().clone(), server.clone(), reference.clone());
                 async move {
                     let client = catalog
                         .server(&server)

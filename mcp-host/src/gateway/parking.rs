@@ -20,11 +20,12 @@ use tokio::{
     task::{AbortHandle, JoinHandle},
 };
 
-use super::{
-    Gateway,
+use crate::{
+    HostError,
+    call::Visit,
+    host::Shared,
     relay::{Line, Relay},
 };
-use crate::{HostError, call::Visit};
 
 const MOST_PARKED: usize = 1024;
 const LONGEST_STAY: Duration = Duration::from_secs(600);
@@ -52,8 +53,10 @@ struct Parked {
     _expiry: Tied,
 }
 
-#[derive(Default)]
-pub(super) struct Parking(Arc<Mutex<HashMap<String, Parked>>>);
+pub(super) struct Parking {
+    pub host: Arc<Shared>,
+    parked: Arc<Mutex<HashMap<String, Parked>>>,
+}
 
 /// Dropping it cancels the call, if that is still parked.
 struct Ticket(Weak<Mutex<HashMap<String, Parked>>>, String);
@@ -65,13 +68,17 @@ impl Drop for Ticket {
 }
 
 impl Parking {
+    pub fn new(host: Arc<Shared>) -> Self {
+        Self { host, parked: Arc::default() }
+    }
+
     fn ticket(&self, handle: &str) -> Ticket {
-        Ticket(Arc::downgrade(&self.0), handle.to_owned())
+        Ticket(Arc::downgrade(&self.parked), handle.to_owned())
     }
 
     fn park(&self, live: Box<dyn Any + Send>, answer: oneshot::Sender<Value>) -> Result<String> {
         let mut bytes = [0; 16];
-        if lock(&self.0).len() >= MOST_PARKED {
+        if lock(&self.parked).len() >= MOST_PARKED {
             return Err(Error::tool(format!(
                 "Too many calls wait for an answer (the limit is {MOST_PARKED}), so this one was cancelled."
             )));
@@ -81,7 +88,7 @@ impl Parking {
         let ticket = self.ticket(&handle);
         let expiry =
             tokio::spawn(async move { (tokio::time::sleep(LONGEST_STAY).await, drop(ticket)) });
-        lock(&self.0)
+        lock(&self.parked)
             .insert(handle.clone(), Parked { live, answer, _expiry: Tied(expiry.abort_handle()) });
         Ok(handle)
     }
@@ -92,7 +99,7 @@ impl Parking {
                 "This question has been answered already, or has expired. Nothing was done again.",
             )
         };
-        let Parked { live, answer, .. } = lock(&self.0).remove(handle).ok_or_else(gone)?;
+        let Parked { live, answer, .. } = lock(&self.parked).remove(handle).ok_or_else(gone)?;
         ctx.input_responses().shift_remove(KEY).map(|given| answer.send(given));
         live.downcast().map(|live| *live).map_err(|_| gone())
     }
@@ -121,7 +128,7 @@ fn passed_on(error: HostError) -> Error {
     }
 }
 
-impl Gateway {
+impl Parking {
     /// Serves one round of a request: starts its `work`, or takes that up again.
     pub(super) async fn pass<T: Send + 'static>(
         self: Arc<Self>,
@@ -129,7 +136,7 @@ impl Gateway {
         work: impl for<'a> FnOnce(Visit<'a>) -> BoxFuture<'a, Result<T, HostError>> + Send + 'static,
     ) -> Result<T> {
         let mut live = match ctx.request_state() {
-            Some(handle) => self.parking.resume(&handle, &ctx)?,
+            Some(handle) => self.resume(&handle, &ctx)?,
             None => {
                 let ((relay, line), host) = (Relay::new(ctx.request()), self.host.clone());
                 let outcome = tokio::spawn(tracing::Instrument::in_current_span(async move {
@@ -147,8 +154,8 @@ impl Gateway {
                             },
                             outcome = &mut live.outcome => return outcome.map_err(Error::internal)?.map_err(passed_on),
                             Some((question, answer)) = live.line.questions.recv() => {
-                                let handle = self.parking.park(Box::new(live), answer)?;
-                                mcplane_server::internal::keep_over_rounds(ctx.request(), || self.parking.ticket(&handle));
+                                let handle = self.park(Box::new(live), answer)?;
+                                mcplane_server::internal::keep_over_rounds(ctx.request(), || self.ticket(&handle));
             return Err(Error::input_required(InputRequiredResult::new().ask(KEY, question).request_state(handle)));
                             }
                         }

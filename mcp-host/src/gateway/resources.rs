@@ -1,33 +1,20 @@
-//! Reads and subscriptions, each passed to the server that has the URI.
+//! Passes each read to the server that has its URI.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::Arc;
 
-use mcplane_client::Subscription;
-use mcplane_core::{
-    method,
-    types::{Change, JsonObject, ListenParams, ReadResourceResult, ResourceTemplate, RpcError},
-};
-use mcplane_runtime::{ChangeQueue, task::lock};
-use mcplane_server::{Context, Request, Result, Route, Server};
-use tokio::task::AbortHandle;
+use mcplane_core::types::{JsonObject, ReadResourceResult, ResourceTemplate, RpcError};
+use mcplane_server::{Context, Result, Route};
 
-use super::Gateway;
+use super::parking::Parking;
 use crate::host::Shared;
 
 /// The template of the route for URIs that no list has, such as those of links in results.
 pub(super) const ANY_URI: &str = "{+uri}";
-const MOST_WATCHED: usize = 4096;
-/// How often subscriptions that no caller wants any more are ended.
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
-pub(super) fn fallback(gateway: &Arc<Gateway>) -> Route {
-    let gateway = gateway.clone();
+pub(super) fn fallback(parking: &Arc<Parking>) -> Route {
+    let parking = parking.clone();
     Route::template(ResourceTemplate::new(ANY_URI, "any"), move |ctx, _: JsonObject| {
-        read(gateway.clone(), ctx)
+        read(parking.clone(), ctx)
     })
 }
 
@@ -35,111 +22,12 @@ fn owner(host: &Shared, uri: &str) -> Option<String> {
     host.catalog.borrow().server_of(uri).map(|server| server.name.clone())
 }
 
-pub(super) async fn read(gateway: Arc<Gateway>, ctx: Context) -> Result<ReadResourceResult> {
+pub(super) async fn read(parking: Arc<Parking>, ctx: Context) -> Result<ReadResourceResult> {
     let uri = ctx.request().target().unwrap_or_default().to_owned();
-    let server = owner(&gateway.host, &uri).ok_or_else(|| RpcError::resource_not_found(&uri))?;
-    let result = gateway
+    let server = owner(&parking.host, &uri).ok_or_else(|| RpcError::resource_not_found(&uri))?;
+    let result = parking
         .pass(ctx, move |visit| Box::pin(async move { visit.read(&server, &uri).await }))
         .await?;
     // It was read with the gateway's credentials, so no shared cache may keep it.
     Ok(result.cache_scope(mcplane_core::types::CacheScope::PRIVATE))
-}
-
-/// The URIs that are watched upstream, and the changes that have come of them.
-#[derive(Default)]
-pub(super) struct Watches {
-    all: Arc<Mutex<HashMap<String, Watch>>>,
-    changes: Arc<ChangeQueue>,
-}
-
-struct Watch {
-    task: AbortHandle,
-    /// Whether it has been asked for since the last sweep. Its subscriber may not be counted yet.
-    is_new: bool,
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-impl Watches {
-    pub fn relay_to(&self, server: Server) -> impl Future<Output = ()> + use<> {
-        let (all, changes) = (self.all.clone(), self.changes.clone());
-        async move {
-            let mut sweeps = tokio::time::interval(SWEEP_EVERY);
-            loop {
-                tokio::select! {
-                    Some(Change::Resource(uri)) = changes.next() => server.resource_updated(uri).await,
-                    _ = sweeps.tick() => lock(&all).retain(|uri, watch| std::mem::take(&mut watch.is_new) || server.is_watched(uri)),
-                }
-            }
-        }
-    }
-}
-
-async fn subscribe(host: &Shared, uri: &str) -> Option<Subscription> {
-    let client = host.catalog.borrow().server_of(uri)?.client()?.clone();
-    client.subscribe([Change::Resource(uri.to_owned())]).await.ok()
-}
-
-/// Follows `uri` over restarts of its server, each of which may have changed it.
-async fn follow(
-    host: Arc<Shared>,
-    uri: String,
-    mut subscription: Option<Subscription>,
-    changes: Arc<ChangeQueue>,
-) {
-    let (change, mut catalogs) = (Change::Resource(uri.clone()), host.catalog.subscribe());
-    loop {
-        while let Some(subscription) = &mut subscription
-            && let Some(Ok(_)) = subscription.next().await
-        {
-            changes.push(&change);
-        }
-        let _ = tokio::time::timeout(SWEEP_EVERY, catalogs.changed()).await;
-        subscription = subscribe(&host, &uri)
-            .await
-            .filter(|it| !it.granted().is_empty())
-            .inspect(|_| changes.push(&change));
-    }
-}
-
-impl Gateway {
-    /// Subscribes upstream to what `request` subscribes to here, before the caller is answered.
-    pub(super) async fn watch_for(&self, request: &Request) -> Result<()> {
-        let uris = match request.method() {
-            method::SUBSCRIBE => Vec::from_iter(request.target().map(str::to_owned)),
-            method::LISTEN => serde_json::from_str::<ListenParams>(request.params())?
-                .notifications
-                .resource_subscriptions
-                .unwrap_or_default(),
-            _ => return Ok(()),
-        };
-        for uri in uris {
-            if lock(&self.watches.all).get_mut(&uri).map(|watch| watch.is_new = true).is_some() {
-                continue;
-            }
-            let (subscription, mut all) =
-                (subscribe(&self.host, &uri).await, lock(&self.watches.all));
-            if all.len() >= MOST_WATCHED {
-                return Err(RpcError::new(
-                    RpcError::BUSY,
-                    format!("Too many resources are watched (the limit is {MOST_WATCHED})"),
-                )
-                .into());
-            }
-            all.entry(uri.clone()).or_insert_with(|| {
-                let task = tokio::spawn(follow(
-                    self.host.clone(),
-                    uri,
-                    subscription,
-                    self.watches.changes.clone(),
-                ));
-                Watch { task: task.abort_handle(), is_new: true }
-            });
-        }
-        Ok(())
-    }
 }

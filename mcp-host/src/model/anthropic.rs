@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{
     Api, Delta, Message, ModelError, Reply, Request, Stop, Usage,
-    api::{append, call, items, text, unreadable},
     content::{Part, content_of, parts},
+    reading::{append, call, items, text, unreadable},
 };
 
 /// The API has no default.
@@ -25,7 +25,7 @@ fn blocks(content: &[Content]) -> Vec<Value> {
 }
 
 fn said(reply: &Reply) -> Vec<Value> {
-    if let Some(native) = Api::Anthropic.native(reply) {
+    if let Some(native) = reply.native_to(Api::Anthropic) {
         return items(native)
             .iter()
             .filter(|block| block["type"] != "text" || !text(&block["text"]).trim().is_empty())

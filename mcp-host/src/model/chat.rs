@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    Api, Delta, Message, ModelError, Reply, Request, Stop, Usage,
-    api::{append, call, items, text, unreadable},
+    Api, Delta, Message, ModelError, Reply, Request, Stop,
     content::{self, Part, flagged_content_of, parts},
+    reading::{append, call, items, text, unreadable, usage},
 };
 
 /// What servers other than OpenAI's call a model's reasoning.
@@ -26,7 +26,7 @@ fn user(parts: &[Part<'_>]) -> Value {
 fn assistant(reply: &Reply) -> Value {
     let (mut message, native) = (
         json!({ "role": "assistant", "content": reply.text }),
-        Api::OpenAiChat.native(reply).unwrap_or(&Value::Null),
+        reply.native_to(Api::OpenAiChat).unwrap_or(&Value::Null),
     );
     for member in
         REASONING.into_iter().chain(["reasoning_details"]).filter(|it| !native[it].is_null())
@@ -99,13 +99,7 @@ pub(super) fn reply(body: &Value) -> Result<Reply, ModelError> {
         "content_filter" => Stop::Refusal,
         other => Stop::Other(other.to_owned()),
     };
-    let count =
-        |pointer| body["usage"].pointer(pointer).and_then(Value::as_u64).unwrap_or_default();
-    reply.usage = Usage {
-        input_tokens: count("/prompt_tokens"),
-        cached_tokens: count("/prompt_tokens_details/cached_tokens"),
-        output_tokens: count("/completion_tokens"),
-    };
+    reply.usage = usage(&body["usage"], "prompt", "completion");
     Ok(Reply { native: Some((Api::OpenAiChat, message.clone())), ..reply })
 }
 

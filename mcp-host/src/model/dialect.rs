@@ -32,28 +32,12 @@ pub enum Dialect {
 /// Calls `visit` with the name and value of each schema directly inside `schema`. The boolean form
 /// of `additionalProperties` and its kin is not one.
 pub(crate) fn subschemas(schema: &mut JsonObject, visit: &mut dyn FnMut(&str, &mut Value)) {
-    for (keyword, value) in schema {
-        match (keyword.as_str(), value) {
-            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(all)) => {
-                all.iter_mut().for_each(|(name, it)| visit(name, it))
-            }
-            ("anyOf" | "oneOf" | "allOf" | "prefixItems" | "items", Value::Array(all)) => {
-                all.iter_mut().for_each(|it| visit(keyword, it))
-            }
-            ("items", one)
-            | (
-                "additionalProperties"
-                | "propertyNames"
-                | "contains"
-                | "not"
-                | "if"
-                | "then"
-                | "else",
-                one @ Value::Object(_),
-            ) => visit(keyword, one),
-            _ => {}
+    mcplane_core::schema::children(schema, &mut |keyword, name, inner| {
+        let is_member = matches!(keyword, "anyOf" | "oneOf" | "allOf" | "prefixItems" | "items");
+        if name.is_some() || is_member || inner.is_object() {
+            visit(name.unwrap_or(keyword), inner);
         }
-    }
+    });
 }
 
 struct Inliner<'a> {

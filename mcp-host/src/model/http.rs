@@ -19,8 +19,8 @@ use reqwest::{
 };
 use serde_json::{Value, json};
 
-use super::{Api, Delta, Model, ModelError, Reply, Request, api};
-use crate::{ConfigError, control::redact_text};
+use super::{Api, Delta, Dialect, Model, ModelError, Reply, Request, reading};
+use crate::{ConfigError, redact::redact_text};
 
 const LARGEST_RESPONSE: usize = 64 << 20;
 /// How long a model may think without a byte.
@@ -40,7 +40,7 @@ pub struct HttpModel {
     base_url: String,
     key: Option<String>,
     streams: bool,
-    is_strict: bool,
+    dialect: Dialect,
     retries: u32,
     options: JsonObject,
     network: Network,
@@ -100,7 +100,7 @@ impl HttpModel {
             base_url,
             key,
             streams: true,
-            is_strict: false,
+            dialect: Dialect::Plain,
             retries: 3,
             options,
             network,
@@ -118,14 +118,14 @@ impl HttpModel {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// Whether replies are streamed. Default: they are.
-    pub fn streaming(self, streams: bool) -> Self {
-        Self { streams, ..self }
+    /// Asks for each reply in one piece.
+    pub fn without_streaming(self) -> Self {
+        Self { streams: false, ..self }
     }
 
     /// Has the provider enforce the schemas that it can.
     pub fn strict(self) -> Self {
-        Self { is_strict: true, ..self }
+        Self { dialect: self.api.strict_dialect(), ..self }
     }
 
     /// How often a busy model is asked again, unless a part of its reply has been shown. Default: 3.
@@ -167,7 +167,7 @@ impl HttpModel {
     }
 
     fn post(&self, request: &Request) -> Result<reqwest::RequestBuilder, String> {
-        let (url, mut body) = (self.url()?, self.api.request(&self.name, request, self.is_strict));
+        let (url, mut body) = (self.url()?, self.api.request(&self.name, request, self.dialect));
         if self.streams {
             body["stream"] = json!(true);
         }
@@ -226,7 +226,7 @@ impl HttpModel {
                 .filter(|it| it.len() <= LARGEST_RESPONSE);
             let reply = self.api.reply(
                 &serde_json::from_slice(&body.ok_or_else(too_large)?)
-                    .map_err(|_| api::unreadable("JSON"))?,
+                    .map_err(|_| reading::unreadable("JSON"))?,
             )?;
             (!reply.text.is_empty()).then(|| on_delta(Delta::Text(&reply.text)));
             return Ok(reply);

@@ -3,8 +3,6 @@
 use mcplane_core::types::{CallToolResult, Content, JsonObject, Tool};
 use serde_json::Value;
 
-use super::Api;
-
 /// All that a model is given.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -21,8 +19,21 @@ pub struct Request {
     pub temperature: Option<f64>,
     /// Texts that end the reply. OpenAI's Responses API has none.
     pub stop_sequences: Vec<String>,
-    /// `Some(true)` if it must call a tool, and `Some(false)` if it must not.
-    pub calls_tool: Option<bool>,
+    /// Whether it is to call a tool.
+    pub tool_mode: ToolMode,
+}
+
+/// Whether a model is to call a tool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolMode {
+    /// It decides.
+    #[default]
+    Auto,
+    /// It must.
+    Required,
+    /// It must not.
+    Forbidden,
 }
 
 impl Request {
@@ -51,6 +62,18 @@ impl Message {
     }
 }
 
+/// A model API's wire format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Api {
+    /// Anthropic's Messages.
+    Anthropic,
+    /// OpenAI's Responses.
+    OpenAiResponses,
+    /// OpenAI's Chat Completions, which Ollama, vLLM and llama.cpp serve too.
+    OpenAiChat,
+}
+
 /// What a model said.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -74,6 +97,11 @@ impl Reply {
     /// A reply that ends with `text`.
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
+    }
+
+    /// What it was in the own form of `api`, if it came from that.
+    pub(super) fn native_to(&self, api: Api) -> Option<&Value> {
+        self.native.as_ref().filter(|(its, _)| *its == api).map(|(_, native)| native)
     }
 
     /// Adds a call.

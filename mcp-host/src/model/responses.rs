@@ -4,9 +4,9 @@ use mcplane_core::types::Content;
 use serde_json::{Value, json};
 
 use super::{
-    Api, Delta, Message, ModelError, Reply, Request, Stop, Usage,
-    api::{call, items, text, unreadable},
+    Api, Delta, Message, ModelError, Reply, Request, Stop,
     content::{self, Part, flagged_content_of, parts},
+    reading::{call, items, text, unreadable, usage},
 };
 
 /// One string if it is all text, which is the form that every server reads.
@@ -26,7 +26,7 @@ fn input(content: &[Content]) -> Value {
 pub(super) fn items_of(message: &Message) -> Vec<Value> {
     match message {
         Message::User(content) => vec![json!({ "role": "user", "content": input(content) })],
-        Message::Assistant(reply) if let Some(native) = Api::OpenAiResponses.native(reply) => {
+        Message::Assistant(reply) if let Some(native) = reply.native_to(Api::OpenAiResponses) => {
             // The API refuses reasoning that nothing follows, as in a reply that was cut off.
             let end = items(native).iter().rposition(|item| item["type"] != "reasoning");
             items(native)[..end.map_or(0, |last| last + 1)].to_vec()
@@ -65,13 +65,7 @@ pub(super) fn reply(body: &Value) -> Result<Reply, ModelError> {
         (_, "content_filter") => Stop::Refusal,
         (other, "") | (_, other) => Stop::Other(other.to_owned()),
     };
-    let count =
-        |pointer| body["usage"].pointer(pointer).and_then(Value::as_u64).unwrap_or_default();
-    reply.usage = Usage {
-        input_tokens: count("/input_tokens"),
-        cached_tokens: count("/input_tokens_details/cached_tokens"),
-        output_tokens: count("/output_tokens"),
-    };
+    reply.usage = usage(&body["usage"], "input", "output");
     Ok(Reply { native: Some((Api::OpenAiResponses, body["output"].clone())), ..reply })
 }
 

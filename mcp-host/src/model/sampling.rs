@@ -6,7 +6,7 @@ use mcplane_core::types::{
 };
 use serde_json::json;
 
-use super::{Message, Reply, Request, Stop, ToolCall, ToolResult, content};
+use super::{Message, Reply, Request, Stop, ToolCall, ToolMode, ToolResult, content};
 
 impl Reply {
     /// What a model is said to have said.
@@ -53,11 +53,11 @@ impl From<CreateMessageParams> for Request {
             max_tokens: Some(params.max_tokens.clamp(1, u32::MAX.into()) as u32),
             temperature: params.temperature,
             stop_sequences: params.stop_sequences.unwrap_or_default(),
-            calls_tool: params
-                .tool_choice
-                .and_then(|choice| choice.mode)
-                .filter(|mode| mode != "auto")
-                .map(|mode| mode == "required"),
+            tool_mode: match params.tool_choice.and_then(|choice| choice.mode).as_deref() {
+                None | Some("auto") => ToolMode::Auto,
+                Some("required") => ToolMode::Required,
+                Some(_) => ToolMode::Forbidden,
+            },
         }
     }
 }

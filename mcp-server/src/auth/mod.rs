@@ -2,14 +2,15 @@
 
 mod api_keys;
 mod claims;
-mod gate;
 mod introspection;
 mod jwks;
 mod jwt;
 mod verifier;
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt, time::SystemTime};
 
+use mcplane_web::oauth::{RESOURCE_METADATA, well_known};
+use serde_json::{Value, json};
 use url::Url;
 
 use self::verifier::Erased;
@@ -19,7 +20,7 @@ pub use self::{
     jwt::Jwt,
     verifier::{Verifier, VerifyError},
 };
-use crate::caller;
+use crate::{Caller, caller};
 
 /// What a server demands of HTTP requests. Give it to
 /// [`ServerBuilder::auth`](crate::ServerBuilder::auth).
@@ -28,7 +29,7 @@ pub struct Auth {
     /// As it was written, and as it is read.
     resource: Option<(String, Option<Url>)>,
     verifier: Box<dyn Erased>,
-    required: Vec<String>,
+    pub(crate) required: Vec<String>,
     initial: Vec<String>,
     implications: Vec<(String, Vec<String>)>,
 }
@@ -55,7 +56,7 @@ impl Auth {
     }
 
     /// Demands these scopes of every request.
-    pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+    pub fn required_scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
         caller::extend(&mut self.required, scopes);
         self
     }
@@ -100,6 +101,66 @@ impl Auth {
             .chain(scopes.into_iter().flatten())
             .chain(self.verifier.check().err());
         problems.map(|problem| format!("`auth`: {problem}")).collect()
+    }
+}
+
+/// What the HTTP edge asks of it.
+impl Auth {
+    pub(crate) fn metadata_url(&self) -> Option<Url> {
+        self.url()
+            .filter(|_| !self.verifier.issuers().is_empty())
+            .map(|url| well_known(url, RESOURCE_METADATA))
+    }
+
+    /// The protected resource metadata.
+    pub(crate) fn metadata(&self) -> Option<Value> {
+        let mut document = json!({
+            "resource": self.resource.as_ref()?.0,
+            "authorization_servers": self.verifier.issuers(),
+            "bearer_methods_supported": ["header"],
+        });
+        if self.first_scopes().next().is_some() {
+            document["scopes_supported"] = self.first_scopes().cloned().collect();
+        }
+        Some(document)
+    }
+
+    fn first_scopes(&self) -> impl Iterator<Item = &String> {
+        self.required.iter().chain(self.initial.iter().filter(|it| !self.required.contains(it)))
+    }
+
+    /// What a challenge names beside what is lacking. Some clients ask for those scopes and no
+    /// others, and would lose the ones that they have.
+    pub(crate) fn scopes_to_keep(
+        &self,
+        of_routes: &BTreeSet<String>,
+        caller: Option<&Caller>,
+    ) -> Vec<String> {
+        let Some(caller) = caller else { return self.first_scopes().cloned().collect() };
+        let is_ours = |scope: &&String| {
+            of_routes.contains(*scope)
+                || self.initial.contains(scope)
+                || self.implications.iter().any(|(greater, _)| greater == *scope)
+        };
+        self.required.iter().chain(caller.scopes().iter().filter(is_ours)).cloned().collect()
+    }
+
+    /// The bearer of `token`, with the scopes that its own imply.
+    pub(crate) async fn caller(&self, token: &str) -> Result<Caller, VerifyError> {
+        let resource = self.resource.as_ref().map_or("", |(text, _)| text);
+        let mut caller = self.verifier.verify(token, resource).await?;
+        if caller.expiry().is_some_and(|expiry| expiry <= SystemTime::now()) {
+            return Err(verifier::invalid("it has expired"));
+        }
+        let adds = |caller: &Caller| {
+            self.implications.iter().find(|(scope, lesser)| {
+                caller.has_scope(scope) && !lesser.iter().all(|it| caller.has_scope(it))
+            })
+        };
+        while let Some((_, lesser)) = adds(&caller) {
+            caller = caller.with_scopes(lesser);
+        }
+        Ok(caller)
     }
 }
 

@@ -8,8 +8,9 @@ use mcplane_runtime::task::BoxFuture;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Context, ContextError, Form, MayAsk};
+use super::{Context, Form, MayAsk};
 use crate::{
+    ContextError,
     replay::{self, Round},
     schema::{self, Checker},
 };

@@ -8,7 +8,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use mcplane_core::{
     jsonrpc::{Field, encode},
     method,
-    types::{JsonObject, LogLevel, LogMessage, Progress, RequestId},
+    types::{Change, JsonObject, LogLevel, LogMessage, Progress, RequestId},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -17,15 +17,18 @@ pub use self::{
     ask::{Answer, Question},
     form::{Choice, Form, FormField},
 };
-pub use crate::error::ContextError;
-use crate::{Caller, Request, Server, replay::Round, state::Need};
+use crate::{Caller, ContextError, Request, replay::Round, state::Need};
+
+/// In an outbox, this stands for the end of the connection and not of the stream.
+#[cfg(feature = "http")]
+pub(crate) const HANG_UP: &[u8] = b"";
 
 /// A handler's link to its caller and its server.
 ///
 /// A handler that asks a question is run again from its start once the answer has come, so read,
 /// ask, and only then act. [`commit`](Self::commit) is the line between asking and acting.
 pub struct Context<Stage = Asking> {
-    round: Arc<Round>,
+    pub(crate) round: Arc<Round>,
     stage: PhantomData<Stage>,
 }
 
@@ -124,15 +127,10 @@ impl<Stage> Context<Stage> {
         self.request().caller()
     }
 
-    /// The server, for adding and removing routes.
-    pub fn server(&self) -> &Server {
-        &self.round.server
-    }
-
     /// The server's state of type `T`. A `&T` parameter is the same, and is checked at `build()`.
     pub fn state<T: ?Sized + Send + Sync + 'static>(&self) -> Result<Arc<T>, ContextError> {
         let missing = || ContextError::internal(Need::of::<T>().advice());
-        self.server().0.state.get().ok_or_else(missing)
+        self.round.shared.state.get().ok_or_else(missing)
     }
 
     /// Whether nobody waits for this run any more. A plain `fn` cannot be stopped, so it may look.
@@ -190,13 +188,13 @@ impl<Stage> Context<Stage> {
         if self.request().http().is_some()
             && mcplane_core::wire::has_priming_events(self.request().revision())
         {
-            self.notify(crate::http::HANG_UP.into()).await;
+            self.notify(HANG_UP.into()).await;
         }
     }
 
     /// Tells every client that watches `uri` that its contents have changed.
     pub async fn resource_updated(&self, uri: impl Into<String>) {
-        self.server().resource_updated(uri).await;
+        self.round.shared.publish(&Change::Resource(uri.into()));
     }
 }
 

@@ -44,21 +44,23 @@ impl Session {
         }
         let params: InitializeParams =
             json::decode(incoming.params.get()).map_err(|e| invalid(e.to_string()))?;
-        let mut spoken = server.0.revisions.iter().copied().filter(|r| r.era() == Era::Legacy);
+        let mut spoken =
+            server.shared().revisions.iter().copied().filter(|r| r.era() == Era::Legacy);
         let offered = spoken.clone().find(|revision| revision.as_str() == params.protocol_version);
         let Some(revision) = offered.or_else(|| spoken.next_back()) else {
             return Err(super::unsupported(server, &params.protocol_version, ""));
         };
-        let info = server.0.info.clone();
+        let info = server.shared().info.clone();
         let mut result =
             InitializeResult::new(revision.as_str(), super::capabilities(server, revision), info);
-        result.instructions.clone_from(&server.0.instructions);
+        result.instructions.clone_from(&server.shared().instructions);
         let session = Self::new(server, revision, incoming.params.get().into());
         Ok((session, encode::result(&incoming.id, |out| encode::append(out, &result))))
     }
 
     pub fn new(server: &Server, revision: Revision, handshake: Arc<str>) -> Self {
-        let (watcher, offered) = (Watcher::new(server.0.hub.clone()), server.registry().offered);
+        let (watcher, offered) =
+            (Watcher::new(server.shared().hub.clone()), server.registry().offered);
         let lists = [Change::Tools, Change::Prompts, Change::Resources];
         lists.into_iter().filter(|list| offered.covers(list)).for_each(|list| watcher.watch(list));
         Self { revision, handshake, log_level: Mutex::new(LogLevel::Info), watcher }
@@ -119,7 +121,7 @@ impl Session {
     }
 
     fn watch(&self, server: &Server, changes: Vec<Change>) -> Result<Outcome> {
-        let limit = server.0.limits.watched_resources;
+        let limit = server.shared().limits.watched_resources;
         for change in changes {
             if !self.watcher.has_room_for(&change, limit) {
                 let message = format!("A session may watch {limit} resources at most");
@@ -135,7 +137,7 @@ impl Session {
 #[cfg(feature = "http")]
 pub(crate) fn is_spoken(server: &Server, version: &str) -> bool {
     Revision::parse(version)
-        .is_some_and(|it| it.era() == Era::Legacy && server.0.revisions.contains(&it))
+        .is_some_and(|it| it.era() == Era::Legacy && server.shared().revisions.contains(&it))
 }
 
 /// Whether this server has sessions at all.
@@ -171,7 +173,7 @@ pub(crate) fn without_session(server: &Server, incoming: &Incoming) -> Answer {
 /// Puts a round's questions to the client, all at once.
 async fn ask(server: &Server, request: &Request, mut asking: Suspension) -> Result<Box<Turn>> {
     asking.fit(request).map_err(|error| Error::tool(error.message))?;
-    let (peer, limit) = (&request.call.peer, server.0.limits.input_time);
+    let (peer, limit) = (&request.call.peer, server.shared().limits.input_time);
     let exchange = async {
         let mut sent = Vec::new();
         for (key, question) in &asking.questions {

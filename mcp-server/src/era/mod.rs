@@ -26,12 +26,12 @@ pub(crate) type Answer = Result<Vec<u8>, Box<RpcError>>;
 
 /// Whether the server speaks any revision of `era`.
 pub(crate) fn speaks(server: &Server, era: Era) -> bool {
-    server.0.revisions.iter().any(|revision| revision.era() == era)
+    server.shared().revisions.iter().any(|revision| revision.era() == era)
 }
 
 /// The revisions that the server speaks, newest first.
 fn versions(server: &Server) -> Vec<String> {
-    server.0.revisions.iter().rev().map(Revision::to_string).collect()
+    server.shared().revisions.iter().rev().map(Revision::to_string).collect()
 }
 
 fn unsupported(server: &Server, requested: &str, advice: &str) -> Box<RpcError> {
@@ -60,22 +60,22 @@ fn capabilities(server: &Server, revision: Revision) -> ServerCapabilities {
 
 /// The server's one entry point: a round of a request, through the middleware to its handler.
 async fn pass(server: &Server, request: &Request, turn: Option<Box<Turn>>) -> Result<Outcome> {
-    let running = pin!(Next::new(server.clone(), turn).run(request.clone()));
+    let running = pin!(Next::new(server.0.clone(), turn).run(request.clone()));
     let outcome = catch_panic(running).await.map_err(Error::panic)??.0;
     if let Outcome::Suspended(asking) = &outcome {
-        asking.check_rounds(server.0.limits.input_rounds)?;
+        asking.check_rounds(server.shared().limits.input_rounds)?;
     }
     Ok(outcome)
 }
 
 /// Encodes the end of a request in the form of its revision.
 fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answer {
-    let (stamp, id, revision) = (&server.0.stamp, request.id(), request.revision());
+    let (stamp, id, revision) = (&server.shared().stamp, request.id(), request.revision());
     let outcome = outcome.or_else(|error| match request.method() {
-        method::CALL_TOOL => {
-            error.for_tool(server.0.masks_errors).map(|result| crate::Response::from(result).0)
-        }
-        _ => Err(error.for_request(server.0.masks_errors)),
+        method::CALL_TOOL => error
+            .for_tool(server.shared().masks_errors)
+            .map(|result| crate::Response::from(result).0),
+        _ => Err(error.for_request(server.shared().masks_errors)),
     });
     let response = match outcome {
         Ok(Outcome::Tool { mut result, wraps }) => {
@@ -103,7 +103,7 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
 }
 
 fn bounded(server: &Server, response: Vec<u8>) -> Answer {
-    let (size, limit) = (response.len(), server.0.limits.response_bytes);
+    let (size, limit) = (response.len(), server.shared().limits.response_bytes);
     if size > limit {
         let message = format!("The response of {size} bytes exceeds the limit of {limit} bytes");
         return Err(Box::new(RpcError::internal(message)));

@@ -17,9 +17,10 @@ use super::Answer;
 use crate::{
     Request, Result, Server,
     hub::Watcher,
-    replay::{self, Binding, Journal, Suspension, Turn},
+    replay::{self, Journal, Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
+    seal::Binding,
 };
 
 /// Whether a request asks to be served without a session, itself or by the `version` beside it.
@@ -47,7 +48,8 @@ pub(crate) fn version(incoming: &Incoming) -> Result<std::borrow::Cow<'_, str>, 
 /// Settles the terms of a request, or refuses it.
 pub(crate) fn terms(server: &Server, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
     let version = version(incoming)?;
-    let revision = match Revision::parse(&version).filter(|r| server.0.revisions.contains(r)) {
+    let revision = match Revision::parse(&version).filter(|r| server.shared().revisions.contains(r))
+    {
         Some(revision) if revision.era() == Era::Modern => revision,
         Some(_) => return Err(super::unsupported(server, &version, " without `initialize`")),
         None => return Err(super::unsupported(server, &version, "")),
@@ -85,8 +87,8 @@ pub(crate) async fn answer(server: &Server, request: &Request) -> Answer {
 }
 
 fn discover(server: &Server, request: &Request) -> Vec<u8> {
-    let hint = &server.0.list_cache;
-    let identity = (meta::SERVER_INFO.to_owned(), serde_json::json!(server.0.info));
+    let hint = &server.shared().list_cache;
+    let identity = (meta::SERVER_INFO.to_owned(), serde_json::json!(server.shared().info));
     let mut result = DiscoverResult::new(
         super::versions(server),
         super::capabilities(server, request.revision()),
@@ -94,18 +96,21 @@ fn discover(server: &Server, request: &Request) -> Vec<u8> {
     .ttl_ms(hint.ttl_ms())
     .cache_scope(hint.scope.clone())
     .meta(JsonObject::from_iter([identity]));
-    result.instructions.clone_from(&server.0.instructions);
-    server.0.stamp.result(request.id(), request.revision(), result)
+    result.instructions.clone_from(&server.shared().instructions);
+    server.shared().stamp.result(request.id(), request.revision(), result)
 }
 
 fn binding(server: &Server, request: &Request) -> Binding {
     let (principal, target) = (request.principal(), request.target().unwrap_or_default());
-    Binding::new([&server.0.info.name, principal, request.method(), target], request.arguments())
+    Binding::new(
+        [&server.shared().info.name, principal, request.method(), target],
+        request.arguments(),
+    )
 }
 
 fn deadline(server: &Server) -> SystemTime {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
-    SystemTime::now() + server.0.limits.input_time.min(YEAR)
+    SystemTime::now() + server.shared().limits.input_time.min(YEAR)
 }
 
 /// Takes up a call again from the state and answers that came with it.
@@ -121,13 +126,14 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
         return Ok(Some(Turn::new(Journal::default(), responses, None)));
     };
     let (state, deadline) = (json::string(state).unwrap_or_default(), deadline(server));
-    let journal = server.0.keys.open(&state, &binding(server, request), SystemTime::now());
+    let journal =
+        server.shared().keys.open::<Journal>(&state, &binding(server, request), SystemTime::now());
     let journal = journal.map_err(|cause| {
         RpcError::invalid_params(format!(
             "`requestState` is refused: {cause}. Make the call again."
         ))
     })?;
-    replay::ensure_unclaimed(server, &journal.call).await?;
+    replay::ensure_unclaimed(server.shared(), &journal.call).await?;
     Ok(Some(Turn::new(journal, responses, Some(deadline))))
 }
 
@@ -139,10 +145,10 @@ fn suspend(server: &Server, request: &Request, mut asking: Suspension) -> Answer
     if questions.is_empty() || !journal.is_blank() {
         let expiry = expiry.unwrap_or_else(|| deadline(server));
         result.request_state =
-            Some(server.0.keys.seal(&journal, &binding(server, request), expiry));
+            Some(server.shared().keys.seal(&journal, &binding(server, request), expiry));
     }
     result.input_requests = (!questions.is_empty()).then_some(questions);
-    super::bounded(server, server.0.stamp.result(request.id(), request.revision(), result))
+    super::bounded(server, server.shared().stamp.result(request.id(), request.revision(), result))
 }
 
 /// Answers `subscriptions/listen`, once `closing` has resolved.
@@ -152,7 +158,7 @@ pub(crate) async fn listen(server: &Server, request: &Request, closing: impl Fut
         refusal => return super::respond(server, request, refusal),
     };
     let (id, outbox) = (request.id(), request.call.peer.outbox());
-    let watcher = Watcher::new(server.0.hub.clone());
+    let watcher = Watcher::new(server.shared().hub.clone());
     granted.iter().for_each(|change| watcher.watch(change.clone()));
     let granted = ListenParams::new(SubscriptionFilter::from_iter(granted));
     outbox.push(encode::notification(
@@ -161,5 +167,5 @@ pub(crate) async fn listen(server: &Server, request: &Request, closing: impl Fut
     ));
     watcher.forward(outbox, Some(id), closing).await;
     let result = EmptyResult::new().meta(wire::subscription_meta(id));
-    Ok(server.0.stamp.result(id, request.revision(), result))
+    Ok(server.shared().stamp.result(id, request.revision(), result))
 }

@@ -5,7 +5,10 @@ use std::net::IpAddr;
 use http::{HeaderValue, StatusCode, header, request::Parts};
 use mcplane_core::json;
 
-use super::{Refusal, Response, reply};
+use super::{
+    refusal::Refusal,
+    response::{self, Response},
+};
 
 #[derive(Default)]
 pub(crate) struct Access {
@@ -100,7 +103,7 @@ pub(super) fn preflight(parts: &Parts, is_allowed: bool) -> Response {
     if let Some(origin) = origin.filter(|_| !is_allowed) {
         return forbid("Origin", origin.to_str().unwrap_or("?"), "allow_origins").into();
     }
-    let mut response = reply::empty(StatusCode::NO_CONTENT);
+    let mut response = response::empty(StatusCode::NO_CONTENT);
     let headers = response.headers_mut();
     headers.insert(
         header::ACCESS_CONTROL_ALLOW_METHODS,

@@ -1,20 +1,32 @@
-//! Keeps what all HTTP connections do together within the limits, and winds it down.
+//! Keeps what all HTTP connections do together within the limits.
 
 use std::sync::{
     Arc, OnceLock,
     atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
+use mcplane_runtime::Limits;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 
-use super::Refusal;
-use crate::Server;
+use super::refusal::Refusal;
 
 /// A quantity that is in use.
 #[derive(Default)]
 struct Gauge {
     used: AtomicUsize,
     emptied: Notify,
+}
+
+impl Gauge {
+    async fn empties(&self) {
+        loop {
+            let emptied = self.emptied.notified();
+            if self.used.load(SeqCst) == 0 {
+                return;
+            }
+            emptied.await;
+        }
+    }
 }
 
 /// A part of a gauge, which is given back when this is dropped.
@@ -77,8 +89,18 @@ impl Admission {
         share
     }
 
+    pub fn become_unready(&self) {
+        self.is_stopping.store(true, SeqCst);
+    }
+
     pub fn refuse_new(&self) {
         self.refuses_new.store(true, SeqCst);
+    }
+
+    /// Ends whatever still runs.
+    pub fn close(&self) {
+        self.refuse_new();
+        self.closed.send_replace(true);
     }
 
     /// Resolves when whatever still runs must end.
@@ -101,65 +123,37 @@ impl Admission {
         }
         Ok(share)
     }
-}
 
-fn running_limit(server: &Server) -> usize {
-    server.0.limits.http_requests.clamp(1, Semaphore::MAX_PERMITS)
-}
-
-fn accept(server: &Server, share: Share) -> Accepted {
-    let places = || Arc::new(Semaphore::new(running_limit(server)));
-    Accepted(share, server.0.http.admission.places.get_or_init(places).clone())
-}
-
-pub(super) fn call(server: &Server) -> Result<Accepted, Refusal> {
-    let (admission, most) = (
-        &server.0.http.admission,
-        running_limit(server).saturating_add(server.0.limits.queued_requests),
-    );
-    Ok(accept(server, admission.one_of(&admission.calls, most, "requests are running or waiting")?))
-}
-
-/// Takes back a call that has its answers. It waits its turn, and is never refused.
-pub(super) fn resumed(server: &Server) -> Accepted {
-    let mut share = Share::of(&server.0.http.admission.calls);
-    share.grow(1, usize::MAX);
-    accept(server, share)
-}
-
-pub(super) fn stream(server: &Server) -> Result<Share, Refusal> {
-    let admission = &server.0.http.admission;
-    admission.one_of(&admission.streams, server.0.limits.http_streams, "streams are open")
-}
-
-/// Says that the server is not ready, and gives a balancer its time to notice.
-pub(super) async fn linger(server: &Server) {
-    server.0.http.admission.is_stopping.store(true, SeqCst);
-    tokio::time::sleep(server.0.limits.unready_time).await;
-}
-
-/// Lets calls and tasks finish, then ends those that are left and every stream.
-pub(super) async fn drain(server: &Server) {
-    let admission = &server.0.http.admission;
-    let end_of = async |gauge: &Gauge| loop {
-        let emptied = gauge.emptied.notified();
-        if gauge.used.load(SeqCst) == 0 {
-            return;
-        }
-        emptied.await;
-    };
-    // Only a replica can still get answers, by way of the others.
-    let conversations =
-        if server.replica().is_some() { &admission.conversations } else { &admission.calls };
-    let calls_end = async {
-        (end_of(conversations).await, end_of(&admission.calls).await, server.0.tasks.ended().await)
-    };
-    let _ = tokio::time::timeout(server.0.limits.drain_time, calls_end).await;
-    admission.refuse_new();
-    admission.closed.send_replace(true);
-    let tasks_end = tokio::time::timeout(server.0.limits.commit_time, server.0.tasks.stop());
-    let _ = tokio::join!(tasks_end, server.committed_handlers_end());
-    if let Some(replica) = server.replica() {
-        replica.flush().await;
+    fn accept(&self, limits: &Limits, share: Share) -> Accepted {
+        let places = || Arc::new(Semaphore::new(running_limit(limits)));
+        Accepted(share, self.places.get_or_init(places).clone())
     }
+
+    pub fn call(&self, limits: &Limits) -> Result<Accepted, Refusal> {
+        let most = running_limit(limits).saturating_add(limits.queued_requests);
+        Ok(self.accept(limits, self.one_of(&self.calls, most, "requests are running or waiting")?))
+    }
+
+    /// Takes back a call that has its answers. It waits its turn, and is never refused.
+    pub fn resumed(&self, limits: &Limits) -> Accepted {
+        let mut share = Share::of(&self.calls);
+        share.grow(1, usize::MAX);
+        self.accept(limits, share)
+    }
+
+    pub fn stream(&self, limits: &Limits) -> Result<Share, Refusal> {
+        self.one_of(&self.streams, limits.http_streams, "streams are open")
+    }
+
+    /// Resolves when no call runs, nor, `with_questions`, waits for its client's answers.
+    pub async fn calls_end(&self, with_questions: bool) {
+        if with_questions {
+            self.conversations.empties().await;
+        }
+        self.calls.empties().await;
+    }
+}
+
+fn running_limit(limits: &Limits) -> usize {
+    limits.http_requests.clamp(1, Semaphore::MAX_PERMITS)
 }

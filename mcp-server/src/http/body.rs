@@ -23,7 +23,7 @@ pub(super) trait Source: Send + 'static {
     }
 }
 
-/// The body of a response of an [`HttpService`](super::HttpService).
+/// The body of a response of an [`HttpService`](crate::HttpService).
 pub struct HttpBody(Kind);
 
 enum Kind {

@@ -8,7 +8,7 @@ use http_body::Body;
 use mcplane_core::jsonrpc::Frame;
 use mcplane_runtime::task::poll_once;
 
-use super::{Refusal, admission::Share};
+use super::{admission::Share, endpoint::Endpoint, refusal::Refusal};
 use crate::Server;
 
 /// The forms of response that a client takes.
@@ -92,7 +92,7 @@ pub(super) async fn read(
             "`Accept` must allow application/json or text/event-stream",
         ));
     }
-    let (limits, mut weight) = (&server.0.limits, server.0.http.admission.bytes());
+    let (limits, mut weight) = (&server.shared().limits, Endpoint::of(server).admission.bytes());
     let bytes = {
         let mut gathering = pin!(gather(server, body, &mut weight));
         match poll_once(&mut gathering).await {
@@ -116,7 +116,7 @@ async fn gather(
     body: impl Body<Data = Bytes>,
     weight: &mut Share,
 ) -> Result<Vec<u8>, Refusal> {
-    let (limit, most) = (server.0.limits.request_bytes, server.0.limits.http_bytes);
+    let (limit, most) = (server.shared().limits.request_bytes, server.shared().limits.http_bytes);
     let too_large = || {
         Refusal::new(
             StatusCode::PAYLOAD_TOO_LARGE,

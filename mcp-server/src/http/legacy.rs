@@ -4,7 +4,7 @@ use std::{io, sync::Arc, task::Poll};
 
 use http::{HeaderValue, StatusCode, request::Parts};
 use mcplane_core::{
-    header, json,
+    header,
     jsonrpc::{Frame, Message, RequestId, RpcError, encode},
     method, wire,
 };
@@ -15,15 +15,17 @@ use mcplane_runtime::{
 use tokio::sync::oneshot;
 
 use super::{
-    Post, Refusal, Response, admission,
-    intake::Accepts,
-    remote::{self, Pulled},
-    reply,
+    endpoint::Endpoint,
+    intake::{Accepts, Post},
+    refusal::Refusal,
+    remote, reply,
+    response::{self, Response},
     session::{Session, Visit},
-    sessions, stream,
+    stream::holding,
+    visit::{principal, visit, visit_by_header},
 };
 use crate::{
-    Caller, Request, Server,
+    Request, Server,
     era::{self, legacy},
     request::Incoming,
 };
@@ -48,31 +50,6 @@ impl Answered {
     }
 }
 
-fn principal(parts: &Parts) -> &str {
-    parts.extensions.get().map_or("", Caller::subject)
-}
-
-async fn visit(server: &Server, parts: &Parts) -> Result<Visit, Refusal> {
-    let text = |name| parts.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
-    if let Some(version) =
-        text(header::VERSION).filter(|version| !legacy::is_spoken(server, version))
-    {
-        return Err(Refusal::new(
-            StatusCode::BAD_REQUEST,
-            format!("Unsupported protocol version {}", json::quote(version)),
-        ));
-    }
-    let Some(id) = text(header::SESSION) else {
-        return Err(Refusal::new(
-            StatusCode::BAD_REQUEST,
-            "`Mcp-Session-Id` is missing; send `initialize` first",
-        ));
-    };
-    let ended =
-        || Refusal::new(StatusCode::NOT_FOUND, "The session has ended; send `initialize` again");
-    sessions::find(server, id, principal(parts)).await?.ok_or_else(ended)
-}
-
 async fn initialize(
     Post { server, accepts, parts, .. }: Post,
     incoming: Incoming,
@@ -80,7 +57,9 @@ async fn initialize(
     let (session, response) = legacy::Session::open(&server, &incoming).map_err(|error| {
         Refusal::error(StatusCode::BAD_REQUEST, Some(incoming.id.clone()), error)
     })?;
-    let id = sessions::open(&server, session, principal(&parts))
+    let id = Endpoint::of(&server)
+        .sessions
+        .open(&server, session, principal(&parts))
         .await
         .map_err(|refusal| refusal.of(&incoming.id))?;
     let mut response = reply::lone(accepts, response);
@@ -93,7 +72,7 @@ async fn initialize(
 /// The way back to the client for one POST.
 fn peer(post: &Post, session: &Session) -> Peer {
     if post.accepts.events {
-        return Peer::new(post.server.0.limits.outbox_bytes, session.pending.clone());
+        return Peer::new(post.server.shared().limits.outbox_bytes, session.pending.clone());
     }
     let peer = Peer::new(0, Arc::<Pending>::default());
     peer.pending().close(Arc::new(io::Error::other("it does not accept text/event-stream")));
@@ -109,14 +88,17 @@ fn start(
     mut incoming: Incoming,
 ) -> Result<Work, Refusal> {
     let (server, session) = (post.server.clone(), session.clone());
-    let (limit, id) = (server.0.limits.running_requests, &incoming.id);
+    let (limit, id) = (server.shared().limits.running_requests, &incoming.id);
     if session.running.count() >= limit.max(1) {
         return Err(Refusal::busy(format_args!(
             "Too many requests of this session are running (the limit is {limit})"
         ))
         .of(id));
     }
-    let accepted = admission::call(&server).map_err(|refusal| refusal.of(id))?;
+    let accepted = Endpoint::of(&server)
+        .admission
+        .call(&server.shared().limits)
+        .map_err(|refusal| refusal.of(id))?;
     let mut ticket = session
         .running
         .admit(id)
@@ -130,8 +112,14 @@ fn start(
             Some(answer) => answer,
             None => {
                 let mut accepted = Some(accepted);
-                let place =
-                    || accepted.take().unwrap_or_else(|| admission::resumed(&server)).turn();
+                let place = || {
+                    accepted
+                        .take()
+                        .unwrap_or_else(|| {
+                            Endpoint::of(&server).admission.resumed(&server.shared().limits)
+                        })
+                        .turn()
+                };
                 session.era.answer(&server, &request, place).await
             }
         };
@@ -148,7 +136,7 @@ fn start(
         answer
     });
     Ok(Box::pin(async move {
-        let _held = owner.0.http.admission.conversation();
+        let _held = Endpoint::of(&owner).admission.conversation();
         let answer = match poll_once(&mut answering).await {
             Poll::Ready(answer) => answer,
             Poll::Pending => ticket.guard(reply::until_closed(&owner, answering)).await?,
@@ -197,7 +185,7 @@ async fn follow(post: Post, visit: Visit, peer: Peer, work: Work) -> Response {
         Some(Some(response)) if peer.outbox().waiting() == 0 => {
             return response.lone(accepts);
         }
-        Some(None) if !accepts.events => return reply::empty(StatusCode::ACCEPTED),
+        Some(None) if !accepts.events => return response::empty(StatusCode::ACCEPTED),
         _ => unstreamed.0 = None,
     }
     let session = visit.0.clone();
@@ -215,14 +203,6 @@ async fn follow(post: Post, visit: Visit, peer: Peer, work: Work) -> Response {
     reply::events(&server, reader)
 }
 
-/// Keeps `value` for as long as a connection reads its stream.
-fn holding(value: impl Send + 'static) -> BoxFuture<'static, ()> {
-    Box::pin(async move {
-        let _held = value;
-        std::future::pending().await
-    })
-}
-
 /// Takes a notification, a response or a batch.
 pub(super) async fn messages(post: Post, frame: Frame) -> Result<Response, Refusal> {
     let (messages, is_batch) = match frame {
@@ -230,7 +210,7 @@ pub(super) async fn messages(post: Post, frame: Frame) -> Result<Response, Refus
         Frame::Single(Message::Notification(_))
             if !post.parts.headers.contains_key(header::SESSION) =>
         {
-            return Ok(reply::empty(StatusCode::ACCEPTED));
+            return Ok(response::empty(StatusCode::ACCEPTED));
         }
         Frame::Single(message) => (vec![message], false),
         Frame::Batch(messages) => (messages, true),
@@ -240,7 +220,7 @@ pub(super) async fn messages(post: Post, frame: Frame) -> Result<Response, Refus
         return Err(Refusal::new(StatusCode::BAD_REQUEST, "Only revision 2025-03-26 has batches"));
     }
     let ((done, responses), peer) = (oneshot::channel(), peer(&post, &visit.0));
-    let batch = Batch::new(post.server.0.limits.response_bytes, |all| drop(done.send(all)));
+    let batch = Batch::new(post.server.shared().limits.response_bytes, |all| drop(done.send(all)));
     let mut is_answered = false;
     for message in messages {
         remote::pass_on(&post.server, &visit.0, &message).await?;
@@ -248,7 +228,7 @@ pub(super) async fn messages(post: Post, frame: Frame) -> Result<Response, Refus
     }
     drop(batch);
     if !is_answered {
-        return Ok(reply::empty(StatusCode::ACCEPTED));
+        return Ok(response::empty(StatusCode::ACCEPTED));
     }
     Ok(follow(post, visit, peer, Box::pin(async { Some(Answered(responses.await.ok()?, None)) }))
         .await)
@@ -299,83 +279,7 @@ fn take(post: &Post, session: &Arc<Session>, peer: &Peer, batch: &Batch, message
     true
 }
 
-async fn visit_by_header(server: &Server, parts: &Parts) -> Result<Visit, Refusal> {
-    if !parts.headers.contains_key(header::SESSION) || !legacy::is_offered(server) {
-        return Err(Refusal::method_not_allowed(
-            "This is an MCP endpoint. Outside a session it takes only POST",
-        ));
-    }
-    visit(server, parts).await
-}
-
 pub(super) async fn delete(server: &Server, parts: &Parts) -> Result<Response, Refusal> {
-    sessions::close(server, &visit_by_header(server, parts).await?.0).await?;
-    Ok(reply::empty(StatusCode::OK))
-}
-
-/// Opens the session's stream of changes, or resumes any of its streams.
-pub(super) async fn get(server: &Server, parts: &Parts) -> Result<Response, Refusal> {
-    let visit = visit_by_header(server, parts).await?;
-    Accepts::read(&parts.headers).demand_events()?;
-    let (place, session) = (admission::stream(server)?, visit.0.clone());
-    lock(&session.activity).is_used = true;
-    let gone = || Refusal::new(StatusCode::GONE, "The events after `Last-Event-ID` are not kept");
-    let last = parts
-        .headers
-        .get(header::LAST_EVENT)
-        .map(|id| id.to_str().ok().and_then(stream::place).ok_or_else(gone))
-        .transpose()?;
-    let known = last.and_then(|(number, _)| lock(&session.streams).as_ref()?.get(number));
-    if let Some(last) =
-        last.filter(|(number, _)| known.is_none() && !remote::is_of_changes(server, *number))
-    {
-        let pulled = Pulled::find(server, &session, last).await.ok_or_else(gone)?;
-        return Ok(reply::events(server, pulled.holding(holding((visit, place)))));
-    }
-
-    let mut has_listened = false;
-    if known.is_none() && server.replica().is_some() {
-        has_listened = session.listen(server).await.map_err(sessions::unavailable)?;
-    }
-    let (stream, is_of_changes) = {
-        let mut streams = lock(&session.streams);
-        let streams = streams.get_or_insert_default();
-        if known.is_none() && server.replica().is_some() {
-            // What changed before now may have gone to another replica's stream, or to none.
-            session.era.watcher.missed_changes(has_listened || last.is_some());
-        }
-        let standalone = streams.standalone(server, || {
-            Peer::new(server.0.limits.outbox_bytes, session.pending.clone())
-        });
-        let stream = known.clone().unwrap_or(standalone.clone());
-        let is_of_changes = Arc::ptr_eq(&stream, &standalone);
-        (stream, is_of_changes)
-    };
-    let companion = if is_of_changes {
-        remote::tell_all(server, crate::replica::Message::Listening(session.key.to_string()))
-            .await?;
-        forwarding(server, visit, stream.peer.clone(), place)
-    } else {
-        holding((visit, place))
-    };
-    let reader = match known.and(last) {
-        Some((_, seen)) => stream.resume(seen, companion).ok_or_else(gone)?,
-        None => stream.open(wire::has_priming_events(session.era.revision), companion),
-    };
-    Ok(reply::events(server, reader))
-}
-
-/// Sends the session's changes while a connection reads them. Until then they coalesce.
-fn forwarding(
-    server: &Server,
-    visit: Visit,
-    peer: Peer,
-    place: admission::Share,
-) -> BoxFuture<'static, ()> {
-    let closed = server.0.http.admission.closed();
-    Box::pin(async move {
-        let _held = place;
-        visit.0.era.watcher.forward(peer.outbox(), None, closed).await;
-        peer.outbox().close();
-    })
+    Endpoint::of(server).sessions.close(server, &visit_by_header(server, parts).await?.0).await?;
+    Ok(response::empty(StatusCode::OK))
 }

@@ -10,7 +10,13 @@ use tokio::{
     sync::{Semaphore, watch},
 };
 
-use super::{HttpService, Refusal, Response, admission, reply, socket::Socket};
+use super::{
+    refusal::Refusal,
+    response::{self, Response},
+    service::HttpService,
+    shutdown,
+    socket::Socket,
+};
 use crate::{ServeError, Server};
 
 /// How long an open connection may still bring a request once the server has stopped listening.
@@ -53,7 +59,7 @@ impl Server {
             }
             let stopping = watch::Sender::new(());
             let service = HttpService { server: server.clone(), is_local };
-            let stop = async { (stop.await, admission::linger(&server).await) };
+            let stop = async { (stop.await, shutdown::linger(&server).await) };
             tokio::select! { never = accept(&service, &listener, &stopping) => match never {}, _ = stop => {} }
             // Closing the listener would reset the connections that wait in its queue.
             for socket in take_waiting(listener) {
@@ -61,9 +67,10 @@ impl Server {
             }
             stopping.send_replace(());
             let _ = tokio::time::timeout(LAST_CALL, stopping.closed()).await;
-            admission::drain(&server).await;
+            shutdown::drain(&server).await;
             // The last events and errors are still on their way out.
-            let _ = tokio::time::timeout(server.0.limits.drain_time, stopping.closed()).await;
+            let _ =
+                tokio::time::timeout(server.shared().limits.drain_time, stopping.closed()).await;
             Ok(())
         }
     }
@@ -72,7 +79,7 @@ impl Server {
 /// What the owner of a server that listens at `address` must know.
 fn exposure(_server: &Server, address: SocketAddr) -> Option<String> {
     #[cfg(feature = "auth")]
-    if _server.0.http.auth.is_some() {
+    if super::Endpoint::of(_server).auth.is_some() {
         return None;
     }
     (!address.ip().to_canonical().is_loopback()).then(|| format!("{address} is not loopback and the server has no authorization, so anyone who can reach it can use it. Add `.auth(…)` to its builder"))
@@ -128,8 +135,8 @@ async fn route(
     let (parts, body) = request.into_parts();
     let mut response = match parts.uri.path() {
         "/mcp" | "/mcp/" => service.clone().respond(parts, body).await,
-        "/readyz" if !service.is_ready() => reply::empty(StatusCode::SERVICE_UNAVAILABLE),
-        "/livez" | "/readyz" => reply::empty(StatusCode::OK),
+        "/readyz" if !service.is_ready() => response::empty(StatusCode::SERVICE_UNAVAILABLE),
+        "/livez" | "/readyz" => response::empty(StatusCode::OK),
         _ => service.document(&parts).unwrap_or_else(|| {
             Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is /mcp").into()
         }),
@@ -148,7 +155,7 @@ async fn accept(
     stopping: &watch::Sender<()>,
 ) -> Infallible {
     let places = Arc::new(Semaphore::new(
-        service.server.0.limits.http_connections.clamp(1, Semaphore::MAX_PERMITS),
+        service.server.shared().limits.http_connections.clamp(1, Semaphore::MAX_PERMITS),
     ));
     loop {
         let place = places.clone().acquire_owned().await;
@@ -169,8 +176,9 @@ async fn accept(
 async fn serve(service: HttpService, socket: TcpStream, mut stopping: watch::Receiver<()>) {
     /// Larger reads would cost each of many connections more than they save one large request.
     const BUFFER: usize = 128 << 10;
-    let socket = Socket::new(socket, service.server.0.limits.body_time);
-    let header_time = service.server.0.limits.header_time.min(Duration::from_secs(365 * 24 * 3600));
+    let socket = Socket::new(socket, service.server.shared().limits.body_time);
+    let header_time =
+        service.server.shared().limits.header_time.min(Duration::from_secs(365 * 24 * 3600));
     let route = service_fn(move |request| route(service.clone(), request));
     let mut settings = http1::Builder::new();
     settings.timer(TokioTimer::new()).header_read_timeout(header_time).max_buf_size(BUFFER);

@@ -4,174 +4,27 @@ mod access;
 mod admission;
 mod body;
 mod challenge;
+mod endpoint;
+#[cfg(feature = "auth")]
+mod gate;
+mod get;
+mod hearing;
 mod intake;
 mod legacy;
 mod listen;
 mod modern;
+mod numbers;
 mod refusal;
-pub(crate) mod remote;
-pub(crate) mod reply;
+mod remote;
+mod reply;
+mod response;
+mod service;
 mod session;
-pub(crate) mod sessions;
+mod sessions;
+mod shutdown;
 mod socket;
 mod stream;
+mod visit;
 
-use std::{
-    convert::Infallible,
-    fmt,
-    task::{Context, Poll},
-};
-
-use bytes::Bytes;
-use http::{Method, StatusCode, request::Parts};
-use http_body::Body;
-use mcplane_core::jsonrpc::{Frame, Message};
-use mcplane_runtime::task::BoxFuture;
-
-pub use self::body::HttpBody;
-use self::intake::Post;
-pub(crate) use self::{
-    challenge::Challenge, modern::check_mirrors, refusal::Refusal, stream::HANG_UP,
-};
-use crate::{Caller, Server, request::Incoming};
-
-pub(crate) type Response = http::Response<HttpBody>;
-
-/// What a server keeps for HTTP, however many services and listeners it has.
-#[derive(Default)]
-pub(crate) struct State {
-    pub access: access::Access,
-    #[cfg(feature = "auth")]
-    pub auth: Option<crate::auth::Auth>,
-    pub member: Option<crate::replica::Member>,
-    admission: admission::Admission,
-    sessions: sessions::Sessions,
-}
-
-/// A server's MCP endpoint, as a tower service. It answers whatever path it is mounted at.
-#[derive(Clone)]
-pub struct HttpService {
-    server: Server,
-    /// False only where the server is known to listen beyond loopback.
-    is_local: bool,
-}
-
-impl Server {
-    /// The endpoint, for an existing app: `Router::new().nest_service("/mcp", server.http())`.
-    ///
-    /// It cannot know where the app listens, so it takes only loopback values of `Host` until
-    /// [`allow_hosts`](crate::ServerBuilder::allow_hosts) names others.
-    pub fn http(&self) -> HttpService {
-        HttpService { server: self.clone(), is_local: true }
-    }
-}
-
-impl HttpService {
-    /// Whether it wants new requests. It does not once it has been told to stop.
-    pub fn is_ready(&self) -> bool {
-        self.server.0.http.admission.is_ready()
-    }
-
-    /// After `Limits::unready_time`, it refuses new calls, gives running ones `Limits::drain_time`, and ends every stream. Await it
-    /// in an app's graceful shutdown, which open streams would otherwise hold up for ever.
-    pub async fn shutdown(&self) {
-        admission::linger(&self.server).await;
-        self.server.0.http.admission.refuse_new();
-        admission::drain(&self.server).await;
-    }
-
-    async fn admit(&self, _parts: &mut Parts) -> Result<(), Refusal> {
-        #[cfg(feature = "auth")]
-        if let Some(auth) =
-            self.server.0.http.auth.as_ref().filter(|_| _parts.method != Method::OPTIONS)
-        {
-            return Box::pin(auth.admit(_parts)).await;
-        }
-        Ok(())
-    }
-
-    /// The answer to a request for a well-known document.
-    fn document(&self, _parts: &Parts) -> Option<Response> {
-        #[cfg(feature = "auth")]
-        if let Some(auth) = &self.server.0.http.auth {
-            return auth.metadata(_parts);
-        }
-        None
-    }
-
-    async fn respond(self, mut parts: Parts, body: impl Body<Data = Bytes>) -> Response {
-        if let Some(document) = self.document(&parts) {
-            return document;
-        }
-        let cors = match self.server.0.http.access.check(&parts, self.is_local) {
-            Ok(cors) => cors,
-            Err(refusal) => return refusal.into(),
-        };
-        self.server.replica();
-        let admitted = self.admit(&mut parts).await;
-        let caller = parts.extensions.get::<Caller>().cloned();
-        let outcome = match parts.method {
-            _ if let Err(refusal) = admitted => Err(refusal),
-            Method::POST => match intake::read(&self.server, parts, body).await {
-                Ok((post, frame)) => post_frame(post, frame).await,
-                Err(refusal) => Err(refusal),
-            },
-            Method::GET => Box::pin(legacy::get(&self.server, &parts)).await,
-            Method::DELETE => Box::pin(legacy::delete(&self.server, &parts)).await,
-            Method::OPTIONS => Ok(access::preflight(&parts, cors.is_some())),
-            _ => Err(Refusal::method_not_allowed("This endpoint takes POST, GET and DELETE")),
-        };
-        let mut response = outcome.unwrap_or_else(Into::into);
-        if let Some(expiry) = caller.as_ref().and_then(Caller::expiry) {
-            response.body_mut().end_at(expiry);
-        }
-        challenge::write(&self.server, caller.as_ref(), &mut response);
-        access::share_with(cors, &mut response);
-        response
-    }
-}
-
-async fn post_frame(post: Post, frame: Frame) -> Result<Response, Refusal> {
-    let request = match frame {
-        Frame::Single(Message::Request(request)) => request,
-        Frame::Single(Message::Malformed(malformed)) if !malformed.is_response => {
-            return Err(Refusal::error(
-                StatusCode::BAD_REQUEST,
-                malformed.id,
-                Box::new(malformed.error),
-            ));
-        }
-        other => return Box::pin(legacy::messages(post, other)).await,
-    };
-    let incoming = Incoming::read(request)
-        .map_err(|(id, error)| Refusal::error(StatusCode::BAD_REQUEST, Some(id), error))?;
-    if modern::is_meant(&post, &incoming) {
-        modern::request(post, incoming).await
-    } else {
-        Box::pin(legacy::request(post, incoming)).await
-    }
-}
-
-impl<B> tower_service::Service<http::Request<B>> for HttpService
-where
-    B: Body<Data = Bytes> + Send + 'static,
-{
-    type Response = http::Response<HttpBody>;
-    type Error = Infallible;
-    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: http::Request<B>) -> Self::Future {
-        let (service, (parts, body)) = (self.clone(), request.into_parts());
-        Box::pin(async move { Ok(service.respond(parts, body).await) })
-    }
-}
-
-impl fmt::Debug for HttpService {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("HttpService").field(&self.server).finish()
-    }
-}
+pub use self::{body::HttpBody, service::HttpService};
+pub(crate) use self::{endpoint::Endpoint, hearing::Hearing};

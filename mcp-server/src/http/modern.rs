@@ -6,12 +6,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, StatusCode, header::AsHeaderName};
+use http::{HeaderName, StatusCode};
 use mcplane_core::{
-    header::{self, Mirror},
-    json, method,
-    types::{JsonObject, RequestId, RpcError},
-    wire,
+    header, method,
+    types::{RequestId, RpcError},
 };
 use mcplane_runtime::{
     Peer, Pending,
@@ -19,13 +17,17 @@ use mcplane_runtime::{
 };
 
 use super::{
-    Post, Refusal, Response, admission,
     body::{Source, write_event},
+    endpoint::Endpoint,
+    intake::Post,
+    refusal::Refusal,
     reply,
+    response::Response,
 };
 use crate::{
     Request,
     era::{self, Answer, modern},
+    headers::check,
     request::{Incoming, Terms},
 };
 
@@ -52,30 +54,6 @@ fn status_of(error: &RpcError) -> Option<StatusCode> {
     }
 }
 
-/// Checks that a header stands once and `agrees` with the body, or is absent if it must be.
-fn check(
-    headers: &HeaderMap,
-    name: impl AsHeaderName + AsRef<str> + Copy,
-    agrees: Option<&dyn Fn(&str) -> bool>,
-) -> Result<(), Box<RpcError>> {
-    let mut values = headers.get_all(name).into_iter();
-    let fault = match (values.next(), agrees) {
-        (None, None) => return Ok(()),
-        (None, Some(_)) => "is missing",
-        (Some(_), None) => "has no value in the body",
-        (Some(_), _) if values.next().is_some() => "is repeated",
-        (Some(value), Some(agrees)) => match header::decode(value.as_bytes()) {
-            Some(text) if agrees(&text) => return Ok(()),
-            Some(_) => "differs from the body",
-            None => "is malformed",
-        },
-    };
-    Err(Box::new(RpcError::new(
-        RpcError::HEADER_MISMATCH,
-        format!("The header {} {fault}", json::quote(name.as_ref())),
-    )))
-}
-
 fn terms(post: &Post, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
     let (headers, version) = (&post.parts.headers, modern::version(incoming)?);
     check(headers, &VERSION, Some(&|text| text == version))?;
@@ -85,29 +63,6 @@ fn terms(post: &Post, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
         check(headers, &NAME, Some(&|text| text == target))?;
     }
     Ok(terms)
-}
-
-/// Checks the headers that repeat a tool's arguments, on which a proxy may have acted.
-pub(crate) fn check_mirrors(
-    request: &Request,
-    mirrors: &[Mirror],
-    arguments: &JsonObject,
-) -> Result<(), Box<RpcError>> {
-    let Some(parts) = request.http().filter(|_| wire::has_routing_headers(request.revision()))
-    else {
-        return Ok(());
-    };
-    mirrors.iter().try_for_each(|mirror| {
-        let agrees = mirror.argument(arguments).map(|argument| {
-            let (expected, is_number) = (Mirror::text(argument), argument.is_number());
-            let integer = |text: &str| text.trim_end_matches(".0").parse::<i128>().ok();
-            move |text: &str| {
-                text == expected
-                    || (is_number && integer(text).is_some_and(|n| Some(n) == integer(&expected)))
-            }
-        });
-        check(&parts.headers, &mirror.header, agrees.as_ref().map(|agrees| agrees as _))
-    })
 }
 
 pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Response, Refusal> {
@@ -120,25 +75,28 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
     // A modern server sends no requests, so nothing is ever pending.
     static NOTHING_PENDING: std::sync::LazyLock<Arc<Pending>> =
         std::sync::LazyLock::new(Arc::default);
-    let peer = Peer::new(server.0.limits.outbox_bytes, NOTHING_PENDING.clone());
+    let peer = Peer::new(server.shared().limits.outbox_bytes, NOTHING_PENDING.clone());
     if !accepts.events {
         peer.outbox().close();
     }
     let request = Request::new(incoming, terms, peer.clone());
     let (id, owner) = (request.id().clone(), server.clone());
     let listens = request.method() == method::LISTEN;
-    let is_replaceable = listens && server.replica().is_some();
+    let is_replaceable = listens && server.shared().replica().is_some();
     let mut work: BoxFuture<'static, Answer> = if listens {
         let place = accepts
             .demand_events()
-            .and_then(|()| admission::stream(&server))
+            .and_then(|()| Endpoint::of(&server).admission.stream(&server.shared().limits))
             .map_err(|it| it.of(&id))?;
         Box::pin(async move {
             let _held = (place, weight);
-            modern::listen(&owner, &request, owner.0.http.admission.closed()).await
+            modern::listen(&owner, &request, Endpoint::of(&owner).admission.closed()).await
         })
     } else {
-        let accepted = admission::call(&server).map_err(|refusal| refusal.of(&id))?;
+        let accepted = Endpoint::of(&server)
+            .admission
+            .call(&server.shared().limits)
+            .map_err(|refusal| refusal.of(&id))?;
         Box::pin(async move {
             let _held = (accepted.turn().await, weight);
             modern::answer(&owner, &request).await

@@ -3,9 +3,9 @@
 use http::{HeaderValue, StatusCode, header};
 use mcplane_core::jsonrpc::{RequestId, RpcError, encode};
 
-use super::{Challenge, Response, reply};
+use super::response::{self, Response};
 
-pub(crate) struct Refusal {
+pub(super) struct Refusal {
     challenge: Option<Box<Challenge>>,
     status: StatusCode,
     id: Option<RequestId>,
@@ -47,7 +47,7 @@ impl Refusal {
 
 impl From<Refusal> for Response {
     fn from(Refusal { challenge, status, id, error }: Refusal) -> Self {
-        let mut response = reply::json(status, encode::error(id.as_ref(), &error));
+        let mut response = response::json(status, encode::error(id.as_ref(), &error));
         if let Some(challenge) = challenge {
             response.extensions_mut().insert(*challenge);
         }
@@ -58,5 +58,25 @@ impl From<Refusal> for Response {
         };
         response.headers_mut().insert(name, HeaderValue::from_static(value));
         response
+    }
+}
+
+/// Why credentials were refused. It travels in a response's extensions until it is written.
+#[derive(Clone, Default)]
+pub(super) struct Challenge {
+    /// The error of RFC 6750, unless there were no credentials at all.
+    pub error: Option<&'static str>,
+    pub scopes: Vec<String>,
+}
+
+impl Challenge {
+    /// The challenge for a refusal of scope.
+    pub fn of(error: &RpcError) -> Option<Self> {
+        let data = error.data.as_ref().filter(|_| error.code == RpcError::INSUFFICIENT_SCOPE)?;
+        let scopes = data["requiredScopes"]
+            .as_array()?
+            .iter()
+            .filter_map(|it| Some(it.as_str()?.to_owned()));
+        Some(Self { error: Some("insufficient_scope"), scopes: scopes.collect() })
     }
 }

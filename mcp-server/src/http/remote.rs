@@ -1,7 +1,6 @@
 //! The parts of a legacy session that live in another replica: its calls, questions and streams.
 
 use std::{
-    future::poll_fn,
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -9,49 +8,24 @@ use std::{
 
 use bytes::Bytes;
 use mcplane_core::{
-    jsonrpc::{self, Frame, Notification, RequestId, encode},
+    jsonrpc::{self, RequestId, encode},
     method,
 };
-use mcplane_runtime::task::{BoxFuture, lock};
+use mcplane_runtime::task::BoxFuture;
 
-use super::{Refusal, body::Source, session::Session, sessions};
+use super::{
+    body::Source,
+    numbers::{QUESTION_BITS, STREAM_BITS},
+    refusal::Refusal,
+    session::Session,
+    sessions::{self, tell_all},
+};
 use crate::{
-    Server, random,
+    Server,
     replica::{Message, Replica},
 };
 
-/// How long a replica holds a pull that finds no event.
-const HOLD: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(5);
-/// The bits below the replica's id in the id of a question, which JavaScript must hold exactly.
-const QUESTION_BITS: u32 = 28;
-const STREAM_BITS: u32 = 40;
-
-/// The id after which a session's questions from this server are numbered.
-pub(super) fn first_question(server: &Server) -> u64 {
-    server.replica().map_or_else(random::number, |replica| {
-        replica.id << QUESTION_BITS | random::number() >> (53 - QUESTION_BITS)
-    })
-}
-
-/// A number for a stream. It is random, to be unique in a session that several servers serve.
-/// Its last bit says whether it is the stream of changes.
-pub(super) fn stream_number(server: &Server, is_of_changes: bool) -> u64 {
-    let number = server.replica().map_or_else(random::number, |replica| {
-        replica.id << STREAM_BITS | random::number() >> (52 - STREAM_BITS)
-    });
-    number & !1 | u64::from(is_of_changes)
-}
-
-/// Whether a stream is one of changes, which any replica can take over.
-pub(super) fn is_of_changes(server: &Server, number: u64) -> bool {
-    server.replica().is_some() && number & 1 == 1
-}
-
-pub(super) async fn tell_all(server: &Server, message: Message) -> Result<(), Refusal> {
-    let Some(replica) = server.replica() else { return Ok(()) };
-    replica.tell_all(message).await.map_err(sessions::unavailable)
-}
 
 /// Passes on an answer or a cancellation that nothing here is waiting for.
 pub(super) async fn pass_on(
@@ -59,7 +33,7 @@ pub(super) async fn pass_on(
     session: &Session,
     message: &jsonrpc::Message,
 ) -> Result<(), Refusal> {
-    let Some(replica) = server.replica() else { return Ok(()) };
+    let Some(replica) = server.shared().replica() else { return Ok(()) };
     match message {
         jsonrpc::Message::Response(jsonrpc::Response {
             id: Some(id @ RequestId::Number(number)),
@@ -95,70 +69,6 @@ pub(super) async fn pass_on(
         }
         _ => Ok(()),
     }
-}
-
-/// Acts on another replica's message about a session.
-pub(crate) async fn take(
-    server: &Server,
-    replica: &Arc<Replica>,
-    message: Message,
-    payload: &[u8],
-) {
-    let here = |key: &str| sessions::local(server, key);
-    match message {
-        Message::Session(key) if let Some(session) = here(&key) => {
-            sessions::reload(server, &session).await
-        }
-        Message::Listening(key) if let Some(session) = here(&key) => {
-            lock(&session.streams).iter_mut().for_each(|streams| streams.close_standalone())
-        }
-        Message::Cancel { session, params } if let Some(session) = here(&session) => {
-            session
-                .running
-                .cancel(&Notification { method: method::CANCELLED.into(), params: params.into() });
-        }
-        Message::Answer(key) if let Some(session) = here(&key) => {
-            if let Frame::Single(jsonrpc::Message::Response(response)) =
-                Frame::parse(payload.to_vec(), usize::MAX, 0)
-            {
-                session.pending.resolve(response);
-            }
-        }
-        Message::Pull { session, stream, seen, replica: asker, ticket } => {
-            let (replica, session) = (replica.clone(), here(&session));
-            tokio::spawn(async move {
-                let (seen, events, ends) = match events_after(session, stream, seen).await {
-                    Some((seen, events, ends)) => (Some(seen), events, ends),
-                    None => (None, Vec::new(), true),
-                };
-                replica.tell(asker, Message::Events { ticket, seen, ends }, &events).await
-            });
-        }
-        _ => {}
-    }
-}
-
-/// The number of the last event, the events, and whether the stream ends with them.
-async fn events_after(
-    session: Option<Arc<Session>>,
-    number: u64,
-    seen: u64,
-) -> Option<(u64, Vec<u8>, bool)> {
-    let (visit, mut events) = (super::session::Visit::new(session?), Vec::new());
-    let stream = lock(&visit.0.streams).as_ref()?.get(number)?;
-    let mut reader = stream.resume(seen, Box::pin(std::future::pending()))?;
-    let reading = poll_fn(|cx| {
-        loop {
-            match reader.poll_events(cx) {
-                Poll::Ready(Some(event)) => events.extend_from_slice(&event),
-                Poll::Ready(None) => return Poll::Ready(true),
-                Poll::Pending if events.is_empty() => return Poll::Pending,
-                Poll::Pending => return Poll::Ready(false),
-            }
-        }
-    });
-    let ends = tokio::time::timeout(HOLD, reading).await.unwrap_or(false);
-    Some((stream.sent(), events, ends))
 }
 
 /// A call's stream that lives in another replica, and is fetched as the client reads it.
@@ -199,7 +109,7 @@ impl Pulled {
         session: &Session,
         (stream, seen): (u64, u64),
     ) -> Option<Self> {
-        pull(server.replica()?.clone(), session.key.clone(), stream, seen).await
+        pull(server.shared().replica()?.clone(), session.key.clone(), stream, seen).await
     }
 
     pub fn holding(self, held: BoxFuture<'static, ()>) -> Self {

@@ -7,29 +7,15 @@ use mcplane_core::jsonrpc::RpcError;
 use mcplane_runtime::{Outbox, task::BoxFuture};
 
 use super::{
-    HttpBody, Response,
-    body::{Source, write_event},
+    body::{HttpBody, Source, write_event},
+    endpoint::Endpoint,
     intake::Accepts,
+    response::{Response, json},
 };
 use crate::{Server, era::Answer};
 
 /// How long a call may be silent before its stream starts, so that keep-alives can flow.
 const PATIENCE: Duration = Duration::from_millis(250);
-
-pub(crate) fn empty(status: StatusCode) -> Response {
-    let mut response = Response::new(HttpBody::whole(""));
-    *response.status_mut() = status;
-    response
-}
-
-pub(crate) fn json(status: StatusCode, message: Vec<u8>) -> Response {
-    let mut response = Response::new(HttpBody::whole(message));
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
-}
 
 fn as_events(body: HttpBody) -> Response {
     let mut response = Response::new(body);
@@ -42,7 +28,7 @@ fn as_events(body: HttpBody) -> Response {
 }
 
 pub(super) fn events(server: &Server, source: impl Source) -> Response {
-    as_events(HttpBody::events(source, server.0.limits.keep_alive_time))
+    as_events(HttpBody::events(source, server.shared().limits.keep_alive_time))
 }
 
 /// One message, in a form that the client takes.
@@ -76,7 +62,8 @@ pub(super) fn until_closed(
     server: &Server,
     work: BoxFuture<'static, Answer>,
 ) -> BoxFuture<'static, Answer> {
-    let (closed, limit) = (server.0.http.admission.closed(), server.0.limits.drain_time);
+    let (closed, limit) =
+        (Endpoint::of(server).admission.closed(), server.shared().limits.drain_time);
     Box::pin(async move {
         tokio::select! {
             biased;

@@ -17,7 +17,7 @@ use mcplane_runtime::{Pending, Running, task::lock};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::stream::Streams;
+use super::{numbers, stream::Streams};
 use crate::{Request, Server, era::legacy, replica::Message, store::now_ms};
 
 #[derive(Serialize, Deserialize)]
@@ -110,7 +110,7 @@ impl Session {
             Activity { visits: 0, last_visit: now, is_used: false, renewed: Some(now), serial: 0 };
         let (running, streams) = Default::default();
         // An answer to another process's question in this session must not fit one of ours.
-        let pending = Arc::new(Pending::after(super::remote::first_question(server)));
+        let pending = Arc::new(Pending::after(numbers::first_question(server)));
         Arc::new(Self {
             key,
             owner: owner.into(),
@@ -169,12 +169,16 @@ impl Session {
             has_listened: false,
         };
         lock(&self.activity).serial = 1;
-        server.0.store.put(&self.key, record.bytes(1), server.0.limits.session_idle_time).await
+        server
+            .shared()
+            .store
+            .put(&self.key, record.bytes(1), server.shared().limits.session_idle_time)
+            .await
     }
 
     /// Changes the record, beside whatever other processes have. A session that has ended stays ended.
     async fn change(&self, server: &Server, mut edit: impl FnMut(&mut Record)) -> io::Result<()> {
-        let (store, ttl) = (&server.0.store, server.0.limits.session_idle_time);
+        let (store, ttl) = (&server.shared().store, server.shared().limits.session_idle_time);
         while let Some(stored) = store.get(&self.key).await? {
             let (serial, json) = split(&stored)?;
             let mut record: Record = serde_json::from_str(json)?;
@@ -211,7 +215,7 @@ impl Session {
             }
         };
         self.change(server, edit).await?;
-        match server.replica() {
+        match server.shared().replica() {
             Some(replica) => replica.tell_all(Message::Session(self.key.to_string())).await,
             None => Ok(()),
         }
@@ -219,7 +223,7 @@ impl Session {
 
     /// Gives the record a new lease of life, unless it has had one lately.
     pub async fn renew(&self, server: &Server, stored: Vec<u8>) -> io::Result<()> {
-        let ttl = server.0.limits.session_idle_time;
+        let ttl = server.shared().limits.session_idle_time;
         let is_due = {
             let (mut activity, now) = (lock(&self.activity), Instant::now());
             let is_due = activity.renewed.is_none_or(|renewed| now - renewed >= ttl / 30);
@@ -227,7 +231,11 @@ impl Session {
             is_due
         };
         if is_due {
-            server.0.store.compare_and_swap(&self.key, Some(&stored), stored.clone(), ttl).await?;
+            server
+                .shared()
+                .store
+                .compare_and_swap(&self.key, Some(&stored), stored.clone(), ttl)
+                .await?;
         }
         Ok(())
     }

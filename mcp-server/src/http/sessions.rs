@@ -11,16 +11,16 @@ use mcplane_runtime::task::lock;
 use tokio::time::Instant;
 
 use super::{
-    Refusal,
+    refusal::Refusal,
     session::{Session, Visit},
 };
-use crate::{Server, era::legacy, random};
+use crate::{Server, era::legacy, random, replica::Message};
 
 /// How long a session that has been used must be idle before a newcomer may take its place.
 const DISPLACEABLE_AFTER: Duration = Duration::from_secs(60);
 
-#[derive(Default)]
-pub(super) struct Sessions(Mutex<Table>);
+#[derive(Clone, Default)]
+pub(super) struct Sessions(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
@@ -68,142 +68,158 @@ impl Table {
     }
 }
 
-/// Enters a session in the table, or gives the one that got there first.
-async fn enter(server: &Server, session: Arc<Session>) -> Result<Visit, Refusal> {
-    let (limit, mut displaced) = (server.0.limits.sessions, None);
-    let visit = {
-        let mut table = lock(&server.0.http.sessions.0);
-        if table.all.len() >= limit && !table.all.contains_key(&session.key) {
-            let full = || {
-                Refusal::busy(format_args!("Too many sessions are in use (the limit is {limit})"))
-            };
-            displaced = Some(table.displace().ok_or_else(full)?);
+pub(super) async fn tell_all(server: &Server, message: Message) -> Result<(), Refusal> {
+    let Some(replica) = server.shared().replica() else { return Ok(()) };
+    replica.tell_all(message).await.map_err(unavailable)
+}
+
+impl Sessions {
+    /// Enters a session in the table, or gives the one that got there first.
+    async fn enter(&self, server: &Server, session: Arc<Session>) -> Result<Visit, Refusal> {
+        let (limit, mut displaced) = (server.shared().limits.sessions, None);
+        let visit = {
+            let mut table = lock(&self.0);
+            if table.all.len() >= limit && !table.all.contains_key(&session.key) {
+                let full = || {
+                    Refusal::busy(format_args!(
+                        "Too many sessions are in use (the limit is {limit})"
+                    ))
+                };
+                displaced = Some(table.displace().ok_or_else(full)?);
+            }
+            if !std::mem::replace(&mut table.is_swept, true) {
+                tokio::spawn(self.sweep(server));
+            }
+            Visit::new(table.all.entry(session.key.clone()).or_insert(session).clone())
+        };
+        if let Some(displaced) = displaced {
+            displaced.end();
+            // One that has been used, here or at another replica, keeps its record for its client to come back to.
+            if !lock(&displaced.activity).is_used && server.shared().replica().is_none() {
+                let _ = server.shared().store.delete(&displaced.key).await;
+            }
         }
-        if !std::mem::replace(&mut table.is_swept, true) {
-            tokio::spawn(sweep(server));
+        Ok(visit)
+    }
+
+    fn forget(&self, key: &str) {
+        let session = lock(&self.0).all.remove(key);
+        session.inspect(|session| session.end());
+    }
+
+    /// Opens a session, and gives its id.
+    pub async fn open(
+        &self,
+        server: &Server,
+        era: legacy::Session,
+        owner: &str,
+    ) -> Result<String, Refusal> {
+        if let Some(replica) = server.shared().replica() {
+            replica.joined().await.map_err(unavailable)?;
         }
-        Visit::new(table.all.entry(session.key.clone()).or_insert(session).clone())
-    };
-    if let Some(displaced) = displaced {
-        displaced.end();
-        // One that has been used, here or at another replica, keeps its record for its client to come back to.
-        if !lock(&displaced.activity).is_used && server.replica().is_none() {
-            let _ = server.0.store.delete(&displaced.key).await;
-        }
+        let id = random::id();
+        let Visit(session) =
+            &self.enter(server, Session::new(server, key(&id).into(), owner, era)).await?;
+        session
+            .create(server)
+            .await
+            .inspect_err(|_| self.forget(&session.key))
+            .map_err(unavailable)?;
+        Ok(id)
     }
-    Ok(visit)
-}
 
-fn forget(server: &Server, key: &str) {
-    let session = lock(&server.0.http.sessions.0).all.remove(key);
-    session.inspect(|session| session.end());
-}
-
-/// Opens a session, and gives its id.
-pub(super) async fn open(
-    server: &Server,
-    era: legacy::Session,
-    owner: &str,
-) -> Result<String, Refusal> {
-    if let Some(replica) = server.replica() {
-        replica.joined().await.map_err(unavailable)?;
-    }
-    let id = random::id();
-    let Visit(session) = &enter(server, Session::new(server, key(&id).into(), owner, era)).await?;
-    session
-        .create(server)
-        .await
-        .inspect_err(|_| forget(server, &session.key))
-        .map_err(unavailable)?;
-    Ok(id)
-}
-
-/// The session `id`, if the store still has it and it is `caller`'s.
-pub(super) async fn find(
-    server: &Server,
-    id: &str,
-    caller: &str,
-) -> Result<Option<Visit>, Refusal> {
-    let key = key(id);
-    let Some(stored) = server.0.store.get(&key).await.map_err(unavailable)? else {
-        forget(server, &key);
-        return Ok(None);
-    };
-    let known = lock(&server.0.http.sessions.0).all.get(&*key).cloned().map(Visit::new);
-    let visit = match known {
-        Some(visit) if *visit.0.owner == *caller => visit,
-        Some(_) => return Ok(None),
-        None => match Session::restore(server, key.into(), &stored).map_err(unavailable)? {
-            session if *session.owner == *caller => Box::pin(enter(server, session)).await?,
-            _ => return Ok(None),
-        },
-    };
-    visit.0.follow(&stored).map_err(unavailable)?;
-    visit.0.renew(server, stored).await.map_err(unavailable)?;
-    Ok(Some(visit))
-}
-
-pub(super) async fn close(server: &Server, session: &Session) -> Result<(), Refusal> {
-    server.0.store.delete(&session.key).await.map_err(unavailable)?;
-    forget(server, &session.key);
-    super::remote::tell_all(server, crate::replica::Message::Session(session.key.to_string())).await
-}
-
-/// The session under `key`, if this process has served it.
-pub(super) fn local(server: &Server, key: &str) -> Option<Arc<Session>> {
-    lock(&server.0.http.sessions.0).all.get(key).cloned()
-}
-
-/// Takes in what another replica has done to a session.
-pub(super) async fn reload(server: &Server, session: &Session) {
-    match server.0.store.get(&session.key).await {
-        Ok(Some(stored)) => drop(session.follow(&stored)),
-        Ok(None) => forget(server, &session.key),
-        Err(_) => {}
-    }
-}
-
-/// Reloads the sessions that are in use here, after a gap in which news of them may have been lost.
-pub(crate) async fn reload_all(server: &Server) {
-    let all: Vec<_> = lock(&server.0.http.sessions.0).all.values().cloned().collect();
-    for session in all {
-        if lock(&session.activity).visits > 0 {
-            reload(server, &session).await;
-        }
-    }
-}
-
-/// Frees idle sessions, and keeps those with an open stream alive, for as long as there are any.
-fn sweep(server: &Server) -> impl Future<Output = ()> + use<> {
-    let (server, idle_limit) = (Arc::downgrade(&server.0), server.0.limits.session_idle_time);
-    async move {
-        loop {
-            tokio::time::sleep(
-                (idle_limit / 30).clamp(Duration::from_millis(10), DISPLACEABLE_AFTER),
-            )
-            .await;
-            let Some(server) = server.upgrade().map(Server) else { return };
-            let all: Vec<_> = {
-                let mut table = lock(&server.0.http.sessions.0);
-                if table.all.is_empty() {
-                    return *table = Table::default();
+    /// The session `id`, if the store still has it and it is `caller`'s.
+    pub async fn find(
+        &self,
+        server: &Server,
+        id: &str,
+        caller: &str,
+    ) -> Result<Option<Visit>, Refusal> {
+        let key = key(id);
+        let Some(stored) = server.shared().store.get(&key).await.map_err(unavailable)? else {
+            self.forget(&key);
+            return Ok(None);
+        };
+        let known = lock(&self.0).all.get(&*key).cloned().map(Visit::new);
+        let visit = match known {
+            Some(visit) if *visit.0.owner == *caller => visit,
+            Some(_) => return Ok(None),
+            None => match Session::restore(server, key.into(), &stored).map_err(unavailable)? {
+                session if *session.owner == *caller => {
+                    Box::pin(self.enter(server, session)).await?
                 }
-                table.all.values().cloned().collect()
-            };
-            for session in all {
-                let activity = *lock(&session.activity);
-                if activity.visits > 0 {
-                    match server.0.store.get(&session.key).await {
-                        Ok(Some(stored)) => {
-                            drop(session.follow(&stored));
-                            drop(session.renew(&server, stored).await)
-                        }
-                        // One that is still being opened has no record yet.
-                        Ok(None) if activity.is_used => forget(&server, &session.key),
-                        _ => {}
+                _ => return Ok(None),
+            },
+        };
+        visit.0.follow(&stored).map_err(unavailable)?;
+        visit.0.renew(server, stored).await.map_err(unavailable)?;
+        Ok(Some(visit))
+    }
+
+    pub async fn close(&self, server: &Server, session: &Session) -> Result<(), Refusal> {
+        server.shared().store.delete(&session.key).await.map_err(unavailable)?;
+        self.forget(&session.key);
+        tell_all(server, Message::Session(session.key.to_string())).await
+    }
+
+    /// The session under `key`, if this process has served it.
+    pub fn local(&self, key: &str) -> Option<Arc<Session>> {
+        lock(&self.0).all.get(key).cloned()
+    }
+
+    /// Takes in what another replica has done to a session.
+    pub async fn reload(&self, server: &Server, session: &Session) {
+        match server.shared().store.get(&session.key).await {
+            Ok(Some(stored)) => drop(session.follow(&stored)),
+            Ok(None) => self.forget(&session.key),
+            Err(_) => {}
+        }
+    }
+
+    /// Reloads the sessions that are in use here, after a gap in which news of them may have been lost.
+    pub async fn reload_all(&self, server: &Server) {
+        let all: Vec<_> = lock(&self.0).all.values().cloned().collect();
+        for session in all {
+            if lock(&session.activity).visits > 0 {
+                self.reload(server, &session).await;
+            }
+        }
+    }
+
+    /// Frees idle sessions, and keeps those with an open stream alive, for as long as there are any.
+    fn sweep(&self, server: &Server) -> impl Future<Output = ()> + use<> {
+        let (server, idle_limit) =
+            (Arc::downgrade(&server.0), server.shared().limits.session_idle_time);
+        let sessions = self.clone();
+        async move {
+            loop {
+                tokio::time::sleep(
+                    (idle_limit / 30).clamp(Duration::from_millis(10), DISPLACEABLE_AFTER),
+                )
+                .await;
+                let Some(server) = server.upgrade().map(Server) else { return };
+                let all: Vec<_> = {
+                    let mut table = lock(&sessions.0);
+                    if table.all.is_empty() {
+                        return *table = Table::default();
                     }
-                } else if Instant::now() - activity.last_visit >= idle_limit {
-                    forget(&server, &session.key);
+                    table.all.values().cloned().collect()
+                };
+                for session in all {
+                    let activity = *lock(&session.activity);
+                    if activity.visits > 0 {
+                        match server.shared().store.get(&session.key).await {
+                            Ok(Some(stored)) => {
+                                drop(session.follow(&stored));
+                                drop(session.renew(&server, stored).await)
+                            }
+                            // One that is still being opened has no record yet.
+                            Ok(None) if activity.is_used => sessions.forget(&session.key),
+                            _ => {}
+                        }
+                    } else if Instant::now() - activity.last_visit >= idle_limit {
+                        sessions.forget(&session.key);
+                    }
                 }
             }
         }

@@ -14,12 +14,9 @@ use mcplane_runtime::{
 
 use super::{
     body::{Source, write_event},
-    remote,
+    numbers,
 };
-use crate::Server;
-
-/// In an outbox, this stands for the end of the connection and not of the stream.
-pub(crate) const HANG_UP: &[u8] = b"";
+use crate::{Server, context::HANG_UP};
 
 /// One stream. What has not been sent waits in its peer's outbox; what has is kept in its log.
 pub(super) struct Stream {
@@ -159,7 +156,7 @@ pub(super) struct Streams {
 impl Streams {
     /// Adds a call's stream.
     pub fn add(&mut self, server: &Server, peer: Peer) -> Arc<Stream> {
-        self.enter(remote::stream_number(server, false), server, peer)
+        self.enter(numbers::stream_number(server, false), server, peer)
     }
 
     /// The stream of changes, which is made with `peer` if there is none.
@@ -167,12 +164,12 @@ impl Streams {
         let stream = self
             .standalone
             .take()
-            .unwrap_or_else(|| self.enter(remote::stream_number(server, true), server, peer()));
+            .unwrap_or_else(|| self.enter(numbers::stream_number(server, true), server, peer()));
         self.standalone.insert(stream).clone()
     }
 
     fn enter(&mut self, number: u64, server: &Server, peer: Peer) -> Arc<Stream> {
-        let limit = server.0.limits.replay_bytes;
+        let limit = server.shared().limits.replay_bytes;
         let stream = Arc::new(Stream { number, peer, limit, log: Mutex::default() });
         self.all.insert(number, stream.clone());
         stream
@@ -213,4 +210,12 @@ impl Streams {
     pub fn close_all(&mut self) {
         self.all.drain().for_each(|(_, stream)| stream.peer.outbox().close());
     }
+}
+
+/// Keeps `value` for as long as a connection reads its stream.
+pub(super) fn holding(value: impl Send + 'static) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        let _held = value;
+        std::future::pending().await
+    })
 }

@@ -9,8 +9,10 @@ use mcplane_core::{
 };
 use serde_json::json;
 
+use super::run;
 use crate::{
     Result,
+    catalog::Catalog,
     replay::Round,
     response::Outcome,
     route::{Entry, Item, Kind},
@@ -65,17 +67,22 @@ impl Page {
 }
 
 /// The visible entries from `serial` on. The registry is never locked while the rule runs.
-fn visible(round: &Round, kind: Kind, mut serial: u64) -> impl Iterator<Item = Arc<Entry>> {
+fn visible<'a>(
+    catalog: &'a Catalog,
+    round: &'a Round,
+    kind: Kind,
+    mut serial: u64,
+) -> impl Iterator<Item = Arc<Entry>> {
     let next = move || {
-        let entry = round.server.registry().from(kind, serial).next().cloned()?;
+        let entry = catalog.registry().from(kind, serial).next().cloned()?;
         serial = entry.serial + 1;
         Some(entry)
     };
-    std::iter::from_fn(next).filter(|entry| super::access::is_listed(round, entry))
+    std::iter::from_fn(next).filter(|entry| catalog.is_listed(&round.request, entry))
 }
 
-pub(super) async fn page(round: &Round, kind: Kind) -> Result<Outcome> {
-    let (server, revision) = (&round.server.0, round.request.revision());
+pub(super) async fn page(catalog: &Catalog, round: &Round, kind: Kind) -> Result<Outcome> {
+    let (shared, revision) = (&round.shared, round.request.revision());
     let start = match round.request.parse::<ListParams>()?.cursor {
         None => Cursor::default(),
         Some(cursor) => Cursor::parse(&cursor)
@@ -91,15 +98,15 @@ pub(super) async fn page(round: &Round, kind: Kind) -> Result<Outcome> {
         Kind::Prompt => "prompts",
     };
     let json = format!(r#"{{"{member}":["#).into_bytes();
-    let mut page = Page { json, room: server.limits.page_size.max(1), next: None };
+    let mut page = Page { json, room: shared.limits.page_size.max(1), next: None };
     if start.instance.is_none() {
-        visible(round, kind, start.serial).all(|entry| {
+        visible(catalog, round, kind, start.serial).all(|entry| {
             let place = Cursor { serial: entry.serial, instance: None };
             page.add(place, |json| json.extend_from_slice(entry.listed(revision.era())))
         });
     }
     if kind == Kind::Resource && page.next.is_none() {
-        instances(round, &mut page, start).await?;
+        instances(catalog, round, &mut page, start).await?;
     }
     let Page { mut json, next, .. } = page;
     json.extend_from_slice(b"]}");
@@ -107,24 +114,24 @@ pub(super) async fn page(round: &Round, kind: Kind) -> Result<Outcome> {
         encode::extend_object(&mut json, &format!(r#""nextCursor":"{next}""#));
     }
     if wire::has_cache_hints(revision) {
-        let hint = &server.list_cache;
-        let scope = if super::access::varies(round) { &CacheScope::PRIVATE } else { &hint.scope };
+        let hint = &shared.list_cache;
+        let scope = if catalog.varies() { &CacheScope::PRIVATE } else { &hint.scope };
         let hints = format!(r#""ttlMs":{},"cacheScope":{}"#, hint.ttl_ms(), json!(scope));
         encode::extend_object(&mut json, &hints);
     }
     Ok(Outcome::Page(json))
 }
 
-async fn instances(round: &Round, page: &mut Page, start: Cursor) -> Result<()> {
+async fn instances(catalog: &Catalog, round: &Round, page: &mut Page, start: Cursor) -> Result<()> {
     let first = start.instance.map_or(0, |_| start.serial);
-    let listers =
-        visible(round, Kind::Template, first).filter(|entry| entry.route.instances.is_some());
+    let listers = visible(catalog, round, Kind::Template, first)
+        .filter(|entry| entry.route.instances.is_some());
     for entry in listers.collect::<Vec<_>>() {
         let (Some(lister), Item::Template(template)) = (&entry.route.instances, entry.item())
         else {
             continue;
         };
-        let resources: Vec<Resource> = super::run_quietly(round, |ctx| lister(ctx, ())).await?;
+        let resources: Vec<Resource> = run::quietly(round, |ctx| lister(ctx, ())).await?;
         let skipped = start.instance.filter(|_| entry.serial == first).unwrap_or(0);
         for (index, mut resource) in resources.into_iter().enumerate().skip(skipped) {
             resource.mime_type = resource.mime_type.or_else(|| template.mime_type.clone());

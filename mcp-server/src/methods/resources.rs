@@ -5,20 +5,22 @@ use std::sync::Arc;
 use mcplane_core::types::{CacheScope, JsonObject, ReadResourceResult, RpcError};
 use mcplane_runtime::task::BoxFuture;
 
+use super::run;
 use crate::{
     Context, Result,
+    catalog::Catalog,
     replay::Round,
     response::Outcome,
     route::{Entry, Kind, Offer},
 };
 
-pub(super) async fn read(round: &Arc<Round>) -> Result<Outcome> {
-    let reading = start(round, round.request.named_target("uri")?)?;
-    super::run(round, reading, |result| Ok(Outcome::Resource(Box::new(result)))).await
+pub(super) async fn read(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    let reading = start(catalog, round, round.request.named_target("uri")?)?;
+    run::asking(round, reading, |result| Ok(Outcome::Resource(Box::new(result)))).await
 }
 
 pub(super) fn check_length(round: &Round, uri: &str) -> Result<()> {
-    let limit = round.server.0.limits.uri_bytes;
+    let limit = round.shared.limits.uri_bytes;
     if uri.len() > limit {
         return Err(
             RpcError::invalid_params(format!("A URI may have {limit} bytes at most")).into()
@@ -29,8 +31,8 @@ pub(super) fn check_length(round: &Round, uri: &str) -> Result<()> {
 
 /// The route that serves `uri`, and its variables. Visibility plays no part in the choice, so that
 /// a broad template cannot serve what a hidden route holds.
-pub(super) fn resolve(round: &Round, uri: &str) -> Option<(Arc<Entry>, JsonObject)> {
-    let registry = round.server.registry();
+pub(super) fn resolve(catalog: &Catalog, uri: &str) -> Option<(Arc<Entry>, JsonObject)> {
+    let registry = catalog.registry();
     if let Some(entry) = registry.get(Kind::Resource, uri) {
         return Some((entry.clone(), JsonObject::new()));
     }
@@ -46,12 +48,13 @@ pub(super) fn resolve(round: &Round, uri: &str) -> Option<(Arc<Entry>, JsonObjec
 
 /// Starts to read `uri` for this round's caller.
 pub(super) fn start(
+    catalog: &Catalog,
     round: &Arc<Round>,
     uri: &str,
 ) -> Result<BoxFuture<'static, Result<ReadResourceResult>>> {
     check_length(round, uri)?;
-    let (entry, variables) = match resolve(round, uri) {
-        Some(found) if super::access::is_usable(round, &found.0)? => found,
+    let (entry, variables) = match resolve(catalog, uri) {
+        Some(found) if catalog.is_usable(&round.request, &found.0)? => found,
         _ => return Err(RpcError::resource_not_found(uri).into()),
     };
     let (mime_type, handler) = match &entry.route.offer {

@@ -6,20 +6,22 @@ use mcplane_core::types::CallToolResult;
 use mcplane_runtime::task::BoxFuture;
 use serde_json::Value;
 
+use super::run;
 use crate::{
     Context, Error, Result,
+    catalog::Catalog,
     replay::Round,
     response::Outcome,
     route::{Entry, Kind, Offer},
     schema, tasks,
 };
 
-pub(super) async fn call(round: &Arc<Round>) -> Result<Outcome> {
+pub(super) async fn call(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
     let request = &round.request;
-    let entry = super::find(round, Kind::Tool, request.named_target("name")?)?;
-    let arguments = super::arguments(request)?;
+    let entry = catalog.find(&round.request, Kind::Tool, request.named_target("name")?)?;
+    let arguments = run::arguments(request)?;
     #[cfg(feature = "http")]
-    crate::http::check_mirrors(request, &entry.mirrors, &arguments)?;
+    crate::headers::check_mirrors(request, &entry.mirrors, &arguments)?;
     let task = entry.route.task;
     if task.required {
         tasks::ensure_followed(request)?;
@@ -40,8 +42,8 @@ async fn attempt(round: &Arc<Round>, entry: &Entry, arguments: Value) -> Result<
     let Offer::Tool(_, handler) = &entry.route.offer else {
         unreachable!("it was found as a tool")
     };
-    super::run(round, handler(Context::new(round.clone()), arguments), |result| {
-        check_output(entry, &result, round.server.0.limits.response_bytes)?;
+    run::asking(round, handler(Context::new(round.clone()), arguments), |result| {
+        check_output(entry, &result, round.shared.limits.response_bytes)?;
         Ok(Outcome::Tool { result, wraps: entry.wraps_output() })
     })
     .await

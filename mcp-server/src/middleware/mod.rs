@@ -4,10 +4,18 @@ mod rate_limit;
 mod timeout;
 mod trace;
 
+use std::sync::Arc;
+
 use mcplane_runtime::task::BoxFuture;
 
 pub use self::{rate_limit::RateLimit, timeout::Timeout, trace::Trace};
-use crate::{Request, Response, Result, Server, methods, replay::Turn};
+use crate::{
+    Request, Response, Result,
+    catalog::Catalog,
+    methods,
+    replay::{Round, Turn},
+    shared::Shared,
+};
 
 /// Wraps lists, calls, reads, prompts, completions and the opening of subscriptions.
 ///
@@ -39,28 +47,38 @@ impl<M: Middleware> Layer for M {
     }
 }
 
+/// A whole server but for its edges: the middleware, and what stands behind it.
+pub(crate) struct Chain {
+    pub layers: Vec<Box<dyn Layer>>,
+    pub catalog: Arc<Catalog>,
+    pub shared: Arc<Shared>,
+}
+
 /// The rest of the middleware, and the handler.
 pub struct Next {
-    server: Server,
+    chain: Arc<Chain>,
     position: usize,
     turn: Option<Box<Turn>>,
 }
 
 impl Next {
-    pub(crate) fn new(server: Server, turn: Option<Box<Turn>>) -> Self {
-        Self { server, position: 0, turn }
+    pub(crate) fn new(chain: Arc<Chain>, turn: Option<Box<Turn>>) -> Self {
+        Self { chain, position: 0, turn }
     }
 
     /// Passes the request on.
     pub async fn run(self, request: Request) -> Result<Response> {
-        let Self { server, position, turn } = self;
-        match server.0.middleware.get(position) {
+        let Self { chain, position, turn } = self;
+        match chain.layers.get(position) {
             Some(layer) => {
                 layer
-                    .call(request, Self { server: server.clone(), position: position + 1, turn })
+                    .call(request, Self { chain: chain.clone(), position: position + 1, turn })
                     .await
             }
-            None => methods::dispatch(server, request, turn).await,
+            None => {
+                let round = Round::new(chain.shared.clone(), chain.clone(), request, turn);
+                methods::dispatch(&chain.catalog, round).await
+            }
         }
     }
 }

@@ -29,7 +29,7 @@ impl Trace {
 
     /// Records the first 4,096 characters of a tool's arguments too, secrets and all.
     #[must_use]
-    pub fn with_arguments(self) -> Self {
+    pub fn record_arguments(self) -> Self {
         Self { records_arguments: true }
     }
 }
@@ -40,7 +40,8 @@ impl Middleware for Trace {
             return next.run(request).await;
         }
         let kind = if request.method() == method::CALL_TOOL { Kind::Tool } else { Kind::Prompt };
-        let name = request.target().filter(|name| next.server.registry().get(kind, name).is_some());
+        let name =
+            request.target().filter(|name| next.chain.catalog.registry().get(kind, name).is_some());
         let facts = Facts {
             side: Side::Server,
             method: request.method(),

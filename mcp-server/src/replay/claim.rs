@@ -6,7 +6,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::{ContextError, Server};
+use crate::{ContextError, shared::Shared};
 
 /// The format version of a claim, which is all that its record holds.
 const RECORD: &[u8] = b"1";
@@ -29,8 +29,8 @@ fn unavailable(error: std::io::Error) -> ContextError {
 }
 
 /// Fails if the call has acted already.
-pub(crate) async fn ensure_unclaimed(server: &Server, call: &str) -> Result<(), ContextError> {
-    match server.0.store.get(&key(call)).await.map_err(unavailable)? {
+pub(crate) async fn ensure_unclaimed(shared: &Shared, call: &str) -> Result<(), ContextError> {
+    match shared.store.get(&key(call)).await.map_err(unavailable)? {
         Some(_) => Err(ContextError::refusal(ALREADY_USED)),
         None => Ok(()),
     }
@@ -38,18 +38,20 @@ pub(crate) async fn ensure_unclaimed(server: &Server, call: &str) -> Result<(), 
 
 /// Takes the call's one right to act.
 pub(super) async fn take(
-    server: &Server,
+    shared: &Shared,
     call: &str,
     deadline: SystemTime,
     _asked_ms: Option<u64>,
 ) -> Result<(), ContextError> {
-    let ttl = server.0.limits.input_time.saturating_add(SKEW);
-    let store = &server.0.store;
+    let ttl = shared.limits.input_time.saturating_add(SKEW);
+    let store = &shared.store;
     if !store.compare_and_swap(&key(call), None, RECORD.into(), ttl).await.map_err(unavailable)? {
         return Err(ContextError::refusal(ALREADY_USED));
     }
     #[cfg(feature = "http")]
-    if !crate::replica::since::covers(server, _asked_ms).await.map_err(unavailable)? {
+    if let Some(replica) = shared.replica()
+        && !crate::replica::since::covers(replica, _asked_ms).await.map_err(unavailable)?
+    {
         return Err(ContextError::refusal(
             "The server's store has restarted since this was asked, and cannot tell whether the approval was used. Nothing was done now. Check, and make a new call.",
         ));
@@ -61,8 +63,8 @@ pub(super) async fn take(
 }
 
 /// Gives back a right that was not used. If that fails, the user is only asked anew.
-pub(super) async fn release(server: &Server, call: &str) {
-    if let Err(error) = server.0.store.delete(&key(call)).await {
+pub(super) async fn release(shared: &Shared, call: &str) {
+    if let Err(error) = shared.store.delete(&key(call)).await {
         tracing::warn!(%error, "an unused approval could not be released");
     }
 }

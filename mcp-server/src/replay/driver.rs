@@ -1,8 +1,9 @@
 //! Polls a handler until it ends, panics or needs answers.
 
-use std::{future::poll_fn, pin::Pin, sync::Arc, task::Poll};
+use std::{future::poll_fn, pin::Pin, sync::Arc, task::Poll, time::Duration};
 
 use mcplane_runtime::task::{BoxFuture, catch_panic};
+use tokio::sync::watch;
 
 use super::{Round, Suspension};
 use crate::{Error, Result};
@@ -16,9 +17,26 @@ struct Run<T: Send + 'static> {
 impl<T: Send + 'static> Drop for Run<T> {
     fn drop(&mut self) {
         if let (Some(running), Some(handler)) = (self.round.end(), self.handler.take()) {
-            self.round.server.detach(Box::pin(async move { handler.await.map(drop) }), running);
+            let handler = Box::pin(async move { handler.await.map(drop) });
+            detach(handler, self.round.shared.limits.commit_time, running);
         }
     }
+}
+
+/// Lets a committed handler run to its end, though nobody waits for its result.
+fn detach(handler: BoxFuture<'static, Result<()>>, limit: Duration, running: watch::Receiver<()>) {
+    let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+    runtime.spawn(async move {
+        let error = match tokio::time::timeout(limit, catch_panic(handler)).await {
+            Ok(Ok(outcome)) => outcome.err(),
+            Ok(Err(panic)) => Some(Error::panic(panic)),
+            Err(_) => {
+                Some(Error::internal(format!("a committed handler was stopped after {limit:?}")))
+            }
+        };
+        error.as_ref().map(Error::log);
+        drop(running);
+    });
 }
 
 /// Runs one round. The inner error is a handler that stopped to ask.

@@ -7,7 +7,6 @@ mod claim;
 mod driver;
 mod journal;
 mod round;
-mod seal;
 mod suspension;
 
 pub(crate) use self::{
@@ -15,6 +14,5 @@ pub(crate) use self::{
     driver::drive,
     journal::{Journal, Turn, digest},
     round::Round,
-    seal::{Binding, KeyRing},
     suspension::Suspension,
 };

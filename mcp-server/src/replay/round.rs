@@ -1,6 +1,7 @@
 //! One run of a handler: what it has asked, recalled and committed to.
 
 use std::{
+    any::Any,
     collections::{BTreeMap, BTreeSet},
     future::poll_fn,
     sync::{Arc, Mutex, OnceLock},
@@ -13,11 +14,13 @@ use serde_json::Value;
 use tokio::sync::{OnceCell, watch};
 
 use super::{Suspension, Turn, claim};
-use crate::{ContextError, Request, Server, random};
+use crate::{ContextError, Request, random, shared::Shared};
 
 /// What a handler's context and its driver share.
 pub(crate) struct Round {
-    pub server: Server,
+    pub shared: Arc<Shared>,
+    /// Keeps the whole server alive. Only the layer that put it here can read it.
+    pub server: Arc<dyn Any + Send + Sync>,
     pub request: Request,
     call: OnceLock<String>,
     /// What a task must record before its handler may act.
@@ -122,7 +125,12 @@ fn interrupted() -> ContextError {
 }
 
 impl Round {
-    pub fn new(server: Server, request: Request, turn: Option<Box<Turn>>) -> Arc<Self> {
+    pub fn new(
+        shared: Arc<Shared>,
+        server: Arc<dyn Any + Send + Sync>,
+        request: Request,
+        turn: Option<Box<Turn>>,
+    ) -> Arc<Self> {
         let call = OnceLock::new();
         let journal = turn.as_ref().map(|turn| &turn.journal);
         if let Some(journal) = journal.filter(|journal| !journal.call.is_empty()) {
@@ -131,6 +139,7 @@ impl Round {
         let replaying = journal.is_some_and(|journal| !journal.asked.is_empty());
         let state = Mutex::new(State { turn, replaying, ..State::default() });
         Arc::new(Self {
+            shared,
             server,
             request,
             call,
@@ -138,6 +147,11 @@ impl Round {
             claimed: OnceCell::new(),
             state,
         })
+    }
+
+    /// Another round of the same request.
+    pub fn another(&self, turn: Option<Box<Turn>>) -> Arc<Self> {
+        Self::new(self.shared.clone(), self.server.clone(), self.request.clone(), turn)
     }
 
     /// An id that is the same in every round of the call, and in every resend of one.
@@ -255,7 +269,7 @@ impl Round {
         };
         // Joined questions share one claim, and a claim that was cut short could not be released.
         let _busy = self.busy();
-        let taking = || claim::take(&self.server, self.call_id(), deadline, asked_ms);
+        let taking = || claim::take(&self.shared, self.call_id(), deadline, asked_ms);
         self.claimed.get_or_try_init(taking).await.copied()
     }
 
@@ -271,7 +285,7 @@ impl Round {
         // A question that was abandoned must not stop a handler that is acting.
         state.questions.clear();
         (state.committed, state.replaying) = (true, false);
-        state.acting = Some(self.server.0.committed.subscribe());
+        state.acting = Some(self.shared.committed.subscribe());
         state.wake_driver();
         Ok(())
     }
@@ -295,7 +309,7 @@ impl Round {
     /// Gives back a claim that the handler did not act on.
     pub(super) async fn release(&self) {
         if self.claimed.initialized() && !self.is_committed() {
-            claim::release(&self.server, self.call_id()).await;
+            claim::release(&self.shared, self.call_id()).await;
         }
     }
 

@@ -1,150 +1,44 @@
 //! One of several servers that share a store and a bus.
 
 pub(crate) mod keys;
+mod link;
 mod message;
 pub(crate) mod since;
 mod work;
 
-use std::{
-    collections::HashMap,
-    io,
-    sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
 
-use mcplane_core::types::Change;
-use mcplane_runtime::{ChangeQueue, task::lock};
-use tokio::{
-    sync::{oneshot, watch},
-    task::JoinSet,
-    time::timeout,
-};
+use tokio::task::JoinSet;
 
-pub(crate) use self::message::Message;
-use crate::{Bus, Server, random};
-
-/// How many changes may wait for the bus. Past it, the others are told that everything has changed.
-const MOST_WAITING: usize = 10_000;
-/// How long a request waits for this replica to join the bus.
-const JOINING: Duration = Duration::from_secs(2);
-const EVERYONE: &str = "all";
-
-/// A message and its payload.
-type Reply = (Message, Vec<u8>);
+pub(crate) use self::{link::Replica, message::Message, work::Audience};
+use crate::{Bus, Store};
 
 /// Dropping it ends the replica's work.
 pub(crate) struct Member {
     link: Arc<Replica>,
+    audience: OnceLock<Arc<dyn Audience>>,
     work: OnceLock<JoinSet<()>>,
 }
 
-pub(crate) struct Replica {
-    bus: Box<dyn Bus>,
-    /// 24 bits, which the ids of its questions and streams carry. Two that share it only get each
-    /// other's messages too.
-    pub id: u64,
-    /// Tells its own messages from all others.
-    name: String,
-    changes: ChangeQueue,
-    has_lost_changes: AtomicBool,
-    /// How many changes have been taken from the queue and not yet sent.
-    sending: AtomicUsize,
-    is_live: watch::Sender<bool>,
-    /// Those who wait for a reply, by ticket. Each holds a place among the open streams.
-    pub replies: Mutex<HashMap<u64, oneshot::Sender<Reply>>>,
-}
-
 impl Member {
-    pub fn new(bus: impl Bus) -> Self {
-        let (changes, has_lost_changes, sending, is_live, replies) = Default::default();
-        let link = Replica {
-            bus: Box::new(bus),
-            id: random::number() >> 28,
-            name: random::id(),
-            changes,
-            has_lost_changes,
-            sending,
-            is_live,
-            replies,
-        };
-        Self { link: Arc::new(link), work: OnceLock::new() }
+    pub fn new(bus: Box<dyn Bus>, store: Arc<dyn Store>) -> Self {
+        let link = Arc::new(Replica::new(bus, store));
+        Self { link, audience: OnceLock::new(), work: OnceLock::new() }
     }
-}
 
-impl Server {
-    /// This server's link to the others, if it is a replica. It joins them at its first use in a runtime.
-    pub(crate) fn replica(&self) -> Option<&Arc<Replica>> {
-        let member = self.0.http.member.as_ref()?;
-        if member.work.get().is_none() && tokio::runtime::Handle::try_current().is_ok() {
-            member.work.get_or_init(|| work::start(self, &member.link));
+    /// Has `audience` hear the others: at once in a runtime, or else from the first use in one.
+    pub fn join(&self, audience: impl Audience) {
+        self.audience.get_or_init(|| Arc::new(audience));
+        self.link();
+    }
+
+    pub fn link(&self) -> &Arc<Replica> {
+        if self.work.get().is_none()
+            && let Some(audience) = self.audience.get()
+            && tokio::runtime::Handle::try_current().is_ok()
+        {
+            self.work.get_or_init(|| work::start(&self.link, audience));
         }
-        Some(&member.link)
-    }
-}
-
-fn topic(replica: u64) -> String {
-    format!("replica:{replica}")
-}
-
-impl Replica {
-    /// Waits a little, unless this replica hears the others already.
-    pub async fn joined(&self) -> io::Result<()> {
-        let mut is_live = self.is_live.subscribe();
-        match timeout(JOINING, is_live.wait_for(|is_live| *is_live)).await {
-            Ok(_) => Ok(()),
-            Err(_) => Err(io::Error::new(io::ErrorKind::NotConnected, "the bus cannot be reached")),
-        }
-    }
-
-    /// Queues a change for the others, so that no call waits for the bus.
-    pub fn announce(&self, change: &Change) {
-        match self.changes.waiting() < MOST_WAITING {
-            true => self.changes.push(change),
-            false => self.has_lost_changes.store(true, SeqCst),
-        }
-    }
-
-    /// Waits a little for the queued changes to leave.
-    pub async fn flush(&self) {
-        let emptied = async {
-            while self.changes.waiting() + self.sending.load(SeqCst) > 0 {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
-        };
-        let _ = timeout(JOINING, emptied).await;
-    }
-
-    pub async fn tell_all(&self, message: Message) -> io::Result<()> {
-        self.bus.publish(EVERYONE, message.encode(&self.name, &[])).await.map(drop)
-    }
-
-    /// Says whether that replica is there.
-    pub async fn tell(&self, replica: u64, message: Message, payload: &[u8]) -> io::Result<bool> {
-        self.bus.publish(&topic(replica), message.encode(&self.name, payload)).await
-    }
-
-    /// Sends the message that `make` gives for a ticket, and waits for the reply with that ticket.
-    pub async fn ask(
-        &self,
-        replica: u64,
-        patience: Duration,
-        make: impl FnOnce(u64) -> Message,
-    ) -> io::Result<Option<Reply>> {
-        struct Waiting<'a>(&'a Replica, u64);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                lock(&self.0.replies).remove(&self.1);
-            }
-        }
-        self.joined().await?;
-        let (waiting, (sender, reply)) = (Waiting(self, random::number()), oneshot::channel());
-        lock(&self.replies).insert(waiting.1, sender);
-        if !self.tell(replica, make(waiting.1), &[]).await? {
-            return Ok(None);
-        }
-        Ok(timeout(patience, reply).await.ok().and_then(Result::ok))
+        &self.link
     }
 }

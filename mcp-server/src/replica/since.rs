@@ -6,18 +6,19 @@
 
 use std::{io, time::Duration};
 
-use crate::{Server, store::now_ms};
+use super::Replica;
+use crate::store::now_ms;
 
 const LIFE: Duration = Duration::from_secs(24 * 3600);
 pub(super) const RENEW_EVERY: Duration = Duration::from_secs(3600);
 
-async fn key(server: &Server) -> io::Result<String> {
-    Ok(format!("since{}", server.0.store.epoch().await?))
+async fn key(replica: &Replica) -> io::Result<String> {
+    Ok(format!("since{}", replica.store.epoch().await?))
 }
 
 /// Renews the record. It starts anew if it is gone, or `after_gap`.
-pub(super) async fn mark(server: &Server, after_gap: bool) -> io::Result<()> {
-    let (store, key) = (&server.0.store, key(server).await?);
+pub(super) async fn mark(replica: &Replica, after_gap: bool) -> io::Result<()> {
+    let (store, key) = (&replica.store, key(replica).await?);
     let stored = store.get(&key).await?;
     let record =
         stored.clone().filter(|_| !after_gap).unwrap_or_else(|| format!("1 {}", now_ms()).into());
@@ -25,11 +26,10 @@ pub(super) async fn mark(server: &Server, after_gap: bool) -> io::Result<()> {
 }
 
 /// Whether the store would still have the claim of a call that first asked at `asked_ms`.
-pub(crate) async fn covers(server: &Server, asked_ms: Option<u64>) -> io::Result<bool> {
-    let Some(replica) = server.replica() else { return Ok(true) };
+pub(crate) async fn covers(replica: &Replica, asked_ms: Option<u64>) -> io::Result<bool> {
     replica.joined().await?;
-    let Some(stored) = server.0.store.get(&key(server).await?).await? else {
-        return mark(server, true).await.map(|()| false);
+    let Some(stored) = replica.store.get(&key(replica).await?).await? else {
+        return mark(replica, true).await.map(|()| false);
     };
     let since =
         str::from_utf8(&stored).ok().and_then(|text| text.strip_prefix("1 ")?.parse::<u64>().ok());

@@ -2,27 +2,34 @@
 
 use std::{
     io,
-    sync::{Arc, Weak, atomic::Ordering::SeqCst},
+    sync::{Arc, atomic::Ordering::SeqCst},
     time::Duration,
 };
 
-use mcplane_runtime::task::{lock, poll_once};
+use mcplane_runtime::task::{BoxFuture, lock, poll_once};
 use tokio::task::JoinSet;
 
-use super::{EVERYONE, Message, Replica, since, topic};
-use crate::{
-    Server,
-    http::{remote, sessions},
-    server::Shared,
+use super::{
+    Message, Replica,
+    link::{EVERYONE, topic},
+    since,
 };
 
 const RETRY: Duration = Duration::from_millis(200);
 const MOST_AT_ONCE: usize = 256;
 
-pub(super) fn start(server: &Server, link: &Arc<Replica>) -> JoinSet<()> {
+/// Whatever acts on the messages of the other replicas.
+pub(crate) trait Audience: Send + Sync + 'static {
+    fn take<'a>(&'a self, message: Message, payload: &'a [u8]) -> BoxFuture<'a, ()>;
+
+    /// Makes up for messages that may have been lost.
+    fn catch_up(&self) -> BoxFuture<'_, ()>;
+}
+
+pub(super) fn start(link: &Arc<Replica>, audience: &Arc<dyn Audience>) -> JoinSet<()> {
     let mut work = JoinSet::new();
     work.spawn(send(link.clone()));
-    work.spawn(listen(Arc::downgrade(&server.0), link.clone()));
+    work.spawn(listen(link.clone(), audience.clone()));
     work
 }
 
@@ -49,10 +56,10 @@ async fn send(link: Arc<Replica>) {
     }
 }
 
-async fn listen(server: Weak<Shared>, link: Arc<Replica>) {
+async fn listen(link: Arc<Replica>, audience: Arc<dyn Audience>) {
     let (mut has_joined, mut has_failed) = (false, false);
     loop {
-        let error = hear(&server, &link, &mut has_joined, has_failed).await.err();
+        let error = hear(&link, &*audience, &mut has_joined, has_failed).await.err();
         if link.is_live.send_replace(false) || !has_failed {
             tracing::error!(
                 error = error.map(tracing::field::display),
@@ -66,21 +73,19 @@ async fn listen(server: Weak<Shared>, link: Arc<Replica>) {
 
 /// Joins the bus, and acts on its messages until there is a gap.
 async fn hear(
-    weak: &Weak<Shared>,
-    link: &Arc<Replica>,
+    link: &Replica,
+    audience: &dyn Audience,
     has_joined: &mut bool,
     is_late: bool,
 ) -> io::Result<()> {
-    let (own, server) =
-        (topic(link.id), || weak.upgrade().map(Server).ok_or(io::ErrorKind::NotConnected));
+    let own = topic(link.id);
     let (mut all, mut own) =
         tokio::try_join!(link.bus.subscribe(EVERYONE), link.bus.subscribe(&own))?;
-    since::mark(&server()?, *has_joined).await?;
+    since::mark(link, *has_joined).await?;
     *has_joined = true;
     link.is_live.send_replace(true);
     if is_late {
-        sessions::reload_all(&server()?).await;
-        server()?.0.hub.publish_all();
+        audience.catch_up().await;
         tracing::warn!("this replica hears the others, and its subscribers are told to refresh");
     }
     let mut renewals = tokio::time::interval(since::RENEW_EVERY);
@@ -89,7 +94,7 @@ async fn hear(
             bytes = all.recv() => bytes,
             bytes = own.recv() => bytes,
             _ = renewals.tick() => {
-                since::mark(&server()?, false).await?;
+                since::mark(link, false).await?;
                 continue;
             }
         };
@@ -99,19 +104,14 @@ async fn hear(
         else {
             continue;
         };
-        let server = server()?;
+
         match message {
-            Message::Changed(changes) => {
-                changes.changes().for_each(|change| server.0.hub.publish(&change))
-            }
-            Message::Gap => server.0.hub.publish_all(),
-            Message::Task(id) => server.0.tasks.wake(&id),
             Message::Events { ticket, .. } => {
                 if let Some(waiter) = lock(&link.replies).remove(&ticket) {
                     let _ = waiter.send((message, payload.to_vec()));
                 }
             }
-            message => remote::take(&server, link, message, payload).await,
+            message => audience.take(message, payload).await,
         }
     }
 }

@@ -219,7 +219,7 @@ impl Route {
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoPromptResult> + Send + 'static,
     {
-        let handler = erase(handler, F::Output::into_messages);
+        let handler = erase(handler, F::Output::into_prompt_result);
         Self::new(Offer::Prompt(Box::new(prompt), handler), Some(shape::source::<A>()))
     }
 

@@ -54,7 +54,7 @@ pub trait IntoResourceResult {
 )]
 pub trait IntoPromptResult {
     /// Makes the messages.
-    fn into_messages(self) -> Result<Vec<Message>>;
+    fn into_prompt_result(self) -> Result<Vec<Message>>;
 }
 
 /// One message of a prompt.
@@ -115,7 +115,7 @@ macro_rules! convert {
     (prompt: $($ty:ty),* => |$value:ident| $result:expr) => {$(
         #[diagnostic::do_not_recommend]
         impl IntoPromptResult for $ty {
-            fn into_messages(self) -> Result<Vec<Message>> {
+            fn into_prompt_result(self) -> Result<Vec<Message>> {
                 let $value = self;
                 Ok($result)
             }
@@ -205,7 +205,7 @@ impl<T: IntoResourceResult, E: Into<Error>> IntoResourceResult for Result<T, E> 
 }
 
 impl<T: IntoPromptResult, E: Into<Error>> IntoPromptResult for Result<T, E> {
-    fn into_messages(self) -> Result<Vec<Message>> {
-        self.map_err(Into::into)?.into_messages()
+    fn into_prompt_result(self) -> Result<Vec<Message>> {
+        self.map_err(Into::into)?.into_prompt_result()
     }
 }

@@ -1,6 +1,6 @@
 //! Rewrites a shaped schema in the words that every host and model API understands.
 
-use mcplane_core::types::JsonObject;
+use mcplane_core::{schema::children, types::JsonObject};
 use serde_json::{Value, json};
 
 use super::{number, walk};
@@ -12,7 +12,7 @@ pub(crate) fn input(mut schema: Value) -> JsonObject {
         schema.shift_remove("unevaluatedProperties");
         drop_null(schema);
         simplify(schema);
-        walk::children(schema, &mut |keyword, child| {
+        children(schema, &mut |keyword, _, child| {
             if matches!(keyword, "properties" | "items") {
                 name_every_type(child);
             }
@@ -42,7 +42,7 @@ pub(super) fn simplify(schema: &mut JsonObject) {
     if schema.get("additionalProperties") == Some(&Value::Bool(true)) {
         schema.shift_remove("additionalProperties");
     }
-    walk::children(schema, &mut |keyword, child| match (keyword, &*child) {
+    children(schema, &mut |keyword, _, child| match (keyword, &*child) {
         ("additionalProperties" | "unevaluatedProperties", Value::Bool(false)) => {}
         (_, Value::Bool(true)) => *child = json!({}),
         (_, Value::Bool(false)) => *child = json!({ "not": {} }),

@@ -1,6 +1,6 @@
 //! Derives the exact schema of a Rust type.
 
-use mcplane_core::types::JsonObject;
+use mcplane_core::{schema::children, types::JsonObject};
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde_json::{Value, json};
 
@@ -114,7 +114,7 @@ fn close(schema: &mut Value, shared: bool, shares_definitions: bool) {
         let keyword = if parts == 1 { "additionalProperties" } else { "unevaluatedProperties" };
         schema.insert(keyword.into(), false.into());
     }
-    walk::children(schema, &mut |keyword, child| {
+    children(schema, &mut |keyword, _, child| {
         let shared = match keyword {
             "anyOf" | "oneOf" => shared || parts > 1,
             "$defs" => shares_definitions,

@@ -14,8 +14,8 @@ use mcplane_core::{
 use mcplane_runtime::task::BoxFuture;
 
 use self::record::Record;
-pub(crate) use self::runner::{Attempt, Runners};
-use crate::{Request, Result, Server, replay::Round, response::Outcome};
+pub(crate) use self::runner::Attempt;
+use crate::{Request, Result, replay::Round, response::Outcome, shared::Shared};
 
 type Answering = BoxFuture<'static, Result<Outcome>>;
 
@@ -33,7 +33,7 @@ pub(crate) static ENGINE: Engine = Engine {
     },
     answer: |round| {
         Box::pin(async move {
-            answer(&round.server, &round.request).await.map_err(|error| match error.of_store() {
+            answer(&round.shared, &round.request).await.map_err(|error| match error.of_store() {
                 // Each of these requests may be sent again.
                 Some(_) => RpcError::new(RpcError::BUSY, error.for_request(true).message).into(),
                 None => error,
@@ -55,7 +55,7 @@ pub(crate) fn ensure_followed(request: &Request) -> Result<()> {
     Err(RpcError::missing_capability(message, &ClientCapabilities::new().with_tasks()).into())
 }
 
-async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
+async fn answer(shared: &Shared, request: &Request) -> Result<Outcome> {
     ensure_followed(request)?;
     let id = request.named_target("taskId")?;
     // Another caller's task is refused like one that does not exist.
@@ -66,7 +66,7 @@ async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
             let Some(Ok::<JsonObject, _>(responses)) = responses else {
                 return Err(RpcError::invalid_params("`inputResponses` must be an object").into());
             };
-            Record::change(server, id, |record| {
+            Record::change(shared, id, |record| {
                 is_theirs(record) && record.take_answers(&responses)
             })
             .await?
@@ -76,18 +76,18 @@ async fn answer(server: &Server, request: &Request) -> Result<Outcome> {
             let cancel = |record: &mut Record| {
                 is_theirs(record) && !record.committed && record.end(TaskStatus::CANCELLED)
             };
-            Record::change(server, id, cancel).await?
+            Record::change(shared, id, cancel).await?
         }
-        _ => Record::change(server, id, Record::lapse).await?,
+        _ => Record::change(shared, id, Record::lapse).await?,
     };
     let record = record
         .filter(is_theirs)
         .ok_or_else(|| RpcError::invalid_params("There is no such task, or it has expired"))?;
     if request.method() != method::GET_TASK {
-        server.0.tasks.wake(id);
+        shared.tasks.wake(id);
         // Its runner would notice within a second anyway.
         #[cfg(feature = "http")]
-        if let Some(replica) = server.replica() {
+        if let Some(replica) = shared.replica() {
             let _ = replica.tell_all(crate::replica::Message::Task(id.to_owned())).await;
         }
         return Ok(Outcome::Page(b"{}".into()));

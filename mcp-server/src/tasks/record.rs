@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use mcplane_core::types::{JsonObject, RpcError, Task, TaskStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Server, random, store::now_ms};
+use crate::{Error, Result, random, shared::Shared, store::now_ms};
 
 const FORMAT: u32 = 1;
 /// How long after its replica has died a task fails.
@@ -39,12 +39,12 @@ fn timestamp() -> String {
 }
 
 impl Record {
-    pub async fn create(server: &Server, owner: &str, committed: bool) -> Result<Self> {
-        let ttl = mcplane_core::types::CacheHint::private(server.0.limits.task_time).ttl_ms();
+    pub async fn create(shared: &Shared, owner: &str, committed: bool) -> Result<Self> {
+        let ttl = mcplane_core::types::CacheHint::private(shared.limits.task_time).ttl_ms();
         let task = Task::new(random::id(), TaskStatus::WORKING, timestamp(), timestamp(), ttl);
         let (started_ms, lease_ms) = (now_ms(), None::<u64>);
         #[cfg(feature = "http")]
-        let lease_ms = server.replica().map(|_| started_ms + LEASE_MS).or(lease_ms);
+        let lease_ms = shared.replica().map(|_| started_ms + LEASE_MS).or(lease_ms);
         let record = Self {
             format: FORMAT,
             started_ms,
@@ -55,17 +55,17 @@ impl Record {
             lease_ms,
         };
         let (key, bytes) = (key(&record.task.task_id), record.bytes());
-        server.0.store.put(&key, bytes, record.time_left()).await.map_err(Error::store)?;
+        shared.store.put(&key, bytes, record.time_left()).await.map_err(Error::store)?;
         Ok(record)
     }
 
     /// Applies `edit`, which says whether it changed anything, and gives the record as it then is.
     pub async fn change(
-        server: &Server,
+        shared: &Shared,
         id: &str,
         edit: impl Fn(&mut Self) -> bool,
     ) -> Result<Option<Self>> {
-        let (store, key) = (&server.0.store, key(id));
+        let (store, key) = (&shared.store, key(id));
         while let Some(stored) = store.get(&key).await.map_err(Error::store)? {
             let mut record: Self = serde_json::from_slice(&stored).map_err(Error::internal)?;
             if record.format != FORMAT {

@@ -1,12 +1,8 @@
 //! Runs a task's handler, round after round, and keeps its record up to date.
 
 use std::{
-    collections::HashMap,
     future::poll_fn,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
     task::Poll,
     time::Duration,
 };
@@ -20,11 +16,12 @@ use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tracing::Instrument;
 
-use super::Record;
+use super::record::Record;
 use crate::{
-    ContextError, Error, Request, Result, Server,
+    ContextError, Error, Result,
     replay::{Round, Suspension, Turn},
     response::Outcome,
+    shared::Shared,
 };
 
 /// How often a runner looks for what another server, or time, did to its record.
@@ -36,40 +33,11 @@ const ATTEMPTS_TO_FINISH: u32 = 60;
 type Running = BoxFuture<'static, Result<Outcome>>;
 pub(crate) type Attempt = Box<dyn Fn(Arc<Round>) -> Running + Send + Sync>;
 
-/// The tasks that run in this process.
-#[derive(Default)]
-pub(crate) struct Runners {
-    places_taken: AtomicUsize,
-    bells: Mutex<HashMap<String, Arc<Notify>>>,
-    /// Each runner holds a receiver.
-    stopping: watch::Sender<bool>,
-}
-
-impl Runners {
-    /// Resolves when no task runs here.
-    #[cfg(feature = "http")]
-    pub async fn ended(&self) {
-        self.stopping.closed().await;
-    }
-
-    /// Fails the tasks that have not committed, and waits for the others.
-    #[cfg(feature = "http")]
-    pub async fn stop(&self) {
-        self.stopping.send_replace(true);
-        lock(&self.bells).values().for_each(|bell| bell.notify_one());
-        self.ended().await;
-    }
-
-    /// Tells a task's runner, if it is here, that its record has changed.
-    pub fn wake(&self, id: &str) {
-        lock(&self.bells).get(id).inspect(|bell| bell.notify_one());
-    }
-}
-
 /// A place among the running tasks. It gets its id when its record exists.
 struct Runner {
-    server: Server,
-    request: Request,
+    shared: Arc<Shared>,
+    /// The round in which the call became a task.
+    first: Arc<Round>,
     attempt: Attempt,
     id: String,
     bell: Arc<Notify>,
@@ -78,8 +46,8 @@ struct Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        lock(&self.server.0.tasks.bells).remove(&self.id);
-        self.server.0.tasks.places_taken.fetch_sub(1, Ordering::Relaxed);
+        lock(&self.shared.tasks.bells).remove(&self.id);
+        self.shared.tasks.places_taken.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -88,12 +56,12 @@ pub(super) async fn start(
     attempt: Attempt,
     asks_first: bool,
 ) -> Result<Outcome> {
-    let (server, request) = (round.server.clone(), round.request.clone());
+    let (shared, first) = (round.shared.clone(), round.clone());
     let (taken, limit) =
-        (server.0.tasks.places_taken.fetch_add(1, Ordering::Relaxed), server.0.limits.tasks);
-    let stopping = server.0.tasks.stopping.subscribe();
+        (shared.tasks.places_taken.fetch_add(1, Ordering::Relaxed), shared.limits.tasks);
+    let stopping = shared.tasks.stopping.subscribe();
     let mut runner =
-        Runner { server, request, attempt, id: String::new(), bell: Arc::default(), stopping };
+        Runner { shared, first, attempt, id: String::new(), bell: Arc::default(), stopping };
     if taken >= limit {
         let message = format!("Too many tasks are running (the limit is {limit}); try again later");
         return Err(RpcError::new(RpcError::BUSY, message).into());
@@ -108,9 +76,10 @@ pub(super) async fn start(
             return outcome;
         }
     }
-    let record = Record::create(&runner.server, runner.request.principal(), asks_first).await?;
+    let record =
+        Record::create(&runner.shared, runner.first.request.principal(), asks_first).await?;
     runner.id.clone_from(&record.task.task_id);
-    lock(&runner.server.0.tasks.bells).insert(runner.id.clone(), runner.bell.clone());
+    lock(&runner.shared.tasks.bells).insert(runner.id.clone(), runner.bell.clone());
     runner.adopt(round);
     tokio::spawn(runner.run(running).in_current_span());
     Ok(Outcome::Task(Box::new(record.into_task())))
@@ -119,16 +88,16 @@ pub(super) async fn start(
 impl Runner {
     /// Makes a round a part of this task. Its commit and a cancellation then exclude each other.
     fn adopt(&self, round: &Round) {
-        let (server, id) = (self.server.clone(), self.id.clone());
+        let (shared, id) = (self.shared.clone(), self.id.clone());
         round.mute();
         let _ = round.before_commit.set(Box::new(move || {
-            let (server, id) = (server.clone(), id.clone());
+            let (shared, id) = (shared.clone(), id.clone());
             Box::pin(async move {
                 let commit = |record: &mut Record| {
                     record.committed = !record.task.status.is_final();
                     record.committed
                 };
-                match Record::change(&server, &id, commit).await {
+                match Record::change(&shared, &id, commit).await {
                     Ok(Some(record)) if record.committed => Ok(()),
                     Ok(_) => Err(ContextError::refusal("The task was cancelled, or has expired")),
                     Err(error) => Err(ContextError::internal(error.to_string())),
@@ -149,7 +118,7 @@ impl Runner {
                 }
                 ends || record.renew()
             };
-            match Record::change(&self.server, &self.id, stop).await {
+            match Record::change(&self.shared, &self.id, stop).await {
                 Ok(None) => return None,
                 Ok(Some(record)) if record.task.status.is_final() => return None,
                 Ok(Some(record)) if is_ready(&record) => return Some(record),
@@ -169,7 +138,7 @@ impl Runner {
             let Ok(Outcome::Suspended(asking)) = outcome else { break outcome };
             match self.ask(*asking).await {
                 Ok(Some(turn)) => {
-                    let round = Round::new(self.server.clone(), self.request.clone(), Some(turn));
+                    let round = self.first.another(Some(turn));
                     self.adopt(&round);
                     running = (self.attempt)(round);
                 }
@@ -194,8 +163,8 @@ impl Runner {
 
     /// Puts questions in the record, and waits for all their answers.
     async fn ask(&self, mut asking: Suspension) -> Result<Option<Box<Turn>>> {
-        asking.check_rounds(self.server.0.limits.input_rounds)?;
-        asking.fit(&self.request)?;
+        asking.check_rounds(self.shared.limits.input_rounds)?;
+        asking.fit(&self.first.request)?;
         // A key must not stand for two questions in the life of a task.
         let prefix = format!("{}:", asking.journal.rounds);
         let pose = |record: &mut Record| {
@@ -209,7 +178,7 @@ impl Runner {
             }
             is_posed
         };
-        Record::change(&self.server, &self.id, pose).await?;
+        Record::change(&self.shared, &self.id, pose).await?;
         let Some(record) = self.watch(|record| record.task.input_requests.is_none()).await else {
             return Ok(None);
         };
@@ -224,21 +193,21 @@ impl Runner {
 
     /// The task's result, or the protocol error with which it fails.
     fn ending(&self, outcome: Result<Outcome>) -> Result<JsonObject, Box<RpcError>> {
-        let masks = self.server.0.masks_errors;
+        let masks = self.shared.masks_errors;
         let mut result = match outcome {
             Ok(Outcome::Tool { result, .. }) => result,
             Ok(_) => unreachable!("a tool's attempt ends in a result or in questions"),
             Err(error) if error.is_panic() => return Err(error.for_request(masks)),
             Err(error) => Box::new(error.for_tool(masks)?),
         };
-        wire::tool_result(&mut result, self.request.revision(), false);
+        wire::tool_result(&mut result, self.first.request.revision(), false);
         result.extra.insert("resultType".into(), "complete".into());
         Ok(serde_json::from_value(json!(result)).unwrap_or_default())
     }
 
     async fn finish(&self, mut ending: Result<JsonObject, Box<RpcError>>) -> Result<()> {
         if let Err(error) = &mut ending {
-            wire::error(error, self.request.revision());
+            wire::error(error, self.first.request.revision());
         }
         let end = |record: &mut Record| {
             let ends =
@@ -246,6 +215,6 @@ impl Runner {
             (record.task.result, record.task.error) = (ending.clone().ok(), ending.clone().err());
             ends
         };
-        Record::change(&self.server, &self.id, end).await.map(drop)
+        Record::change(&self.shared, &self.id, end).await.map(drop)
     }
 }

@@ -138,7 +138,7 @@ async fn clients_that_share_a_file_share_a_refresh() {
 
 #[tokio::test]
 async fn a_refresh_token_is_kept_until_the_issuer_disowns_it() {
-    let ((issuer, site), store) = (Issuer::with_site().await, MemoryTokens::default());
+    let ((issuer, site), store) = (Issuer::with_site().await, MemoryTokens::new());
     let stored = || connect(&site, OAuth::stored().store(store.clone()));
     assert_says(stored().await.unwrap_err(), &["needs a login"]);
     connect(&site, OAuth::browser_with(browse).store(store.clone())).await.unwrap();
@@ -174,7 +174,7 @@ async fn no_secret_reaches_logs_errors_or_debug_output() {
             Ok(())
         }
     }
-    let (log, store) = (Log::default(), MemoryTokens::default());
+    let (log, store) = (Log::default(), MemoryTokens::new());
     let writer = log.clone();
     let subscriber = tracing_subscriber::fmt()
         .with_max_level(tracing::Level::TRACE)

@@ -83,7 +83,7 @@ impl Issuer {
             issuer,
             auth::site(|url| {
                 Auth::new(url, jwt)
-                    .scopes(["read"])
+                    .required_scopes(["read"])
                     .implies("admin", ["editor"])
                     .implies("editor", ["read", "write"])
             })

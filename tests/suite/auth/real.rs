@@ -24,7 +24,7 @@ use crate::{assert_says, client};
 const SECRET: &str = "p@ss word:+1";
 
 async fn site(provider: &Provider) -> Site {
-    auth::site(|url| Auth::new(url, Jwt::new(&provider.url)).scopes(["read"])).await
+    auth::site(|url| Auth::new(url, Jwt::new(&provider.url)).required_scopes(["read"])).await
 }
 
 async fn whoami(client: &Client) -> String {
@@ -34,7 +34,7 @@ async fn whoami(client: &Client) -> String {
 #[tokio::test]
 #[ignore = "needs the npm peers"]
 async fn a_user_registers_logs_in_steps_up_refreshes_and_outlasts_a_key() {
-    let (provider, store) = (Provider::start("").await, MemoryTokens::default());
+    let (provider, store) = (Provider::start("").await, MemoryTokens::new());
     let site = site(&provider).await;
     let endpoint = Http::new(&site.url).oauth(OAuth::browser_with(browse).store(store.clone()));
     let user = client().connect_http(endpoint.clone()).await.unwrap();
@@ -101,7 +101,7 @@ async fn machines_log_in_by_secret_and_by_key() {
     );
 
     // The issuer takes our proof and binds the token, which our server does not take.
-    let store = MemoryTokens::default();
+    let store = MemoryTokens::new();
     connect(
         OAuth::client_credentials(Credentials::secret("service", SECRET))
             .dpop()
@@ -115,12 +115,12 @@ async fn machines_log_in_by_secret_and_by_key() {
 #[tokio::test]
 #[ignore = "needs the npm peers"]
 async fn opaque_tokens_are_introspected_and_die_when_revoked() {
-    let (provider, store) = (Provider::start("").await, MemoryTokens::default());
+    let (provider, store) = (Provider::start("").await, MemoryTokens::new());
     provider.order("opaque").await;
     let serve = |secret| {
         let verifier =
             Introspection::new(&provider.url, "service", secret).cache_time(Duration::ZERO);
-        auth::site(|url| Auth::new(url, verifier).scopes(["read"]))
+        auth::site(|url| Auth::new(url, verifier).required_scopes(["read"]))
     };
     let (site, other, broken) = (serve(SECRET).await, serve(SECRET).await, serve("wrong").await);
     let endpoint = Http::new(&site.url).oauth(OAuth::browser_with(browse).store(store.clone()));

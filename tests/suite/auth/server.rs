@@ -303,7 +303,10 @@ async fn keys_admit_their_callers_and_handlers_never_see_them() {
 fn unsafe_settings_fail_the_build() {
     let problem = |auth: Auth| auth::server().auth(auth).build().unwrap_err().to_string();
     assert_says(
-        problem(Auth::new("tools.example.com", Jwt::new("http://id.example.com")).scopes(["a b"])),
+        problem(
+            Auth::new("tools.example.com", Jwt::new("http://id.example.com"))
+                .required_scopes(["a b"]),
+        ),
         &["https://host/mcp", "not HTTPS", "\"a b\" is not a scope"],
     );
     let short = problem(ApiKeys::new().key("hunter2", Caller::new("ci")).into());

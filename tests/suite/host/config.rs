@@ -97,7 +97,7 @@ async fn variables_are_expanded_and_a_wrong_entry_fails_alone() {
         config.servers[0].clone().variable("SITE", &site.url).variable("TEAM", "${blue}");
     let host = host().config(config).start().await.unwrap();
     assert_eq!(
-        host.call("mcp__web__header", json!({ "name": "x-team" })).await.unwrap().text(),
+        host.call_tool("mcp__web__header", json!({ "name": "x-team" })).await.unwrap().text(),
         "${blue}/${blue}/none"
     );
     for (server, expected) in [

@@ -8,7 +8,8 @@ use std::{
 use axum::http::{HeaderMap, StatusCode, Uri};
 use mcplane::{
     host::model::{
-        Api, HttpModel, Message, Model, ModelError, Reply, Request, Stop, ToolCall, ToolResult,
+        Api, Dialect, HttpModel, Message, Model, ModelError, Reply, Request, Stop, ToolCall,
+        ToolMode, ToolResult,
     },
     protocol::{CallToolResult, Content, ResourceContents, Tool},
 };
@@ -211,12 +212,42 @@ fn the_stable_prefix_is_marked_for_the_cache() {
     let mut request = Request::new([Message::user("Hi")]);
     (request.system, request.tools) =
         ("Be brief.".into(), vec![Tool::named("a"), Tool::named("b")]);
-    let body = Api::Anthropic.request("m", &request, false);
+    let body = Api::Anthropic.request("m", &request, Dialect::Plain);
     let marks = ["/tools/0", "/tools/1", "/system/0", "/messages/0/content/0"]
         .map(|at| body.pointer(at).unwrap()["cache_control"]["type"] == "ephemeral");
     assert_eq!(marks, [false, true, true, true]);
-    let body = Api::OpenAiResponses.request("m", &request, false);
+    let body = Api::OpenAiResponses.request("m", &request, Dialect::Plain);
     assert_eq!((&body["tools"][0]["strict"], &body["store"]), (&json!(false), &json!(false)));
+}
+
+#[test]
+fn each_api_is_told_whether_to_call_and_to_enforce() {
+    let apis = [Api::Anthropic, Api::OpenAiResponses, Api::OpenAiChat];
+    let mut request = Request::new([Message::user("Hi")]);
+    request.tools = vec![Tool::named("a")];
+    for (mode, expected) in [
+        (ToolMode::Auto, json!([null, null, null])),
+        (ToolMode::Required, json!([{ "type": "any" }, "required", "required"])),
+        (ToolMode::Forbidden, json!([{ "type": "none" }, "none", "none"])),
+    ] {
+        request.tool_mode = mode;
+        let choices =
+            apis.map(|api| api.request("m", &request, Dialect::Plain)["tool_choice"].take());
+        assert_eq!(json!(choices), expected);
+    }
+
+    let tool = |schema: Value| Tool::new("a", schema.as_object().unwrap().clone());
+    let closed = tool(json!({ "type": "object", "properties": { "n": { "type": "integer" } } }));
+    let map = tool(json!({ "type": "object", "additionalProperties": { "type": "integer" } }));
+    for api in apis {
+        let is_strict =
+            |tool, dialect| api.tool(tool, dialect).to_string().contains(r#""strict":true"#);
+        assert!(is_strict(&closed, api.strict_dialect()), "{api:?}");
+        assert!(
+            !is_strict(&map, api.strict_dialect()) && !is_strict(&closed, Dialect::Gemini),
+            "{api:?}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -31,9 +31,9 @@ async fn each_adapter_completes_a_call_and_the_turn_after_it() {
         for streams in [true, false] {
             let model = HttpModel::new(api, "local")
                 .base_url(&url)
-                .streaming(streams)
                 .option("temperature", 0)
                 .option("max_tokens", 60);
+            let model = if streams { model } else { model.without_streaming() };
             let mut request =
                 Request::new([Message::user("Scale the connection pool to size 50.")]);
             request.tools.clone_from(&tools);
@@ -42,7 +42,7 @@ async fn each_adapter_completes_a_call_and_the_turn_after_it() {
             let (call, read) = (reply.calls[0].clone(), reply.usage.input_tokens);
             assert_eq!(json!(call.parse().unwrap()), json!({ "size": 50 }));
 
-            let result = host.call(&call.name, call.parse().unwrap()).await.unwrap();
+            let result = host.call_tool(&call.name, call.parse().unwrap()).await.unwrap();
             request.messages.extend([
                 Message::Assistant(reply),
                 Message::Results(vec![ToolResult::new(call.id, result)]),

@@ -27,14 +27,17 @@ async fn one_failure_stops_no_other_and_a_crash_is_mended() {
     );
 
     let before = names(&host);
-    assert_says(host.call("mcp__good__die", ()).await.unwrap_err(), &["cheese"]);
+    assert_says(host.call_tool("mcp__good__die", ()).await.unwrap_err(), &["cheese"]);
     bounded(host.catalog_when(|it| it.servers()[2].status != Status::Ready)).await;
     assert_eq!(names(&host), before);
     bounded(host.catalog_when(|it| it.servers()[2].status == Status::Ready)).await;
-    assert_eq!(host.call("mcp__good__add", json!({ "a": 1, "b": 2 })).await.unwrap().text(), "3");
+    assert_eq!(
+        host.call_tool("mcp__good__add", json!({ "a": 1, "b": 2 })).await.unwrap().text(),
+        "3"
+    );
     host.close().await;
     assert_says(
-        host.call("mcp__good__add", json!({ "a": 1, "b": 2 })).await.unwrap_err(),
+        host.call_tool("mcp__good__add", json!({ "a": 1, "b": 2 })).await.unwrap_err(),
         &["is down"],
     );
 }
@@ -83,7 +86,7 @@ async fn every_name_suits_every_provider_and_reaches_its_own_tool() {
                 && entry.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
             "{entry:?}"
         );
-        assert_eq!(host.call(&entry.name, ()).await.unwrap().text(), entry.tool().name);
+        assert_eq!(host.call_tool(&entry.name, ()).await.unwrap().text(), entry.tool().name);
     }
-    assert_says(host.call("clok", ()).await.unwrap_err(), &["did you mean \"clock\""]);
+    assert_says(host.call_tool("clok", ()).await.unwrap_err(), &["did you mean \"clock\""]);
 }

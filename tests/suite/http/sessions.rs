@@ -151,7 +151,7 @@ async fn batches_work_in_the_revision_that_has_them() {
 
 #[tokio::test]
 async fn servers_that_share_a_store_share_their_sessions() {
-    let store = MemoryStore::default();
+    let store = MemoryStore::new();
     let (first, second) = (
         Site::new(sampler::server().store(store.clone())).await,
         Site::new(sampler::server().store(store)).await,
@@ -191,7 +191,7 @@ async fn a_record_of_format_1_opens() {
         "1 3\n",
         r#"{"revision":"2025-06-18","handshake":"{\"capabilities\":{\"roots\":{}}}","logLevel":"error","watched":["a://1"]}"#
     );
-    let store = MemoryStore::default();
+    let store = MemoryStore::new();
     store.put("session:s", RECORD.into(), Duration::from_secs(60)).await.unwrap();
     let site = Site::new(sampler::server().store(store)).await;
     let session = Session { url: site.url.clone(), id: "s".into() };

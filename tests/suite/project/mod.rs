@@ -1,8 +1,9 @@
-//! The project itself: its public API, its dependencies and its manual.
+//! The project itself: its public API, its structure, its dependencies and its manual.
 
 mod api;
 mod dependencies;
 mod manual;
+mod structure;
 
 use std::{
     fs,

@@ -148,7 +148,7 @@ impl Pair {
 
 #[tokio::test]
 async fn everything_works_across_replicas_in_memory() {
-    Pair::check(MemoryStore::default(), MemoryBus::default()).await;
+    Pair::check(MemoryStore::new(), MemoryBus::new()).await;
 }
 
 #[tokio::test]
@@ -161,14 +161,14 @@ async fn everything_works_across_replicas_on_redis() {
 
 #[tokio::test]
 async fn an_approval_from_before_the_stores_memory_does_not_act() {
-    let (store, probe) = (MemoryStore::default(), Probe::new());
+    let (store, probe) = (MemoryStore::new(), Probe::new());
     // Format 1, with a moment in the year 2255.
     store
         .put("since", b"1 9000000000000".into(), std::time::Duration::from_secs(60))
         .await
         .unwrap();
     let site = Site::new(
-        sampler::with_probe(&probe).replica(store, MemoryBus::default()).state_keys([[1; 32]]),
+        sampler::with_probe(&probe).replica(store, MemoryBus::new()).state_keys([[1; 32]]),
     )
     .await;
     let refund = wire::call(1, "refund", json!({ "dollars": 1 }));

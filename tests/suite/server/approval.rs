@@ -174,7 +174,7 @@ async fn state_expires() {
 
 #[tokio::test]
 async fn servers_that_share_keys_and_a_store_share_one_approval() {
-    let (store, old, new) = (MemoryStore::default(), [1; 32], [2; 32]);
+    let (store, old, new) = (MemoryStore::new(), [1; 32], [2; 32]);
     let mut first = Bench::new(|server| server.state_keys([old]).store(store.clone()));
     let mut rotated = Bench::new(|server| server.state_keys([new, old]).store(store.clone()));
     let retry = first.approved("refund", json!({ "dollars": 5 })).await;
@@ -188,7 +188,7 @@ async fn servers_that_share_keys_and_a_store_share_one_approval() {
 
 #[tokio::test]
 async fn nothing_acts_when_the_store_cannot_record_it() {
-    let mut bench = Bench::new(|server| server.store(MemoryStore::new(0)));
+    let mut bench = Bench::new(|server| server.store(MemoryStore::with_capacity(0)));
     let retry = bench.approved("refund", json!({ "dollars": 5 })).await;
     assert_says(wire::text(&bench.wire.ask(&retry).await), &["store is unavailable"]);
     assert_eq!(bench.probe.actions(), 0);
@@ -197,7 +197,7 @@ async fn nothing_acts_when_the_store_cannot_record_it() {
 #[tokio::test]
 async fn a_claim_is_stored_and_honoured_in_format_1() {
     use mcplane::Store;
-    let store = MemoryStore::default();
+    let store = MemoryStore::new();
     let mut bench = Bench::new(|server| server.store(store.clone()));
     let retry = bench.approved("refund", json!({ "dollars": 5 })).await;
     let key = format!("claim:{}", wire::text(&bench.wire.ask(&retry).await));
@@ -247,7 +247,7 @@ async fn joined_approvals_share_one_claim_in_a_slow_store() {
             == (true, true))
     }
     let mut bench = Bench::new(|server| {
-        server.mount(routes![both]).store(Distant(MemoryStore::default(), 20.into()))
+        server.mount(routes![both]).store(Distant(MemoryStore::new(), 20.into()))
     });
     let mut partial = bench.approved("both", json!({})).await;
     partial["params"]["inputResponses"].as_object_mut().unwrap().remove("b");

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use mcplane::{Revision, protocol::*};
-use mcplane_core::jsonrpc::{Frame, Message, encode};
+use mcplane::Revision;
+use mcplane_core::{
+    jsonrpc::{Frame, Message, encode},
+    types::*,
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 

@@ -34,10 +34,10 @@ async fn four_servers_work_together_and_none_is_flagged() {
     assert_eq!(host.catalog().withheld(), []);
 
     let results = tokio::try_join!(
-        host.call("mcp__files__list_directory", json!({ "path": folder.path() })),
-        host.call("mcp__everything__get-sum", json!({ "a": "40", "b": 2 })),
-        host.call("mcp__python__add", json!({ "a": 40, "b": 3 })),
-        host.call("mcp__shop__scale_connection_pool", json!({ "size": 44 })),
+        host.call_tool("mcp__files__list_directory", json!({ "path": folder.path() })),
+        host.call_tool("mcp__everything__get-sum", json!({ "a": "40", "b": 2 })),
+        host.call_tool("mcp__python__add", json!({ "a": 40, "b": 3 })),
+        host.call_tool("mcp__shop__scale_connection_pool", json!({ "size": 44 })),
     );
     for (result, expected) in
         <[_; 4]>::from(results.unwrap()).iter().zip(["mcplane.lock", "42", "43", "44"])

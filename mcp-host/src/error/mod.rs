@@ -1,11 +1,14 @@
 //! How a host fails.
 
+mod config;
+mod model;
+
 use std::io;
 
 use mcplane_client::ClientError;
 use mcplane_core::json::printable;
 
-use crate::{ConfigError, model::ModelError};
+pub use self::{config::ConfigError, model::ModelError};
 
 /// Why a host did not do something. A server's text in it is escaped when it is displayed.
 #[derive(Debug, thiserror::Error)]

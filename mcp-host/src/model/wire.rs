@@ -4,88 +4,31 @@ use mcplane_core::types::Tool;
 use serde_json::{Value, json};
 
 use super::{
-    Delta, Dialect, Message, ModelError, Reply, Request, Stop, ToolCall, anthropic, chat, responses,
+    Api, Delta, Dialect, Message, ModelError, Reply, Request, Stop, ToolMode, anthropic, chat,
+    reading::{failure, text, unreadable},
+    responses,
 };
 
-/// A model API's wire format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Api {
-    /// Anthropic's Messages.
-    Anthropic,
-    /// OpenAI's Responses.
-    OpenAiResponses,
-    /// OpenAI's Chat Completions, which Ollama, vLLM and llama.cpp serve too.
-    OpenAiChat,
-}
-
-/// The failure that an `error` object stands for.
-pub(super) fn failure(error: &Value) -> ModelError {
-    let message = error["message"]
-        .as_str()
-        .or(error.as_str())
-        .map_or_else(|| error.to_string(), str::to_owned);
-    let passing = [
-        "overloaded_error",
-        "rate_limit_error",
-        "api_error",
-        "server_error",
-        "rate_limit_exceeded",
-    ];
-    match passing.iter().any(|kind| error["type"] == *kind || error["code"] == *kind) {
-        true => ModelError::Busy { message, retry_after: None },
-        false => ModelError::Failed(message),
-    }
-}
-
-pub(super) fn unreadable(what: &str) -> ModelError {
-    ModelError::Failed(format!("its answer has no {what}; check the base URL and the kind of API"))
-}
-
-/// A string, or nothing.
-pub(super) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// A list, or nothing.
-pub(super) fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Adds `piece` to the string `member` of `object`.
-pub(super) fn append(object: &mut Value, member: &str, piece: &str) {
-    match object.as_object_mut().map(|members| members.entry(member).or_insert(Value::Null)) {
-        Some(Value::String(text)) => text.push_str(piece),
-        Some(other) => *other = json!(piece),
-        None => {}
-    }
-}
-
-/// A call whose arguments are a string, as they should be, or an object, as some servers have it.
-pub(super) fn call(id: &Value, name: &Value, arguments: &Value) -> ToolCall {
-    ToolCall::new(
-        text(id),
-        text(name),
-        arguments.as_str().map_or_else(|| arguments.to_string(), str::to_owned),
-    )
-}
-
 impl Api {
-    /// A tool's definition. With `strict` the provider enforces its schema, if that can be done.
-    pub fn tool(self, tool: &Tool, strict: bool) -> Value {
-        let dialect =
-            if self == Self::Anthropic { Dialect::AnthropicStrict } else { Dialect::OpenAiStrict };
-        let enforced = strict.then(|| dialect.schema(&tool.input_schema)).flatten();
+    /// The dialect in which the provider enforces a schema.
+    pub fn strict_dialect(self) -> Dialect {
+        if self == Self::Anthropic { Dialect::AnthropicStrict } else { Dialect::OpenAiStrict }
+    }
+
+    /// A tool's definition, with its schema in `dialect`, or in the plain one if that cannot be.
+    pub fn tool(self, tool: &Tool, dialect: Dialect) -> Value {
+        let schema = dialect.schema(&tool.input_schema);
+        let is_enforced = schema.is_some() && dialect == self.strict_dialect();
         let mut definition = json!({ "name": tool.name });
         if let Some(description) = tool.description.as_ref().or(tool.title.as_ref()) {
             definition["description"] = json!(description);
         }
         // The Responses API tries strict mode unless it is told not to.
-        if enforced.is_some() || self == Self::OpenAiResponses {
-            definition["strict"] = json!(enforced.is_some());
+        if is_enforced || self == Self::OpenAiResponses {
+            definition["strict"] = json!(is_enforced);
         }
         let member = if self == Self::Anthropic { "input_schema" } else { "parameters" };
-        definition[member] = json!(enforced.or_else(|| Dialect::Plain.schema(&tool.input_schema)));
+        definition[member] = json!(schema.or_else(|| Dialect::Plain.schema(&tool.input_schema)));
         match self {
             Self::Anthropic => {}
             Self::OpenAiResponses => definition["type"] = json!("function"),
@@ -104,16 +47,16 @@ impl Api {
     }
 
     /// The body of a request to `model`, not streamed.
-    pub fn request(self, model: &str, request: &Request, strict: bool) -> Value {
+    pub fn request(self, model: &str, request: &Request, dialect: Dialect) -> Value {
         let mut body = json!({ "model": model, "temperature": request.temperature });
         if !request.tools.is_empty() {
-            body["tools"] = request.tools.iter().map(|tool| self.tool(tool, strict)).collect();
-            body["tool_choice"] = match (self, request.calls_tool) {
-                (_, None) => Value::Null,
-                (Self::Anthropic, Some(must)) => {
-                    json!({ "type": if must { "any" } else { "none" } })
-                }
-                (_, Some(must)) => json!(if must { "required" } else { "none" }),
+            body["tools"] = request.tools.iter().map(|tool| self.tool(tool, dialect)).collect();
+            body["tool_choice"] = match (self, request.tool_mode) {
+                (_, ToolMode::Auto) => Value::Null,
+                (Self::Anthropic, ToolMode::Required) => json!({ "type": "any" }),
+                (Self::Anthropic, ToolMode::Forbidden) => json!({ "type": "none" }),
+                (_, ToolMode::Required) => json!("required"),
+                (_, ToolMode::Forbidden) => json!("none"),
             };
         }
         let messages = self.messages(&request.messages);
@@ -148,11 +91,6 @@ impl Api {
     /// Starts to read a streamed response.
     pub fn stream(self) -> ReplyStream {
         ReplyStream { api: self, body: json!({}), is_complete: false }
-    }
-
-    /// What `reply` was in this API's own form, if it came from it.
-    pub(super) fn native(self, reply: &Reply) -> Option<&Value> {
-        reply.native.as_ref().filter(|(api, _)| *api == self).map(|(_, native)| native)
     }
 }
 

@@ -1,8 +1,9 @@
 //! A gateway's caller, as the party to the call that it has made.
 
+mod switchboard;
+
 use std::sync::Arc;
 
-use mcplane_client::{Call, Client, ClientError};
 use mcplane_core::{
     json::{quote, visible},
     meta,
@@ -13,11 +14,8 @@ use mcplane_server::Request;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Switchboard;
-use crate::{
-    Approval,
-    party::{Listening, Party},
-};
+pub(crate) use self::switchboard::Switchboard;
+use crate::{Approval, party::Party};
 
 /// Reports beyond these are dropped while the caller is slow or away.
 const MOST_REPORTS: usize = 256;
@@ -26,7 +24,7 @@ type Question = (InputRequest, oneshot::Sender<Value>);
 
 pub(crate) struct Relay {
     /// The caller's subject, if it is known.
-    pub(super) principal: String,
+    principal: String,
     can: ClientCapabilities,
     questions: mpsc::Sender<Question>,
     progress: Option<mpsc::Sender<Progress>>,
@@ -35,13 +33,13 @@ pub(crate) struct Relay {
 }
 
 /// The caller's end of a relay.
-pub(super) struct Line {
+pub(crate) struct Line {
     pub questions: mpsc::Receiver<Question>,
     pub progress: mpsc::Receiver<Progress>,
 }
 
 impl Relay {
-    pub(super) fn new(request: &Request) -> (Arc<Self>, Line) {
+    pub(crate) fn new(request: &Request) -> (Arc<Self>, Line) {
         let ((ask, questions), (report, progress)) =
             (mpsc::channel(1), mpsc::channel(MOST_REPORTS));
         let mut can = request.client_capabilities().clone();
@@ -59,26 +57,6 @@ impl Relay {
             progress: request.meta(meta::PROGRESS_TOKEN).map(|_| report),
         };
         (Arc::new(relay), Line { questions, progress })
-    }
-
-    /// Sends `call` so that its progress and its questions come here.
-    pub async fn send<T: 'static>(
-        self: &Arc<Self>,
-        server: &str,
-        switchboard: &Switchboard,
-        client: &Client,
-        mut call: Call<T>,
-    ) -> Result<T, ClientError> {
-        call = self.trace.iter().fold(call, |call, (key, value)| call.meta(key, value.clone()));
-        if let Some(reports) = self.progress.clone() {
-            call = call.on_progress(move |report| drop(reports.try_send(report)));
-        }
-        if mcplane_core::wire::ties_questions_to_calls(client.revision()) {
-            return call
-                .handler(Listening { server: server.to_owned(), party: self.clone() })
-                .await;
-        }
-        switchboard.connect(self.clone(), call.into_future()).await
     }
 
     async fn ask(&self, question: InputRequest) -> Result<Value, RpcError> {

@@ -12,10 +12,10 @@ use chacha20poly1305::{
     XChaCha20Poly1305,
     aead::{Aead, KeyInit, Payload},
 };
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::Journal;
 use crate::{random, schema};
 
 const FORMAT: u8 = 1;
@@ -76,7 +76,7 @@ impl KeyRing {
         Self(keys.into_iter().map(prepare).collect())
     }
 
-    pub fn seal(&self, journal: &Journal, binding: &Binding, expiry: SystemTime) -> String {
+    pub fn seal(&self, journal: &impl Serialize, binding: &Binding, expiry: SystemTime) -> String {
         let (key, nonce) = (&self.0[0], random::bytes::<24>());
         let expiry = expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         let mut plain = expiry.to_be_bytes().to_vec();
@@ -87,12 +87,12 @@ impl KeyRing {
         URL_SAFE_NO_PAD.encode([&key.header[..], &nonce, &sealed].concat())
     }
 
-    pub fn open(
+    pub fn open<J: DeserializeOwned>(
         &self,
         state: &str,
         binding: &Binding,
         now: SystemTime,
-    ) -> Result<Journal, OpenError> {
+    ) -> Result<J, OpenError> {
         use OpenError::Invalid;
         let bytes = URL_SAFE_NO_PAD.decode(state).map_err(|_| Invalid)?;
         let (header, rest) = bytes.split_first_chunk::<5>().ok_or(Invalid)?;

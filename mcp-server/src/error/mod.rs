@@ -1,5 +1,7 @@
 //! How a handler fails, and what its caller is told.
 
+mod build;
+
 use std::{error::Error as StdError, fmt};
 
 use mcplane_core::{
@@ -7,6 +9,7 @@ use mcplane_core::{
     types::{CallToolResult, InputRequiredResult, RpcError},
 };
 
+pub use self::build::BuildError;
 use crate::random;
 
 /// The result of a handler. With a second parameter it is the standard library's.

@@ -2,6 +2,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
 use super::*;
+use crate::replay::Journal;
 
 /// State in format 1, sealed by libsodium from this module's description. Every release opens it.
 const FORMAT_1: &str = "AUuwb44AAQIDBAUGBwgJCgsMDQ4PEBESExQVFheoF6pUU1Z7pV7l4iaKjo2WfbUaOzaFWA\

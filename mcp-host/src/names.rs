@@ -18,7 +18,7 @@ pub(crate) fn is_portable(name: &str) -> bool {
 }
 
 fn whole(server: &str, tool: &str) -> String {
-    if server == super::BUILTIN { tool.to_owned() } else { format!("{PREFIX}{server}__{tool}") }
+    if server == BUILTIN { tool.to_owned() } else { format!("{PREFIX}{server}__{tool}") }
 }
 
 /// The name of a tool, if it is short enough and no other wants it.
@@ -57,3 +57,6 @@ pub(crate) fn assign(tools: &[(&str, &str)]) -> Vec<String> {
     };
     tools.iter().zip(&names).map(pick).collect()
 }
+
+/// The name under which built-in tools are matched by a policy, and logged.
+pub(crate) const BUILTIN: &str = "builtin";

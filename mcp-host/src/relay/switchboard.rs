@@ -6,7 +6,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use mcplane_client::ClientError;
+use mcplane_client::{Call, Client, ClientError};
 use mcplane_core::types::{ClientCapabilities, InputRequest, RpcError};
 use mcplane_runtime::task::BoxFuture;
 use serde_json::Value;
@@ -16,7 +16,10 @@ use tokio::{
 };
 
 use super::Relay;
-use crate::{Approval, party::Party};
+use crate::{
+    Approval,
+    party::{Listening, Party},
+};
 
 const TURN: Duration = Duration::from_millis(500);
 const LONGEST_HOLD: Duration = Duration::from_secs(60);
@@ -65,8 +68,29 @@ impl Drop for Connected<'_> {
 }
 
 impl Switchboard {
+    /// Sends `call` so that its progress and its questions go to `relay`.
+    pub async fn send<T: 'static>(
+        &self,
+        relay: &Arc<Relay>,
+        server: &str,
+
+        client: &Client,
+        mut call: Call<T>,
+    ) -> Result<T, ClientError> {
+        call = relay.trace.iter().fold(call, |call, (key, value)| call.meta(key, value.clone()));
+        if let Some(reports) = relay.progress.clone() {
+            call = call.on_progress(move |report| drop(reports.try_send(report)));
+        }
+        if mcplane_core::wire::ties_questions_to_calls(client.revision()) {
+            return call
+                .handler(Listening { server: server.to_owned(), party: relay.clone() })
+                .await;
+        }
+        self.connect(relay.clone(), call.into_future()).await
+    }
+
     /// Runs a call whose questions are for `relay`.
-    pub async fn connect<T>(
+    async fn connect<T>(
         &self,
         relay: Arc<Relay>,
         mut call: BoxFuture<'static, Result<T, ClientError>>,

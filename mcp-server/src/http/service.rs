@@ -1,0 +1,155 @@
+//! The endpoint as a tower service: it checks a request, and gives it to its era.
+
+use std::{
+    convert::Infallible,
+    fmt,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http::{Method, StatusCode, request::Parts};
+use http_body::Body;
+use mcplane_core::jsonrpc::{Frame, Message};
+use mcplane_runtime::task::BoxFuture;
+
+use super::{
+    access,
+    body::HttpBody,
+    challenge,
+    endpoint::Endpoint,
+    get,
+    intake::{self, Post},
+    legacy, modern,
+    refusal::Refusal,
+    response::Response,
+    shutdown,
+};
+use crate::{Caller, Server, request::Incoming};
+
+/// A server's MCP endpoint, as a tower service. It answers whatever path it is mounted at.
+#[derive(Clone)]
+pub struct HttpService {
+    pub(super) server: Server,
+    /// False only where the server is known to listen beyond loopback.
+    pub(super) is_local: bool,
+}
+
+impl Server {
+    /// The endpoint, for an existing app: `Router::new().nest_service("/mcp", server.http())`.
+    ///
+    /// It cannot know where the app listens, so it takes only loopback values of `Host` until
+    /// [`allow_hosts`](crate::ServerBuilder::allow_hosts) names others.
+    pub fn http(&self) -> HttpService {
+        HttpService { server: self.clone(), is_local: true }
+    }
+}
+
+impl HttpService {
+    /// Whether it wants new requests. It does not once it has been told to stop.
+    pub fn is_ready(&self) -> bool {
+        Endpoint::of(&self.server).admission.is_ready()
+    }
+
+    /// After `Limits::unready_time`, it refuses new calls, gives running ones `Limits::drain_time`, and ends every stream. Await it
+    /// in an app's graceful shutdown, which open streams would otherwise hold up for ever.
+    pub async fn shutdown(&self) {
+        shutdown::linger(&self.server).await;
+        Endpoint::of(&self.server).admission.refuse_new();
+        shutdown::drain(&self.server).await;
+    }
+
+    async fn admit(&self, _parts: &mut Parts) -> Result<(), Refusal> {
+        #[cfg(feature = "auth")]
+        if let Some(auth) =
+            Endpoint::of(&self.server).auth.as_ref().filter(|_| _parts.method != Method::OPTIONS)
+        {
+            return Box::pin(super::gate::admit(auth, _parts)).await;
+        }
+        Ok(())
+    }
+
+    /// The answer to a request for a well-known document.
+    pub(super) fn document(&self, _parts: &Parts) -> Option<Response> {
+        #[cfg(feature = "auth")]
+        if let Some(auth) = &Endpoint::of(&self.server).auth {
+            return super::gate::metadata(auth, _parts);
+        }
+        None
+    }
+
+    pub(super) async fn respond(self, mut parts: Parts, body: impl Body<Data = Bytes>) -> Response {
+        if let Some(document) = self.document(&parts) {
+            return document;
+        }
+        let cors = match Endpoint::of(&self.server).access.check(&parts, self.is_local) {
+            Ok(cors) => cors,
+            Err(refusal) => return refusal.into(),
+        };
+        self.server.shared().replica();
+        let admitted = self.admit(&mut parts).await;
+        let caller = parts.extensions.get::<Caller>().cloned();
+        let outcome = match parts.method {
+            _ if let Err(refusal) = admitted => Err(refusal),
+            Method::POST => match intake::read(&self.server, parts, body).await {
+                Ok((post, frame)) => post_frame(post, frame).await,
+                Err(refusal) => Err(refusal),
+            },
+            Method::GET => Box::pin(get::get(&self.server, &parts)).await,
+            Method::DELETE => Box::pin(legacy::delete(&self.server, &parts)).await,
+            Method::OPTIONS => Ok(access::preflight(&parts, cors.is_some())),
+            _ => Err(Refusal::method_not_allowed("This endpoint takes POST, GET and DELETE")),
+        };
+        let mut response = outcome.unwrap_or_else(Into::into);
+        if let Some(expiry) = caller.as_ref().and_then(Caller::expiry) {
+            response.body_mut().end_at(expiry);
+        }
+        challenge::write(&self.server, caller.as_ref(), &mut response);
+        access::share_with(cors, &mut response);
+        response
+    }
+}
+
+async fn post_frame(post: Post, frame: Frame) -> Result<Response, Refusal> {
+    let request = match frame {
+        Frame::Single(Message::Request(request)) => request,
+        Frame::Single(Message::Malformed(malformed)) if !malformed.is_response => {
+            return Err(Refusal::error(
+                StatusCode::BAD_REQUEST,
+                malformed.id,
+                Box::new(malformed.error),
+            ));
+        }
+        other => return Box::pin(legacy::messages(post, other)).await,
+    };
+    let incoming = Incoming::read(request)
+        .map_err(|(id, error)| Refusal::error(StatusCode::BAD_REQUEST, Some(id), error))?;
+    if modern::is_meant(&post, &incoming) {
+        modern::request(post, incoming).await
+    } else {
+        Box::pin(legacy::request(post, incoming)).await
+    }
+}
+
+impl<B> tower_service::Service<http::Request<B>> for HttpService
+where
+    B: Body<Data = Bytes> + Send + 'static,
+{
+    type Response = http::Response<HttpBody>;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<B>) -> Self::Future {
+        let (service, (parts, body)) = (self.clone(), request.into_parts());
+        Box::pin(async move { Ok(service.respond(parts, body).await) })
+    }
+}
+
+impl fmt::Debug for HttpService {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("HttpService").field(&self.server).finish()
+    }
+}
