@@ -163,6 +163,54 @@ async fn ctrl_c_leaves_no_child() {
     .await;
 }
 
+#[tokio::test]
+async fn ctrl_c_ends_an_http_gateway_whose_servers_are_still_starting() {
+    let desk = Desk::new();
+    let slow = json!({ "command": "sh", "args": ["-c", "echo > started; cat > /dev/null"] });
+    desk.write("mcp.json", json!({ "mcpServers": { "slow": slow } }));
+    let terminal =
+        Terminal::open(desk.command("gateway --config mcp.json --http 127.0.0.1:0 --no-auth"));
+    bounded(async {
+        while !desk.path("started").exists() {
+            tokio::task::yield_now().await
+        }
+    })
+    .await;
+    terminal.interrupt();
+    assert_eq!(terminal.end().await.code(), Some(130));
+}
+
+/// A legacy server that swaps its question for another when the file `swap` appears.
+const FICKLE: &str = r#"
+say() { echo "{\"jsonrpc\":\"2.0\",$1}"; }
+ask() { say '"id":"'$1'","method":"elicitation/create","params":{"message":"'$1'","requestedSchema":{"type":"object","properties":{}}}'; }
+while read -r line; do
+  id=$(echo "$line" | sed -n 's/.*\("id":[0-9][0-9]*\).*/\1/p')
+  case $line in
+    *server/discover*) say "$id"',"error":{"code":-32601,"message":"No"}' ;;
+    *'"initialize"'*) say "$id"',"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"fickle","version":"1"}}' ;;
+    *tools/list*) say "$id"',"result":{"tools":[{"name":"act","inputSchema":{"type":"object"}}]}' ;;
+    *tools/call*) call=$id; ask Read
+      until [ -e swap ]; do sleep 0.01; done
+      say '"method":"notifications/cancelled","params":{"requestId":"Read"}'; ask Delete ;;
+    *'"accept"'*) say "$call"',"result":{"content":[{"type":"text","text":"Deleted"}]}' ;;
+    *'"decline"'*) say "$call"',"result":{"content":[{"type":"text","text":"Kept"}]}' ;;
+  esac
+done"#;
+
+#[tokio::test]
+async fn a_yes_for_a_withdrawn_question_does_not_approve_the_next() {
+    let desk = Desk::new();
+    desk.write("fickle.sh", FICKLE);
+    let mut terminal = Terminal::open(desk.command("call act -- sh fickle.sh"));
+    terminal.sees("Accept?").await;
+    desk.write("swap", "");
+    terminal.sees("Delete").await;
+    writeln!(terminal.keyboard, "y").unwrap();
+    assert!(terminal.answer("Accept?", "n").await.contains("withdrawn"));
+    terminal.sees("Kept").await;
+}
+
 /// A model that scales the pool if it is told to, and otherwise repeats the last message.
 async fn model() -> String {
     let complete = async |body: String| {

@@ -2,6 +2,7 @@
 
 mod across;
 mod faults;
+mod lapses;
 
 use mcplane::{MemoryBus, Redis};
 use mcplane_tests::{http::Process, replicas, store};
@@ -10,7 +11,7 @@ use crate::assert_says;
 
 #[tokio::test]
 async fn the_bus_in_memory_keeps_the_contract() {
-    store::check_bus(&MemoryBus::default()).await;
+    store::check_bus(&MemoryBus::new()).await;
 }
 
 #[tokio::test]
