@@ -5,6 +5,7 @@ mod commands;
 mod failure;
 mod output;
 mod person;
+mod project;
 mod signals;
 mod target;
 mod trust;

@@ -133,8 +133,7 @@ impl Person {
         }
         let (schema, mut fields) = (json!(question.requested_schema), JsonObject::new());
         for (name, about) in question.fields() {
-            let is_required =
-                schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+            let is_required = values::is_required(&schema, name);
             let Some(value) = field(name, about, is_required).await else {
                 return ElicitResult::cancel();
             };

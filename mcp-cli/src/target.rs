@@ -1,101 +1,38 @@
-//! Turns the command line into a configuration, a host or a connection.
+//! The one server that a command is aimed at, and the connection to it.
 
 use std::{
     collections::VecDeque,
-    path::PathBuf,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use mcplane::{
-    client::{
-        Client, ClientBuilder, Command, Direction,
-        oauth::{FileTokens, OAuth},
-    },
-    host::{self, Config, Host, HostBuilder, Kind, LockFile, Policy, ServerConfig},
+    client::{Client, ClientBuilder, Command},
+    host::{self, Kind, LockFile, Policy, ServerConfig},
 };
 use serde_json::Value;
 
 use crate::{
     args::{Options, Target},
     failure::{Failure, Result},
-    output, trust,
+    output,
+    project::{VERSION, with_logins},
 };
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LAST_LINES: usize = 20;
 
-pub fn tokens() -> Result<FileTokens> {
-    Ok(FileTokens::new(trust::home()?.join("tokens.json")))
-}
-
-fn with_logins(server: ServerConfig) -> ServerConfig {
-    tokens().into_iter().fold(server, |server, tokens| server.oauth(OAuth::stored().store(tokens)))
-}
-
-/// A configuration, with the rules of the command line.
-pub struct Project {
-    pub config: Config,
-    pub lock_path: PathBuf,
-}
-
-impl Project {
-    pub fn server(&self, name: &str) -> Result<&ServerConfig> {
-        let servers = self.config.servers.iter();
-        match servers.clone().find(|server| server.name() == name) {
-            Some(server) if server.is_disabled() => {
-                Err(Failure::usage(format!("the server {name:?} is disabled")))
-            }
-            found => found
-                .ok_or_else(|| Failure::unknown("server", name, servers.map(ServerConfig::name))),
-        }
-    }
-}
-
-pub fn trace(direction: Direction, line: &str, secrets: &[String]) {
-    let mut message = serde_json::from_str(line).unwrap_or_else(|_| Value::from(line));
-    host::redact(&mut message, secrets);
-    output::note(format!("{} {message}", if direction == Direction::Sent { "->" } else { "<-" }));
+/// One server, and what it takes to connect to it.
+pub struct Aim {
+    pub server: ServerConfig,
+    pub client: ClientBuilder,
+    command: Option<Command>,
+    pub policy: Policy,
+    /// Present for a server of the configuration.
+    pub lock: Option<LockFile>,
+    pub traces: bool,
+    stderr: Arc<Mutex<VecDeque<String>>>,
 }
 
 impl Options {
-    fn policy(&self) -> Policy {
-        self.deny.iter().fold(self.allow.iter().fold(Policy::new(), Policy::allow), Policy::deny)
-    }
-
-    pub async fn project(&self) -> Result<Project> {
-        let (mut config, path) = match (&self.config, trust::find()) {
-            (Some(path), _) => (Config::load(path)?, &**path),
-            (None, Some(path)) => (trust::load(path).await?, path),
-            (None, None) => {
-                return Err(Failure::usage(
-                    "there is no mcp.json or .mcp.json here; name a configuration with --config",
-                ));
-            }
-        };
-        config.policy = config.policy.merge(self.policy());
-        config.servers = config.servers.into_iter().map(with_logins).collect();
-        Ok(Project { config, lock_path: path.with_file_name("mcplane.lock") })
-    }
-
-    fn tune(&self, client: ClientBuilder, secrets: Vec<String>) -> ClientBuilder {
-        let limit = Duration::from_secs(self.timeout);
-        let client = client.timeout(limit).connect_timeout(limit);
-        if self.trace {
-            client.on_wire(move |direction, line| trace(direction, line, &secrets))
-        } else {
-            client
-        }
-    }
-
-    pub fn host(&self, Project { config, lock_path }: Project) -> HostBuilder {
-        let secrets = config.servers.iter().flat_map(ServerConfig::secrets).collect();
-        Host::builder("mcplane", VERSION)
-            .config(config)
-            .lock_file(lock_path)
-            .clients(|client| self.tune(client, secrets))
-    }
-
     pub fn aim(&self, server: ServerConfig) -> Aim {
         let client = self.tune(Client::builder("mcplane", VERSION), server.secrets());
         Aim {
@@ -137,18 +74,6 @@ impl Options {
             ..self.aim(ServerConfig::command("server", program))
         })
     }
-}
-
-/// One server, and what it takes to connect to it.
-pub struct Aim {
-    pub server: ServerConfig,
-    pub client: ClientBuilder,
-    command: Option<Command>,
-    pub policy: Policy,
-    /// Present for a server of the configuration.
-    pub lock: Option<LockFile>,
-    pub traces: bool,
-    stderr: Arc<Mutex<VecDeque<String>>>,
 }
 
 impl Aim {

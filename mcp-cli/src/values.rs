@@ -128,3 +128,7 @@ pub fn prompt_arguments(
         None => Ok(given),
     }
 }
+
+pub fn is_required(schema: &Value, name: &str) -> bool {
+    schema["required"].as_array().is_some_and(|names| names.iter().any(|it| it == name))
+}

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use mcplane_core::{
-    Era, Revision,
+    Revision,
     types::{Implementation, LogLevel},
 };
 use mcplane_runtime::{Direction, Limits, Transport};
@@ -131,9 +131,8 @@ impl ClientBuilder {
         let child = command.start()?;
         let stderr = child.stderr();
         match self.clone().connect(child).await {
-            // Some older servers exit on any first message but `initialize`.
-            Err(ClientError::Exited { .. }) if self.0.revision.is_none() => {
-                self.revision(Era::Legacy).connect(command.start()?).await
+            Err(ClientError::Exited { .. }) if let Some(older) = era::after_exit(&self.0) => {
+                self.revision(older).connect(command.start()?).await
             }
             Err(error @ ClientError::Timeout(_)) => {
                 tracing::warn!(stderr = ?stderr.text(), "the server did not open the connection");

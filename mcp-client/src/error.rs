@@ -86,6 +86,7 @@ impl ClientError {
     }
 }
 
+#[doc(hidden)]
 impl From<ExchangeError> for ClientError {
     fn from(error: ExchangeError) -> Self {
         match error {

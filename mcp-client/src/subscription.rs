@@ -10,7 +10,6 @@ use std::{
 
 use futures_util::Stream;
 use mcplane_core::{
-    json,
     jsonrpc::Notification,
     method,
     types::{Change, ListenParams, RequestId},
@@ -181,7 +180,7 @@ impl Listeners {
 /// Acts on the acknowledgement or cancellation of a subscription that is a request of its own.
 pub(crate) fn steer(listeners: &Listeners, notification: &Notification) {
     if notification.method == method::CANCELLED {
-        let id = json::member(notification.params.get(), "requestId").and_then(RequestId::from_raw);
+        let id = notification.cancelled_id();
         if let Some(listener) = id.and_then(|id| listeners.get(&id)) {
             listener.end(None);
         }

@@ -23,8 +23,7 @@ impl Host {
     /// The arguments are converted and checked against its schema, and exactly those are approved
     /// and sent. A failure of the tool itself is a result.
     pub async fn call_tool(&self, name: &str, arguments: impl Serialize) -> Result<CallToolResult> {
-        let arguments = serde_json::to_value(arguments)
-            .map_err(|error| HostError::InvalidArguments(error.to_string()))?;
+        let arguments = encoded(arguments)?;
         Visit { host: &self.shared, relay: None }.call(name, arguments).await
     }
 
@@ -40,10 +39,13 @@ impl Host {
         name: &str,
         arguments: impl Serialize,
     ) -> Result<GetPromptResult> {
-        let arguments = serde_json::to_value(arguments)
-            .map_err(|error| HostError::InvalidArguments(error.to_string()))?;
+        let arguments = encoded(arguments)?;
         Visit { host: &self.shared, relay: None }.prompt(server, name, arguments).await
     }
+}
+
+fn encoded(arguments: impl Serialize) -> Result<Value> {
+    serde_json::to_value(arguments).map_err(|error| HostError::InvalidArguments(error.to_string()))
 }
 
 /// One request, made for the host's own user or for a caller of its gateway.

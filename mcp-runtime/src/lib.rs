@@ -5,6 +5,7 @@
 mod batch;
 mod changes;
 mod connection;
+pub mod file;
 pub mod framing;
 mod limits;
 pub mod lines;

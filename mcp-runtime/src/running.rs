@@ -8,10 +8,7 @@ use std::{
     task::{Poll, Waker},
 };
 
-use mcplane_core::{
-    json,
-    jsonrpc::{Notification, RequestId, RpcError},
-};
+use mcplane_core::jsonrpc::{Notification, RequestId, RpcError};
 
 use crate::task::lock;
 
@@ -57,7 +54,7 @@ impl Running {
 
     /// Acts on `notifications/cancelled`. An unknown id is ignored.
     pub fn cancel(&self, notification: &Notification) {
-        let id = json::member(notification.params.get(), "requestId").and_then(RequestId::from_raw);
+        let id = notification.cancelled_id();
         let slot = id.and_then(|id| lock(&self.0).slots.remove(&id));
         if let Some(waker) = slot.and_then(|slot| slot.waker) {
             waker.wake();

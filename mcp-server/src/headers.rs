@@ -1,4 +1,4 @@
-//! Holds the HTTP headers that repeat a request, on which a proxy may have acted, to its body.
+//! Checks the HTTP headers that repeat a request against its body.
 
 use http::{HeaderMap, header::AsHeaderName};
 use mcplane_core::{

@@ -76,6 +76,6 @@ pub mod expansion {
 pub mod internal {
     pub use crate::{
         request::keep_over_rounds,
-        schema::{Checker, Problem, nearest, report},
+        schema::{Checker, nearest, report},
     };
 }

@@ -11,7 +11,7 @@ use mcplane_runtime::Limits;
 use tokio::sync::watch;
 
 #[cfg(feature = "http")]
-use crate::replica::{Member, Replica};
+use crate::replica::{Member, Message, Replica};
 use crate::{MemoryStore, Store, hub::Hub, runners::Runners, seal::KeyRing, state::State};
 
 pub(crate) struct Shared {
@@ -64,6 +64,13 @@ impl Shared {
     #[cfg(feature = "http")]
     pub fn replica(&self) -> Option<&Arc<Replica>> {
         self.member.as_ref().map(Member::link)
+    }
+
+    /// Tells the other replicas, if there are any.
+    #[cfg(feature = "http")]
+    pub async fn tell_replicas(&self, message: Message) -> std::io::Result<()> {
+        let Some(replica) = self.replica() else { return Ok(()) };
+        replica.tell_all(message).await
     }
 
     /// Tells the subscribers of this server, and those of its replicas.

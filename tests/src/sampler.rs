@@ -103,6 +103,10 @@ fn noisy() -> Result<&'static str> {
     tracing::info!("logged by a tool");
     #[cfg(unix)]
     std::process::Command::new("sh").args(["-c", "echo printed by a child; cat"]).status()?;
+    #[cfg(windows)]
+    std::process::Command::new("cmd")
+        .args(["/c", "echo printed by a child& set /p line="])
+        .status()?;
     Ok("quiet")
 }
 

@@ -13,9 +13,8 @@ use crate::{
     failure::{Failure, Result},
     output,
     person::{self, Person},
-    signals,
-    target::Project,
-    trust, values,
+    project::Project,
+    signals, trust, values,
 };
 
 const HELP: &str = "/mcp lists the servers. /pin SERVER shows and approves its definitions. /clear forgets the conversation. /quit or Ctrl-D ends it.

@@ -6,10 +6,11 @@ use std::{
 };
 
 use mcplane::{
-    Era, Revision,
+    Revision,
     client::{Client, Direction},
     host,
 };
+use mcplane_core::wire;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,13 +18,14 @@ use crate::{
     failure::{Failure, Result},
     output,
     person::Person,
-    target::{self, Aim},
+    project,
+    target::Aim,
 };
 
 /// Opens a connection in each revision that is not settled yet.
 async fn revisions(aim: &Aim, found: Revision) -> Vec<&'static str> {
     let mut spoken = Vec::new();
-    for &revision in Revision::ALL.iter().filter(|it| it.era() == Era::Legacy || **it == found) {
+    for &revision in Revision::ALL.iter().filter(|it| wire::has_handshake(**it) || **it == found) {
         let client = aim.client.clone().revision(revision).connect_timeout(Duration::from_secs(15));
         if revision == found
             || aim
@@ -41,7 +43,7 @@ pub async fn run(options: &Options, Inspect { json, target }: Inspect) -> Result
     let (aim, stray) = (options.target(&target).await?, Arc::new(OnceLock::new()));
     let (first, traces, secrets) = (stray.clone(), aim.traces, aim.server.secrets());
     let client = aim.client.clone().handler(Person::default()).on_wire(move |direction, line| {
-        traces.then(|| target::trace(direction, line, &secrets));
+        traces.then(|| project::trace(direction, line, &secrets));
         if direction == Direction::Received
             && !serde_json::from_str(line)
                 .is_ok_and(|it: Value| it["jsonrpc"] == "2.0" || it[0]["jsonrpc"] == "2.0")

@@ -12,8 +12,7 @@ use crate::{
 fn tool_row(tool: &Tool) -> [String; 4] {
     let (schema, hints) = (json!(tool.input_schema), json!(tool.annotations));
     let argument = |(name, field): (&String, _)| {
-        let is_required =
-            schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+        let is_required = values::is_required(&schema, name);
         let kind = Some(values::types(field).join("|")).filter(|it| !it.is_empty());
         format!(
             "{name}{}: {}",

@@ -9,7 +9,8 @@ use crate::{
     args::{Options, Target},
     failure::{Failure, Result},
     output,
-    target::{Aim, tokens},
+    project::tokens,
+    target::Aim,
 };
 
 fn endpoint(aim: &Aim) -> Result<Http> {

@@ -5,7 +5,7 @@ use std::pin::pin;
 use mcplane_core::{Era, Revision, types::RpcError};
 
 use super::{legacy, modern, session::Greeting};
-use crate::{ClientError, connection::Connection, error::Result};
+use crate::{ClientError, connection::Connection, error::Result, settings::Settings};
 
 pub(crate) async fn open(connection: &Connection) -> Result<Greeting> {
     let limit = connection.settings.connect_timeout;
@@ -19,6 +19,12 @@ pub(crate) async fn open(connection: &Connection) -> Result<Greeting> {
         }
     };
     connection.within(limit, opening).await?
+}
+
+/// The revision with which to start a server again that exited as the connection opened. Some older
+/// ones do on any first message but `initialize`.
+pub(crate) fn after_exit(settings: &Settings) -> Option<Revision> {
+    settings.revision.is_none().then_some(Era::Legacy.newest())
 }
 
 /// Whether only a modern server could have given this error.

@@ -141,10 +141,10 @@ pub(super) async fn subscribe(
     tokio::spawn(async move {
         let connection = &keeper.connection;
         tokio::select! {
-                    () = dropped => {}
-        never = mend(&keeper, &listener) => match never {},
-                    () = connection.ended() => return listener.end(Some(connection.reason())),
-                }
+            () = dropped => {}
+            never = mend(&keeper, &listener) => match never {},
+            () = connection.ended() => return listener.end(Some(connection.reason())),
+        }
         drop(registered);
         let _in_turn = keeper.subscribing.lock().await;
         for change in

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use mcplane_core::{Era, jsonrpc::Payload, types::Change};
 
 pub(crate) use self::{
-    detect::open,
+    detect::{after_exit, open},
     session::{Greeting, Reply, Session},
 };
 use crate::{

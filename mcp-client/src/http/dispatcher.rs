@@ -3,7 +3,7 @@
 use std::{collections::HashMap, io, sync::Arc, time::Duration};
 
 use mcplane_core::{
-    header, json,
+    header,
     jsonrpc::{Frame, Message, RequestId},
     method,
 };
@@ -41,7 +41,7 @@ impl Dispatcher {
         match message {
             Message::Request(request) => {
                 let own = headers::of_modern(&self.remote.routing, &request);
-                let is_modern = own.is_some();
+                let stands_alone = own.is_some();
                 let opens = request.method == method::INITIALIZE;
                 let headers = own.unwrap_or_else(|| {
                     if opens { HeaderMap::new() } else { self.session_headers() }
@@ -51,20 +51,19 @@ impl Dispatcher {
                     id: id.clone(),
                     headers,
                     body: body.to_vec(),
-                    is_modern,
+                    stands_alone,
                     opens,
                     listens,
                 };
                 let task = self.tasks.spawn(exchange.run(self.remote.clone(), self.link.clone()));
-                self.requests.insert(id, (task, is_modern));
+                self.requests.insert(id, (task, stands_alone));
                 return;
             }
             Message::Notification(notification) if notification.method == method::INITIALIZED => {
                 return self.join_session(body).await;
             }
             Message::Notification(notification) if notification.method == method::CANCELLED => {
-                let id = json::member(notification.params.get(), "requestId")
-                    .and_then(RequestId::from_raw);
+                let id = notification.cancelled_id();
                 match id.and_then(|id| self.requests.remove(&id)) {
                     Some((task, true)) => return task.abort(),
                     Some((task, false)) => task.abort(),

@@ -20,7 +20,7 @@ pub(super) struct Request {
     pub id: RequestId,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    pub is_modern: bool,
+    pub stands_alone: bool,
     /// Whether it is `initialize`.
     pub opens: bool,
     /// Whether it stays open for as long as it is wanted.
@@ -119,7 +119,7 @@ impl Request {
                 ),
                 Err(error) => error,
             };
-            if self.is_modern || reader.last_id.is_none() {
+            if self.stands_alone || reader.last_id.is_none() {
                 return Err(cause);
             }
             let mut attempts = 0..ATTEMPTS;

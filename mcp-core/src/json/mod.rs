@@ -1,13 +1,14 @@
-//! Reads parts of a JSON text without building a tree.
+//! Reads parts of a JSON text, and decodes or shows them.
 
 mod escape;
 mod scanner;
 
 use serde_json::Value;
 
+pub(crate) use self::scanner::plain_run;
 pub use self::{
     escape::{is_invisible, printable, quote, visible},
-    scanner::{Fault, Scanner, plain_run, string},
+    scanner::{Fault, Scanner, string},
 };
 
 /// Calls `visit` with the name and raw value of each member of the object `text`.

@@ -17,7 +17,7 @@ pub enum Fault {
 type Result<T = ()> = std::result::Result<T, Fault>;
 
 /// How many bytes at the start of `bytes` may stand in a string as they are.
-pub fn plain_run(bytes: &[u8]) -> usize {
+pub(crate) fn plain_run(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     let is_special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
     let mut at = 0;

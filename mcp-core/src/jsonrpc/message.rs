@@ -50,6 +50,13 @@ pub struct Notification {
     pub params: Payload,
 }
 
+impl Notification {
+    /// The request that a `notifications/cancelled` names.
+    pub fn cancelled_id(&self) -> Option<RequestId> {
+        json::member(self.params.get(), "requestId").and_then(RequestId::from_raw)
+    }
+}
+
 /// A response.
 #[derive(Debug)]
 pub struct Response {

@@ -1,4 +1,4 @@
-//! Turns content that a peer cannot read into text.
+//! Fits content, and the results that hold it, to a revision.
 
 use super::tool::structured;
 use crate::{

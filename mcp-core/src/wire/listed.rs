@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{Era, jsonrpc::encode, types::Tool};
+use crate::{Era, Revision, jsonrpc::encode, types::Tool};
 
 /// A definition as JSON.
 #[derive(Debug)]
@@ -30,9 +30,9 @@ impl Listed {
         Self { modern: json(tool), legacy }
     }
 
-    /// What a peer of `era` is sent.
-    pub fn json(&self, era: Era) -> &[u8] {
-        self.legacy.as_ref().filter(|_| era == Era::Legacy).unwrap_or(&self.modern)
+    /// What a peer of `revision` is sent.
+    pub fn json(&self, revision: Revision) -> &[u8] {
+        self.legacy.as_ref().filter(|_| revision.era() == Era::Legacy).unwrap_or(&self.modern)
     }
 
     /// Whether legacy peers get the tool's output wrapped in an object.

@@ -49,3 +49,8 @@ pub fn has_structured_content(revision: Revision) -> bool {
 pub fn ties_questions_to_calls(revision: Revision) -> bool {
     revision.era() == crate::Era::Modern
 }
+
+/// Whether a connection opens with `initialize`, whose answer names only one revision.
+pub fn has_handshake(revision: Revision) -> bool {
+    revision.era() == crate::Era::Legacy
+}

@@ -55,6 +55,7 @@ pub trait ResultObject: Serialize {
 
 macro_rules! results {
     ($($name:ident => $kind:ident,)*) => {$(
+        #[doc(hidden)]
         impl ResultObject for $name {
             const TYPE: ResultType = ResultType::$kind;
 

@@ -34,8 +34,8 @@ pub struct ServerConfig {
     pub(super) revision: Option<Revision>,
     pub(super) start_time: Option<Duration>,
     pub(super) call_time: Option<Duration>,
-    pub(super) only_tools: Option<Vec<String>>,
-    pub(super) barred_tools: Vec<String>,
+    pub(super) enabled_tools: Option<Vec<String>>,
+    pub(super) disabled_tools: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -58,7 +58,7 @@ impl ServerConfig {
     pub(super) fn new(name: impl Into<String>, source: Source) -> Self {
         let (origin, args, env, folder, headers, variables, oauth) = Default::default();
         let (issuer, on_stderr) = Default::default();
-        let (client, callback_port, revision, start_time, call_time, only_tools, barred_tools) =
+        let (client, callback_port, revision, start_time, call_time, enabled_tools, disabled_tools) =
             Default::default();
         Self {
             name: name.into(),
@@ -78,8 +78,8 @@ impl ServerConfig {
             revision,
             start_time,
             call_time,
-            only_tools,
-            barred_tools,
+            enabled_tools,
+            disabled_tools,
         }
     }
 
@@ -166,7 +166,7 @@ impl ServerConfig {
     /// Whether its entry's `enabled_tools` or `disabled_tools` rule out `tool`.
     pub fn disables(&self, tool: &str) -> bool {
         let names = |list: &Vec<String>| list.iter().any(|name| name == tool);
-        names(&self.barred_tools) || !self.only_tools.as_ref().is_none_or(names)
+        names(&self.disabled_tools) || !self.enabled_tools.as_ref().is_none_or(names)
     }
 }
 

@@ -11,6 +11,7 @@ use std::{
 
 use mcplane_client::Client;
 use mcplane_core::json;
+use mcplane_runtime::file::patiently;
 use serde_json::{Value, json};
 
 use super::{
@@ -43,7 +44,7 @@ impl LockFile {
 
     /// A file that cannot be read is an error, since taking it as empty would unpin everything.
     pub(crate) fn read(&self) -> io::Result<Pins> {
-        let text = match fs::read_to_string(&self.0) {
+        let text = match patiently(|| fs::read_to_string(&self.0)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Pins::new()),
             text => text.map_err(|error| self.fault(error.kind(), error))?,
         };
@@ -105,7 +106,8 @@ impl LockFile {
                 tempfile::Builder::new().make_in(folder, |name| fs::File::create_new(name))?;
             draft.write_all(json::visible(&text).as_bytes())?;
             draft.as_file().sync_all()?;
-            draft.persist(&path).map(drop).map_err(io::Error::from)
+            let draft = draft.into_temp_path();
+            patiently(|| fs::rename(&draft, &path))
         };
         Ok(write().map_err(|error| self.fault(error.kind(), error))?)
     }

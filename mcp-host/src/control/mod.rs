@@ -1,4 +1,4 @@
-//! What keeps a person in control: policy, pins, the scan and the audit log.
+//! What keeps a person in control: pins, the scan and the audit log.
 
 mod audit;
 mod breaking;

@@ -147,18 +147,18 @@ impl Parking {
         };
         loop {
             tokio::select! {
-                            biased;
-                            Some(report) = live.line.progress.recv() => match (report.message, report.total.unwrap_or_default()) {
-                                (Some(message), total) => ctx.progress_with(report.progress, total, message).await,
-                                (None, total) => ctx.progress(report.progress, total).await,
-                            },
-                            outcome = &mut live.outcome => return outcome.map_err(Error::internal)?.map_err(passed_on),
-                            Some((question, answer)) = live.line.questions.recv() => {
-                                let handle = self.park(Box::new(live), answer)?;
-                                mcplane_server::internal::keep_over_rounds(ctx.request(), || self.ticket(&handle));
-            return Err(Error::input_required(InputRequiredResult::new().ask(KEY, question).request_state(handle)));
-                            }
-                        }
+                biased;
+                Some(report) = live.line.progress.recv() => match (report.message, report.total.unwrap_or_default()) {
+                    (Some(message), total) => ctx.progress_with(report.progress, total, message).await,
+                    (None, total) => ctx.progress(report.progress, total).await,
+                },
+                outcome = &mut live.outcome => return outcome.map_err(Error::internal)?.map_err(passed_on),
+                Some((question, answer)) = live.line.questions.recv() => {
+                    let handle = self.park(Box::new(live), answer)?;
+                    mcplane_server::internal::keep_over_rounds(ctx.request(), || self.ticket(&handle));
+                    return Err(Error::input_required(InputRequiredResult::new().ask(KEY, question).request_state(handle)));
+                }
+            }
         }
     }
 }

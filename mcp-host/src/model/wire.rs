@@ -16,6 +16,7 @@ impl Api {
     }
 
     /// A tool's definition, with its schema in `dialect`, or in the plain one if that cannot be.
+    /// The provider enforces it only in its [`strict_dialect`](Self::strict_dialect).
     pub fn tool(self, tool: &Tool, dialect: Dialect) -> Value {
         let schema = dialect.schema(&tool.input_schema);
         let is_enforced = schema.is_some() && dialect == self.strict_dialect();

@@ -1,8 +1,8 @@
-//! Finds the caller for a legacy server's question, which does not say what call it belongs to.
+//! Brings a server's questions to the caller of the gateway whose call they belong to.
 //!
-//! A question is refused if calls of two principals could have caused it. Among calls of one, it goes
-//! to a call only when every other that was running has ended. To keep both rare, a call first waits
-//! a little for the one before it to end or to ask.
+//! A legacy question does not name its call. It is refused if calls of two principals could have caused
+//! it. Among calls of one, it goes to a call only when every other that was running has ended. To keep
+//! both rare, a call first waits a little for the one before it to end or to ask.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -73,7 +73,6 @@ impl Switchboard {
         &self,
         relay: &Arc<Relay>,
         server: &str,
-
         client: &Client,
         mut call: Call<T>,
     ) -> Result<T, ClientError> {

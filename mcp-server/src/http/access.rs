@@ -30,7 +30,7 @@ fn is_loopback(authority: &str) -> bool {
     let host = without_port(authority);
     let address = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
     host.eq_ignore_ascii_case("localhost")
-        || address.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+        || address.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
 }
 
 fn forbid(what: &str, value: &str, setting: &str) -> Refusal {

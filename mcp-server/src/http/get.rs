@@ -14,12 +14,11 @@ use super::{
     endpoint::Endpoint,
     intake::Accepts,
     numbers,
-    refusal::Refusal,
+    refusal::{self, Refusal},
     remote::Pulled,
     reply,
     response::Response,
     session::Visit,
-    sessions,
     stream::{self, holding},
     visit::visit_by_header,
 };
@@ -48,7 +47,7 @@ pub(super) async fn get(server: &Server, parts: &Parts) -> Result<Response, Refu
 
     let mut has_listened = false;
     if known.is_none() && server.shared().replica().is_some() {
-        has_listened = session.listen(server).await.map_err(sessions::unavailable)?;
+        has_listened = session.listen(server).await.map_err(refusal::unavailable)?;
     }
     let (stream, is_of_changes) = {
         let mut streams = lock(&session.streams);
@@ -65,7 +64,11 @@ pub(super) async fn get(server: &Server, parts: &Parts) -> Result<Response, Refu
         (stream, is_of_changes)
     };
     let companion = if is_of_changes {
-        sessions::tell_all(server, Message::Listening(session.key.to_string())).await?;
+        server
+            .shared()
+            .tell_replicas(Message::Listening(session.key.to_string()))
+            .await
+            .map_err(refusal::unavailable)?;
         forwarding(server, visit, stream.peer.clone(), place)
     } else {
         holding((visit, place))

@@ -1,5 +1,7 @@
 //! Responses that carry an error, and no result.
 
+use std::io;
+
 use http::{HeaderValue, StatusCode, header};
 use mcplane_core::jsonrpc::{RequestId, RpcError, encode};
 
@@ -79,4 +81,10 @@ impl Challenge {
             .filter_map(|it| Some(it.as_str()?.to_owned()));
         Some(Self { error: Some("insufficient_scope"), scopes: scopes.collect() })
     }
+}
+
+/// The refusal for a failure of the store or the bus.
+pub(super) fn unavailable(error: io::Error) -> Refusal {
+    tracing::error!(%error, "the store of sessions failed");
+    Refusal::busy("The store of sessions is unavailable")
 }

@@ -16,9 +16,8 @@ use mcplane_runtime::task::BoxFuture;
 use super::{
     body::Source,
     numbers::{QUESTION_BITS, STREAM_BITS},
-    refusal::Refusal,
+    refusal::{self, Refusal},
     session::Session,
-    sessions::{self, tell_all},
 };
 use crate::{
     Server,
@@ -52,20 +51,18 @@ pub(super) async fn pass_on(
                     &response,
                 )
                 .await;
-            told.map(drop).map_err(sessions::unavailable)
+            told.map(drop).map_err(refusal::unavailable)
         }
         jsonrpc::Message::Notification(cancel) if cancel.method == method::CANCELLED => {
-            let id = mcplane_core::json::member(cancel.params.get(), "requestId")
-                .filter(|id| id.len() <= 1024)
-                .unwrap_or("null");
-            tell_all(
-                server,
-                Message::Cancel {
+            let id = cancel.cancelled_id().map(|id| serde_json::json!(id).to_string());
+            let Some(id) = id.filter(|id| id.len() <= 1024) else { return Ok(()) };
+            replica
+                .tell_all(Message::Cancel {
                     session: session.key.to_string(),
                     params: format!(r#"{{"requestId":{id}}}"#),
-                },
-            )
-            .await
+                })
+                .await
+                .map_err(refusal::unavailable)
         }
         _ => Ok(()),
     }

@@ -215,10 +215,7 @@ impl Session {
             }
         };
         self.change(server, edit).await?;
-        match server.shared().replica() {
-            Some(replica) => replica.tell_all(Message::Session(self.key.to_string())).await,
-            None => Ok(()),
-        }
+        server.shared().tell_replicas(Message::Session(self.key.to_string())).await
     }
 
     /// Gives the record a new lease of life, unless it has had one lately.

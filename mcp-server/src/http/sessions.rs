@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    io,
     sync::{Arc, Mutex},
     time::Duration,
 };
@@ -11,7 +10,7 @@ use mcplane_runtime::task::lock;
 use tokio::time::Instant;
 
 use super::{
-    refusal::Refusal,
+    refusal::{Refusal, unavailable},
     session::{Session, Visit},
 };
 use crate::{Server, era::legacy, random, replica::Message};
@@ -19,7 +18,7 @@ use crate::{Server, era::legacy, random, replica::Message};
 /// How long a session that has been used must be idle before a newcomer may take its place.
 const DISPLACEABLE_AFTER: Duration = Duration::from_secs(60);
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Sessions(Arc<Mutex<Table>>);
 
 #[derive(Default)]
@@ -32,11 +31,6 @@ struct Table {
 
 fn key(id: &str) -> String {
     ["session:", id].concat()
-}
-
-pub(super) fn unavailable(error: io::Error) -> Refusal {
-    tracing::error!(%error, "the store of sessions failed");
-    Refusal::busy("The store of sessions is unavailable")
 }
 
 impl Table {
@@ -66,11 +60,6 @@ impl Table {
         }
         None
     }
-}
-
-pub(super) async fn tell_all(server: &Server, message: Message) -> Result<(), Refusal> {
-    let Some(replica) = server.shared().replica() else { return Ok(()) };
-    replica.tell_all(message).await.map_err(unavailable)
 }
 
 impl Sessions {
@@ -159,7 +148,11 @@ impl Sessions {
     pub async fn close(&self, server: &Server, session: &Session) -> Result<(), Refusal> {
         server.shared().store.delete(&session.key).await.map_err(unavailable)?;
         self.forget(&session.key);
-        tell_all(server, Message::Session(session.key.to_string())).await
+        server
+            .shared()
+            .tell_replicas(Message::Session(session.key.to_string()))
+            .await
+            .map_err(unavailable)
     }
 
     /// The session under `key`, if this process has served it.
@@ -190,14 +183,18 @@ impl Sessions {
     fn sweep(&self, server: &Server) -> impl Future<Output = ()> + use<> {
         let (server, idle_limit) =
             (Arc::downgrade(&server.0), server.shared().limits.session_idle_time);
-        let sessions = self.clone();
+        let sessions = Arc::downgrade(&self.0);
         async move {
             loop {
                 tokio::time::sleep(
                     (idle_limit / 30).clamp(Duration::from_millis(10), DISPLACEABLE_AFTER),
                 )
                 .await;
-                let Some(server) = server.upgrade().map(Server) else { return };
+                let (Some(server), Some(sessions)) =
+                    (server.upgrade().map(Server), sessions.upgrade().map(Self))
+                else {
+                    return;
+                };
                 let all: Vec<_> = {
                     let mut table = lock(&sessions.0);
                     if table.all.is_empty() {

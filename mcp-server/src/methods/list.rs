@@ -102,7 +102,7 @@ pub(super) async fn page(catalog: &Catalog, round: &Round, kind: Kind) -> Result
     if start.instance.is_none() {
         visible(catalog, round, kind, start.serial).all(|entry| {
             let place = Cursor { serial: entry.serial, instance: None };
-            page.add(place, |json| json.extend_from_slice(entry.listed(revision.era())))
+            page.add(place, |json| json.extend_from_slice(entry.listed(revision)))
         });
     }
     if kind == Kind::Resource && page.next.is_none() {

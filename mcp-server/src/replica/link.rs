@@ -1,4 +1,4 @@
-//! What one replica says to the others, and how it hears back.
+//! A replica's link to the bus: telling, asking and queueing changes.
 
 use std::{
     collections::HashMap,

@@ -1,7 +1,7 @@
 //! A route that has been checked and made ready to serve.
 
 use mcplane_core::{
-    Era,
+    Revision,
     header::Mirror,
     types::{JsonObject, Prompt, PromptArgument, Tool},
     uri_template::UriTemplate,
@@ -112,8 +112,8 @@ impl Entry {
         self.route.offer.item()
     }
 
-    pub fn listed(&self, era: Era) -> &[u8] {
-        self.listed.json(era)
+    pub fn listed(&self, revision: Revision) -> &[u8] {
+        self.listed.json(revision)
     }
 
     /// Whether legacy peers get its output wrapped in an object.

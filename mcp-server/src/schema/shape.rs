@@ -117,7 +117,7 @@ fn close(schema: &mut Value, shared: bool, shares_definitions: bool) {
     children(schema, &mut |keyword, _, child| {
         let shared = match keyword {
             "anyOf" | "oneOf" => shared || parts > 1,
-            "$defs" => shares_definitions,
+            "$defs" | "definitions" => shares_definitions,
             _ => matches!(keyword, "allOf" | "not" | "if" | "then" | "else"),
         };
         close(child, shared, shares_definitions);

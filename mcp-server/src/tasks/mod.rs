@@ -87,9 +87,7 @@ async fn answer(shared: &Shared, request: &Request) -> Result<Outcome> {
         shared.tasks.wake(id);
         // Its runner would notice within a second anyway.
         #[cfg(feature = "http")]
-        if let Some(replica) = shared.replica() {
-            let _ = replica.tell_all(crate::replica::Message::Task(id.to_owned())).await;
-        }
+        let _ = shared.tell_replicas(crate::replica::Message::Task(id.to_owned())).await;
         return Ok(Outcome::Page(b"{}".into()));
     }
     let mut task = Vec::new();

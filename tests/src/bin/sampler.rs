@@ -1,6 +1,6 @@
 //! Serves the sampler on stdio. Its argument is `--http ADDR [--redis URL]`, or names a fault to have first.
 
-use std::io::{BufRead, Write};
+use std::io::{BufRead, Read, Write};
 
 use mcplane::prelude::*;
 use serde_json::{Value, json};
@@ -11,10 +11,20 @@ fn die() {
     std::process::exit(3);
 }
 
-/// Starts a process that would outlive the server, and gives both ids.
+/// Locks a file for as long as this process lives.
+fn hold(path: &str) {
+    let file = std::fs::File::create(path).unwrap();
+    file.lock().unwrap();
+    std::mem::forget(file);
+}
+
+/// Starts a process that would outlive the server. Each of the two then holds one of `files`.
 #[tool]
-fn orphan() -> Json<[u32; 2]> {
-    Json([std::process::id(), std::process::Command::new("sleep").arg("600").spawn().unwrap().id()])
+fn orphan(files: [String; 2]) -> Result<()> {
+    hold(&files[0]);
+    let mut idler = std::process::Command::new(std::env::current_exe()?);
+    let idler = idler.args(["idle", &files[1]]).stdout(std::process::Stdio::piped()).spawn()?;
+    Ok(idler.stdout.unwrap().read_exact(&mut [0])?)
 }
 
 /// A legacy server that exits unless its first message is `initialize`, and talks nonsense.
@@ -45,6 +55,11 @@ async fn main() -> Result<(), ServeError> {
             std::process::exit(2);
         }
         "--http" => return mcplane_tests::replicas::serve(mcplane_tests::sampler::server()).await,
+        "idle" => {
+            hold(&std::env::args().nth(2).unwrap());
+            println!();
+            std::future::pending().await
+        }
         "silent" => std::future::pending().await,
         _ => {}
     }

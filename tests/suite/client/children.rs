@@ -11,26 +11,38 @@ use serde_json::json;
 
 use crate::{SAMPLER, assert_says, client};
 
+/// How the system words an exit, and the end of a child that outstays its time.
+const EXIT: &str = if cfg!(windows) { "exit code" } else { "exit status" };
+const KILLED: &str = if cfg!(windows) { "exit code: 1" } else { "SIGTERM" };
+
 async fn spawn(fault: &str) -> Result<Client, ClientError> {
     client().spawn(Command::new(SAMPLER).arg(fault)).await
 }
 
-fn is_running(id: u32) -> bool {
-    let state = std::process::Command::new("ps")
-        .args(["-o", "stat=", "-p", &id.to_string()])
-        .output()
-        .unwrap();
-    !matches!(state.stdout.trim_ascii_start().first(), None | Some(b'Z'))
-}
+/// A server and a child of its own. Each holds the lock on a file until it ends.
+struct Family(tempfile::TempDir);
 
-/// There is no event for the end of a process that is not our own child.
-async fn all_end(ids: [u32; 2]) {
-    bounded(async {
-        while ids.into_iter().any(is_running) {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
+impl Family {
+    async fn of(client: &Client) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let files = ["server", "orphan"].map(|name| folder.path().join(name));
+        client.call::<()>("orphan", json!({ "files": files })).await.unwrap();
+        Self(folder)
+    }
+
+    fn has(&self, member: &str) -> bool {
+        std::fs::File::open(self.0.path().join(member)).unwrap().try_lock().is_err()
+    }
+
+    /// There is no event for the end of a process that is not our own child.
+    async fn ends(&self) {
+        bounded(async {
+            while self.has("server") || self.has("orphan") {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        })
+        .await;
+    }
 }
 
 #[tokio::test]
@@ -47,7 +59,7 @@ async fn a_chatty_server_does_not_freeze_and_its_death_is_reported_with_its_last
     let client = spawn("chatty").await.unwrap();
     assert_eq!(client.call::<u8>("add", json!({ "a": 1, "b": 2 })).await.unwrap(), 3);
     let error = client.call_tool("die", ()).await.unwrap_err();
-    assert_says(&error, &["exit status: 3", r"out of \u{1b}[31mcheese"]);
+    assert_says(&error, &[&format!("{EXIT}: 3"), r"out of \u{1b}[31mcheese"]);
     assert!(
         matches!(error, ClientError::Exited { status, stderr, .. } if status.code() == Some(3) && stderr.len() == 8192)
     );
@@ -66,7 +78,7 @@ async fn servers_that_do_not_start_each_say_why_and_hold_up_no_other() {
         client().spawn(Command::new(SAMPLER).current_dir("/no/such/folder")),
     );
     assert_eq!(healthy.unwrap().revision(), Revision::V2026_07_28);
-    assert_says(stillborn.unwrap_err(), &["exit status: 2", "DATABASE_URL is not set"]);
+    assert_says(stillborn.unwrap_err(), &[&format!("{EXIT}: 2"), "DATABASE_URL is not set"]);
     assert!(matches!(silent, Err(ClientError::Timeout(_))));
     let missing = missing.unwrap_err().to_string();
     assert!(
@@ -80,30 +92,30 @@ async fn servers_that_do_not_start_each_say_why_and_hold_up_no_other() {
 async fn the_process_group_ends_with_the_client() {
     for (fault, closes) in [("", true), ("", false), ("stubborn", true)] {
         let client = spawn(fault).await.unwrap();
-        let ids: [u32; 2] = client.call("orphan", ()).await.unwrap();
-        assert!(ids.into_iter().all(is_running));
+        let family = Family::of(&client).await;
+        assert!(family.has("server") && family.has("orphan"));
         if closes {
             client.close().await;
-            assert!(!is_running(ids[0]));
+            assert!(!family.has("server"));
             assert_says(
                 client.closed().await,
-                &[if fault.is_empty() { "exit status: 0" } else { "SIGTERM" }],
+                &[&if fault.is_empty() { format!("{EXIT}: 0") } else { KILLED.into() }],
             );
         }
         drop(client);
-        all_end(ids).await;
+        family.ends().await;
     }
 }
 
 #[test]
 fn the_process_group_ends_with_the_runtime() {
     let runtime = || tokio::runtime::Runtime::new().unwrap();
-    let (_client, ids) = runtime().block_on(async {
+    let (_client, family) = runtime().block_on(async {
         let client = spawn("stubborn").await.unwrap();
-        let ids = client.call("orphan", ()).await.unwrap();
-        (client, ids)
+        let family = Family::of(&client).await;
+        (client, family)
     });
-    runtime().block_on(all_end(ids));
+    runtime().block_on(family.ends());
 }
 
 #[tokio::test]
@@ -113,4 +125,17 @@ async fn standard_error_can_be_followed_line_by_line() {
         Command::new(SAMPLER).env_clear().on_stderr(move |line| drop(sender.send(line.to_owned())));
     let _client = client().spawn(command).await.unwrap();
     assert_says(bounded(lines.recv()).await.unwrap(), &["logged before serving"]);
+}
+
+#[cfg(windows)]
+#[tokio::test]
+async fn a_script_starts_by_its_bare_name_as_npx_does() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(
+        folder.path().join("launcher.cmd"),
+        format!("@\"{}\" %*\r\n", SAMPLER.replace('/', "\\")),
+    )
+    .unwrap();
+    let command = Command::new("launcher").arg("brittle").env("PATH", folder.path());
+    assert_eq!(client().spawn(command).await.unwrap().revision(), Revision::V2025_06_18);
 }

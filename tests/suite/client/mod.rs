@@ -1,5 +1,4 @@
 mod calls;
-#[cfg(unix)]
 mod children;
 mod eras;
 mod lists;

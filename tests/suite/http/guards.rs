@@ -37,9 +37,12 @@ async fn a_foreign_host_or_origin_is_refused_with_the_setting_that_allows_it() {
         assert_says(body, &[setting, value]);
         assert_eq!(send(lenient.post(&add()).header(name, value)).await.0, once_allowed, "{value}");
     }
-    for (name, value) in
-        [("host", "[::1]:80"), ("host", "LOCALHOST"), ("origin", "http://localhost:6274")]
-    {
+    for (name, value) in [
+        ("host", "[::1]:80"),
+        ("host", "[::ffff:127.0.0.1]"),
+        ("host", "LOCALHOST"),
+        ("origin", "http://localhost:6274"),
+    ] {
         assert_eq!(send(strict.post(&add()).header(name, value)).await.0, 200, "{value}");
     }
     assert_says(

@@ -4,24 +4,28 @@ use std::time::Duration;
 
 use mcplane::Limits;
 use mcplane_tests::{
-    http::{self, Events, Process, Session, Site},
-    sampler,
-    wire::{self, bounded},
+    http::{Events, Site},
+    sampler, wire,
 };
 use serde_json::json;
 
-use super::{legacy_call, listen};
+use super::legacy_call;
 use crate::assert_says;
 
 #[cfg(unix)]
 #[tokio::test]
 async fn sigterm_drains_running_calls_and_closes_streams_cleanly() {
+    use mcplane_tests::{
+        http::{self, Process, Session},
+        wire::bounded,
+    };
+
     let mut server = Process::http(crate::SAMPLER).await;
     let session = Session::open(&server.url(), "2025-11-25").await;
     let (mut modern, mut legacy, mut listening, mut changes) = tokio::join!(
         Events::open(http::post(&server.url(), &wire::call(1, "sleep", json!({ "ms": 1000 })))),
         Events::open(session.post(&legacy_call(1, "sleep", json!({ "ms": 1000 })))),
-        Events::open(http::post(&server.url(), &listen("a://1"))),
+        Events::open(http::post(&server.url(), &super::listen("a://1"))),
         Events::open(session.request(reqwest::Method::GET)),
     );
     listening.message().await;

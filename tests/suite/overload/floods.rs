@@ -29,7 +29,6 @@ async fn assert_each_once(reader: impl AsyncBufRead + Unpin) {
     assert!(ids.into_iter().eq(MARK..MARK + COUNT));
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn a_hundred_thousand_pipelined_lines_are_each_answered_once() {
     let (mut wire, _child) = Wire::spawn(crate::SAMPLER, &[]);

@@ -11,7 +11,6 @@ async fn stderr_after_success(child: tokio::process::Child) -> String {
     String::from_utf8(output.stderr).unwrap()
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn printing_logging_and_children_cannot_touch_the_stream() {
     let (mut wire, child) = Wire::spawn(SAMPLER, &[]);
@@ -22,7 +21,6 @@ async fn printing_logging_and_children_cannot_touch_the_stream() {
     assert_says(stderr_after_success(child).await, &phrases);
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn the_reference_of_a_panic_leads_to_its_detail_in_the_log() {
     let (mut wire, child) = Wire::spawn(SAMPLER, &[]);
@@ -33,7 +31,6 @@ async fn the_reference_of_a_panic_leads_to_its_detail_in_the_log() {
     assert_says(log.lines().find(|line| line.contains(reference)).unwrap(), &["the hidden detail"]);
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn junk_and_a_byte_order_mark_are_survived_and_accepted_calls_finish_at_the_end() {
     let (mut wire, child) = Wire::spawn(SAMPLER, &[]);
@@ -64,7 +61,6 @@ async fn junk_and_a_byte_order_mark_are_survived_and_accepted_calls_finish_at_th
     stderr_after_success(child).await;
 }
 
-#[cfg(unix)]
 #[tokio::test]
 async fn a_large_message_passes_whole_and_a_closed_output_ends_the_server_quietly() {
     let (mut wire, child) = Wire::spawn(SAMPLER, &[]);

@@ -1,0 +1,92 @@
+//! Turns the command line into a configuration or a host.
+
+use std::{path::PathBuf, time::Duration};
+
+use mcplane::{
+    client::{
+        ClientBuilder, Direction,
+        oauth::{FileTokens, OAuth},
+    },
+    host::{self, Config, Host, HostBuilder, Policy, ServerConfig},
+};
+use serde_json::Value;
+
+use crate::{
+    args::Options,
+    failure::{Failure, Result},
+    output, trust,
+};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub fn tokens() -> Result<FileTokens> {
+    Ok(FileTokens::new(trust::home()?.join("tokens.json")))
+}
+
+pub fn with_logins(server: ServerConfig) -> ServerConfig {
+    tokens().into_iter().fold(server, |server, tokens| server.oauth(OAuth::stored().store(tokens)))
+}
+
+/// A configuration, with the rules of the command line.
+pub struct Project {
+    pub config: Config,
+    pub lock_path: PathBuf,
+}
+
+impl Project {
+    pub fn server(&self, name: &str) -> Result<&ServerConfig> {
+        let servers = self.config.servers.iter();
+        match servers.clone().find(|server| server.name() == name) {
+            Some(server) if server.is_disabled() => {
+                Err(Failure::usage(format!("the server {name:?} is disabled")))
+            }
+            found => found
+                .ok_or_else(|| Failure::unknown("server", name, servers.map(ServerConfig::name))),
+        }
+    }
+}
+
+pub fn trace(direction: Direction, line: &str, secrets: &[String]) {
+    let mut message = serde_json::from_str(line).unwrap_or_else(|_| Value::from(line));
+    host::redact(&mut message, secrets);
+    output::note(format!("{} {message}", if direction == Direction::Sent { "->" } else { "<-" }));
+}
+
+impl Options {
+    pub fn policy(&self) -> Policy {
+        self.deny.iter().fold(self.allow.iter().fold(Policy::new(), Policy::allow), Policy::deny)
+    }
+
+    pub async fn project(&self) -> Result<Project> {
+        let (mut config, path) = match (&self.config, trust::find()) {
+            (Some(path), _) => (Config::load(path)?, &**path),
+            (None, Some(path)) => (trust::load(path).await?, path),
+            (None, None) => {
+                return Err(Failure::usage(
+                    "there is no mcp.json or .mcp.json here; name a configuration with --config",
+                ));
+            }
+        };
+        config.policy = config.policy.merge(self.policy());
+        config.servers = config.servers.into_iter().map(with_logins).collect();
+        Ok(Project { config, lock_path: path.with_file_name("mcplane.lock") })
+    }
+
+    pub fn tune(&self, client: ClientBuilder, secrets: Vec<String>) -> ClientBuilder {
+        let limit = Duration::from_secs(self.timeout);
+        let client = client.timeout(limit).connect_timeout(limit);
+        if self.trace {
+            client.on_wire(move |direction, line| trace(direction, line, &secrets))
+        } else {
+            client
+        }
+    }
+
+    pub fn host(&self, Project { config, lock_path }: Project) -> HostBuilder {
+        let secrets = config.servers.iter().flat_map(ServerConfig::secrets).collect();
+        Host::builder("mcplane", VERSION)
+            .config(config)
+            .lock_file(lock_path)
+            .clients(|client| self.tune(client, secrets))
+    }
+}
