@@ -36,7 +36,10 @@ fn source(new: &New) -> Result<String> {
             .is_ok_and(|it| it.lines().any(|line| line.trim() == "name = \"mcplane\""))
     };
     match [checkout.join("mcplane"), checkout].into_iter().find(|folder| is_facade(folder)) {
-        Some(folder) => Ok(format!("path = {}", json!(folder.canonicalize()?.to_string_lossy()))),
+        // Cargo cannot follow `..` in the verbatim form that Windows would give.
+        Some(folder) => {
+            Ok(format!("path = {}", json!(dunce::canonicalize(folder)?.to_string_lossy())))
+        }
         None => Err(Failure::usage(
             "say where mcplane is: --path takes a checkout of it, and --git a repository",
         )),

@@ -76,8 +76,10 @@ async fn over_http_it_needs_a_token() {
             .text()
             .contains("CREATE TABLE")
     );
-    gateway.terminate();
-    assert!(bounded(gateway.child.wait()).await.unwrap().success());
+    if cfg!(unix) {
+        gateway.terminate();
+        assert!(bounded(gateway.child.wait()).await.unwrap().success());
+    }
 }
 
 #[tokio::test]

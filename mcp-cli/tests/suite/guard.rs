@@ -9,6 +9,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::Desk;
 
+#[cfg(unix)]
 #[tokio::test]
 async fn a_file_that_was_merely_found_runs_nothing() {
     let desk = Desk::with(json!({ "trap": { "command": "touch", "args": ["sprung"] } }));

@@ -138,7 +138,7 @@ async fn a_failure_to_connect_shows_the_servers_last_words() {
     desk.on(&[binary("sampler"), "stillborn".into()], "list")
         .await
         .ends(3, &["DATABASE_URL is not set"]);
-    desk.run("list --timeout 1 -- sh -c 'echo stuck >&2; cat >/dev/null'")
+    desk.on(&[binary("sampler"), "silent".into()], "list --timeout 1")
         .await
         .ends(3, &["did not answer", "stuck"]);
     desk.run("list -- no-such-program").await.ends(3, &["no such program"]);
@@ -173,7 +173,7 @@ async fn check_says_what_is_wrong_and_how_to_mend_it() {
         (&report["revisions"], report["findings"].as_array().unwrap().len()),
         (&json!(["2026-07-28"]), 4)
     );
-    desk.run(&format!("check -- sh -c 'echo starting; exec {}'", binary("sampler")))
+    desk.on(&[binary("sampler"), "hasty".into()], "check")
         .await
         .ends(1, &["stray output", "starting", "no description", "Fix: "]);
 }

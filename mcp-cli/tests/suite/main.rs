@@ -1,11 +1,10 @@
 //! The command, as a process.
 
-#![cfg(unix)]
-
 mod gateway;
 mod guard;
 mod inspect;
 mod setup;
+#[cfg(unix)]
 mod terminal;
 
 use std::{
@@ -22,7 +21,8 @@ const MCPLANE: &str = env!("CARGO_BIN_EXE_mcplane");
 
 /// Another binary of the workspace.
 fn binary(name: &str) -> String {
-    let path = Path::new(MCPLANE).with_file_name(name);
+    let path =
+        Path::new(MCPLANE).with_file_name(name).with_extension(std::env::consts::EXE_EXTENSION);
     assert!(path.exists(), "{name} is not built; test with --workspace");
     path.to_str().unwrap().to_owned()
 }

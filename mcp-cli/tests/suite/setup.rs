@@ -1,13 +1,16 @@
 //! `install` and `new`.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, path::Path};
 
 use serde_json::{Value, json};
 
-use crate::{Desk, MCPLANE, binary};
+use crate::{Desk, MCPLANE};
 
+#[cfg(unix)]
 #[tokio::test]
 async fn install_keeps_everything_else() {
+    use std::os::unix::fs::PermissionsExt;
+
     const OLD: &str = "\u{feff}{\r\n\t// mine\r\n\t\"servers\": {\r\n\t\t\"a\": { \"command\": \"a\" }, // first\r\n\t},\r\n\t\"big\": 1.50\r\n}\r\n";
     let desk = Desk::new();
     desk.write("dotfiles/mcp.json", OLD);
@@ -19,7 +22,7 @@ async fn install_keeps_everything_else() {
     desk.run("install vscode --name a -- b").await.ends(2, &["--force"]);
     assert_eq!(desk.read("dotfiles/mcp.json"), OLD);
     for _ in 0..2 {
-        desk.on(&[binary("incident-triage")], r#"install vscode --env 'K=a"\b'"#)
+        desk.on(&[crate::binary("incident-triage")], r#"install vscode --env 'K=a"\b'"#)
             .await
             .ends(0, &[]);
     }
@@ -67,6 +70,9 @@ async fn new_overwrites_nothing() {
             .contains("mcplane = { git = \"https://example.com/mcplane\" }")
     );
     desk.run("new notes").await.ends(2, &["exists"]);
+    let checkout = std::path::absolute(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).unwrap();
+    desk.run(&format!("new local --path '{}'", checkout.display())).await.ends(0, &[]);
+    assert!(!desk.read("local/Cargo.toml").contains('?'));
     desk.run("new 7up").await.ends(2, &["cannot name a crate"]);
     desk.run("new other --path .").await.ends(2, &["checkout"]);
 }

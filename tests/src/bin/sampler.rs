@@ -60,7 +60,11 @@ async fn main() -> Result<(), ServeError> {
             println!();
             std::future::pending().await
         }
-        "silent" => std::future::pending().await,
+        "hasty" => println!("starting"),
+        "silent" => {
+            eprintln!("stuck");
+            std::future::pending().await
+        }
         _ => {}
     }
     mcplane::guard_stdio()?;
