@@ -15,8 +15,9 @@ use crate::{
 };
 
 /// How a call that may become a task has started.
+///
+/// A call is over or it is not, so there will be no third case.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Started {
     /// It is over already.
     Done(CallToolResult),
