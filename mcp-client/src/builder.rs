@@ -48,8 +48,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Opens with this revision, or the newest of an [`Era`], and does not probe. A legacy server
-    /// may still answer with another legacy revision.
+    /// Opens with this revision, or the newest of an [`Era`](mcplane_core::Era), and does not probe.
+    /// A legacy server may still answer with another legacy revision.
     pub fn revision(mut self, revision: impl Into<Revision>) -> Self {
         self.0.revision = Some(revision.into());
         self
