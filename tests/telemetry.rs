@@ -31,7 +31,7 @@ fn attribute<'a>(holder: &'a Value, key: &str) -> Option<&'a str> {
 
 #[test]
 fn a_call_is_one_trace_with_no_arguments_and_bounded_labels() {
-    rustls::crypto::aws_lc_rs::default_provider().install_default().unwrap();
+    // The exporter's own `reqwest` client must work beside mcplane's, with no TLS provider installed.
     let (runtime, received) =
         (tokio::runtime::Runtime::new().unwrap(), Arc::new(Mutex::new(Vec::<Value>::new())));
     let (listener, inbox) = (runtime.block_on(http::listener()), received.clone());

@@ -130,13 +130,8 @@ impl Process {
 /// A request on a connection of its own.
 pub fn request(method: Method, url: &str) -> RequestBuilder {
     static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
-        let provider = rustls::crypto::aws_lc_rs::default_provider().into();
-        let tls = rustls::ClientConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(rustls::RootCertStore::empty());
-        let builder = reqwest::Client::builder().use_preconfigured_tls(tls.with_no_client_auth());
-        builder
+        reqwest::Client::builder()
+            .tls_certs_only([])
             .no_proxy()
             .pool_max_idle_per_host(0)
             .redirect(reqwest::redirect::Policy::none())
