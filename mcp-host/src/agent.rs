@@ -143,7 +143,12 @@ impl Agent {
     ///
     /// Dropping the future cancels what is running. After that, or any error, the history is whole
     /// and the conversation can go on.
-    pub async fn run(&mut self, text: &str, on_event: impl Fn(Event<'_>) + Sync) -> Result<Reply> {
+    pub async fn run(
+        &mut self,
+        text: impl Into<String>,
+        on_event: impl Fn(Event<'_>) + Sync,
+    ) -> Result<Reply> {
+        let text = text.into();
         self.attached.extend((!text.is_empty()).then(|| Content::text(text)));
         if !self.attached.is_empty() {
             self.request.messages.push(Message::User(std::mem::take(&mut self.attached)));

@@ -74,7 +74,8 @@ impl HostBuilder {
         self
     }
 
-    /// Adds rules. One that asks or denies for a server that the host lacks fails the start.
+    /// Adds rules. One that asks or denies fails the start if it names a server that the host lacks,
+    /// or has no `*` and matches no tool.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.own_policy = self.own_policy.merge(policy.clone());
         self.policy = self.policy.merge(policy);
@@ -125,10 +126,11 @@ impl HostBuilder {
     }
 
     /// Connects to all the servers at once, and waits until each is ready or has failed.
+    /// [`Catalog::warnings`](crate::Catalog::warnings) names those that failed.
     pub async fn start(self) -> Result<Host> {
-        let host = self.launch(false)?;
+        let (rules, host) = (self.own_policy.clone(), self.launch(false)?);
         host.settled().await;
-        Ok(host)
+        guarded(host, &rules).await
     }
 
     /// Starts the host, and makes `server` offer all that it has, under its policy, pins and audit.
@@ -136,31 +138,17 @@ impl HostBuilder {
     ///
     /// It waits five seconds at most for servers to start. Slower ones join later.
     pub async fn gateway(self, server: ServerBuilder) -> Result<(Host, Server)> {
-        let host = self.launch(true)?;
+        let (rules, host) = (self.own_policy.clone(), self.launch(true)?);
         let _ = tokio::time::timeout(std::time::Duration::from_secs(5), host.settled()).await;
+        let host = guarded(host, &rules).await?;
         let server =
             gateway::serve(&host, server).map_err(|error| ConfigError::new(error.to_string()))?;
         Ok((host, server))
     }
 
-    /// A misspelt guard would let everything through. A file may name servers that have left it.
-    fn check_rules(&self) -> Result<(), ConfigError> {
-        let servers: Vec<_> =
-            self.servers.iter().map(ServerConfig::name).chain([BUILTIN]).collect();
-        if let Some(rule) = self.own_policy.astray(&servers).next() {
-            return Err(ConfigError::new(format!(
-                "the rule {rule:?} names no server; there are {servers:?}"
-            )));
-        }
-        self.policy
-            .astray(&servers)
-            .for_each(|rule| tracing::warn!(?rule, "a rule names no server"));
-        Ok(())
-    }
-
     fn launch(mut self, relays: bool) -> Result<Host> {
-        self.check_rules()?;
-        self.servers.retain(|server| !server.is_disabled());
+        let disabled = self.servers.extract_if(.., |server| server.is_disabled());
+        let disabled = disabled.map(|server| server.name().to_owned()).collect();
         for (at, server) in self.servers.iter().enumerate() {
             if server.name() == BUILTIN
                 || self.servers[..at].iter().any(|other| other.name() == server.name())
@@ -187,8 +175,26 @@ impl HostBuilder {
                 self.client.clone().handler(Listening { server: config.name().to_owned(), party });
             Upstream::new(config.or_oauth(self.oauth.as_ref()), client, switchboard)
         });
-        Host::launch(Shared::new(upstreams.collect(), self.policy, self.lock_file, home.clone()))
+        Host::launch(Shared::new(
+            upstreams.collect(),
+            disabled,
+            self.policy,
+            self.lock_file,
+            home.clone(),
+        ))
     }
+}
+
+/// A misspelt guard would let everything through. Only the program's own `rules` fail the start,
+/// since a file may name servers and tools that have left it.
+async fn guarded(host: Host, rules: &Policy) -> Result<Host> {
+    let catalog = host.catalog();
+    let mut idle = catalog.idle_guards.iter();
+    let Some(guard) = idle.find(|it| rules.guards().any(|rule| rule == it.rule)) else {
+        return Ok(host);
+    };
+    host.close().await;
+    Err(ConfigError::new(guard.message.clone()).into())
 }
 
 impl fmt::Debug for HostBuilder {

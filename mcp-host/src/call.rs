@@ -13,7 +13,13 @@ use serde_json::{Value, json};
 
 use crate::{
     Approval, Catalog, CatalogTool, Decision, Finding, Host, HostError, Kind, Status, Withheld,
-    control::scan_json, error::Result, host::Shared, names, party::Party, relay::Relay,
+    catalog::DENIED,
+    control::{Audit, scan_json},
+    error::Result,
+    host::Shared,
+    names,
+    party::Party,
+    relay::Relay,
     scan_result,
 };
 
@@ -67,7 +73,7 @@ impl Drop for Sent<'_> {
     fn drop(&mut self) {
         self.details["ms"] = json!(self.start.elapsed().as_millis() as u64);
         if let Err(error) =
-            self.host.home.audit.record(self.event, self.server, || self.details.take())
+            self.host.home.audit.record(self.event, Some(self.server), || self.details.take())
         {
             tracing::error!(%error, "a request that was made is not in the audit log");
         }
@@ -81,13 +87,30 @@ fn withheld<'a>(catalog: &'a Catalog, name: &str) -> Option<&'a Withheld> {
     })
 }
 
-fn missing(catalog: &Catalog, name: &str) -> HostError {
-    if let Some(withheld) = withheld(catalog, name) {
-        return HostError::Refused(format!("{} was not run: {}", quote(name), withheld.reason));
+/// Why a call is not made: a word for the audit log, and the error for its caller.
+struct Refusal(&'static str, HostError);
+
+impl Refusal {
+    fn new(reason: &'static str, name: &str, why: &str) -> Self {
+        Self(reason, HostError::Refused(format!("{} was not run: {why}", quote(name))))
     }
-    let hint = nearest(name, catalog.tools().iter().map(|tool| &*tool.name))
-        .map(|meant| format!("; did you mean {meant:?}?"));
-    HostError::Unknown(format!("there is no tool {}{}", quote(name), hint.unwrap_or_default()))
+
+    fn missing(catalog: &Catalog, name: &str) -> Self {
+        if let Some(Withheld { reason, .. }) = withheld(catalog, name) {
+            return Self::new(if reason == DENIED { "policy" } else { "withheld" }, name, reason);
+        }
+        let hint = nearest(name, catalog.tools().iter().map(|tool| &*tool.name))
+            .map(|meant| format!("; did you mean {meant:?}?"));
+        let message = format!("there is no tool {}{}", quote(name), hint.unwrap_or_default());
+        Self("unknown", HostError::Unknown(message))
+    }
+}
+
+/// The server and the own name of the tool that is called `name`, be it withheld.
+fn identify<'a>(catalog: &'a Catalog, name: &str) -> Option<(&'a str, &'a str)> {
+    let shown = catalog.tool(name).map(|it| (&*it.server, &*it.tool().name));
+    shown
+        .or_else(|| withheld(catalog, name).and_then(|it| Some((&*it.server, it.name.as_deref()?))))
 }
 
 /// All that a server has said in an error.
@@ -179,57 +202,56 @@ impl Visit<'_> {
     async fn admit(
         &self,
         name: &str,
+        (server, tool): (&str, &str),
         arguments: &mut Value,
-        server: &mut String,
-    ) -> Result<(CatalogTool, Client, &'static str)> {
-        let catalog = self.host.catalog.borrow().clone();
-        let Some(tool) = catalog.tool(name) else {
-            withheld(&catalog, name).inspect(|it| server.clone_from(&it.server));
-            return Err(missing(&catalog, name));
-        };
-        server.clone_from(&tool.server);
-        let catalog = self.catalog(server).await?;
-        let entry = catalog
-            .tool(name)
-            .filter(|it| it.server == *server)
-            .ok_or_else(|| missing(&catalog, name))?
-            .clone();
-        *arguments = checked(&entry, arguments.clone())?;
-        let client = Self::client(&catalog, server)?;
+    ) -> Result<(CatalogTool, Client, &'static str), Refusal> {
+        let unavailable = |error| Refusal("unavailable", error);
+        let catalog = self.catalog(server).await.map_err(unavailable)?;
+        let entry = catalog.tool(name).filter(|it| it.server == server && it.tool().name == tool);
+        let entry = entry.ok_or_else(|| Refusal::missing(&catalog, name))?.clone();
+        *arguments = checked(&entry, arguments.clone())
+            .map_err(|error| Refusal("invalid-arguments", error))?;
+        let client = Self::client(&catalog, server).map_err(unavailable)?;
         if entry.decision == Decision::Allow {
             return Ok((entry.clone(), client, entry.ground));
         }
-        let refused =
-            |why: &str| Err(HostError::Refused(format!("{} was not run: {why}", quote(name))));
-        let (tool, arguments) =
-            (entry.tool().name.clone(), arguments.as_object().cloned().unwrap_or_default());
-        match self.party().approve(Approval::Call { server: server.clone(), tool, arguments }).await
-        {
+        let arguments = arguments.as_object().cloned().unwrap_or_default();
+        let asked = Approval::Call { server: server.to_owned(), tool: tool.to_owned(), arguments };
+        let answer = self.party().approve(asked).await;
+        let refused = |why| Err(Refusal::new(Audit::answer(answer), name, why));
+        match answer {
             None => return refused("it needs approval, and there is nobody to ask"),
             Some(false) => return refused("the user declined"),
             Some(true) => {}
         }
-        let catalog = self.catalog(server).await?;
+        let catalog = self.catalog(server).await.map_err(unavailable)?;
         if !catalog.tool(name).is_some_and(|now| Arc::ptr_eq(&now.definition, &entry.definition)) {
-            return refused("it changed while the user was asked");
+            return Err(Refusal::new("changed", name, "it changed while the user was asked"));
         }
-        Ok((entry, Self::client(&catalog, server)?, "approved by the user"))
+        Ok((entry, Self::client(&catalog, server).map_err(unavailable)?, Audit::answer(answer)))
     }
 
     pub async fn call(&self, name: &str, mut arguments: Value) -> Result<CallToolResult> {
-        let mut server = String::new();
-        let admitted = self.admit(name, &mut arguments, &mut server).await;
-        self.host.home.audit.record("decision", &server, || match &admitted {
-            Ok((.., ground)) => json!({ "tool": name, "arguments": arguments, "decision": "allow", "reason": ground }),
-            // The reason would quote the arguments, secrets and all.
-            Err(HostError::InvalidArguments(_)) => json!({ "tool": name, "arguments": arguments, "decision": "deny", "reason": "invalid arguments" }),
-            Err(error) => json!({ "tool": name, "arguments": arguments, "decision": "deny", "reason": error.to_string() }),
+        let catalog = self.host.catalog.borrow().clone();
+        let identity = identify(&catalog, name);
+        let admitted = match identity {
+            Some(identity) => self.admit(name, identity, &mut arguments).await,
+            None => Err(Refusal::missing(&catalog, name)),
+        };
+        let ((server, tool), audit) = (identity.unzip(), &self.host.home.audit);
+        let about = json!({ "id": audit.next_id(), "tool": tool, "shown": name });
+        audit.record("decision", server, || {
+            let (Ok((.., reason)) | Err(Refusal(reason, _))) = &admitted;
+            let mut line = about.clone();
+            line["arguments"] = arguments.clone();
+            Audit::decided(line, admitted.is_ok(), reason)
         })?;
-        let (entry, client, _) = admitted?;
+        let (entry, client, _) = admitted.map_err(|refusal| refusal.1)?;
 
-        let mut sent = self.sent("call", &server, json!({ "tool": name }));
+        let server = &entry.server;
+        let mut sent = self.sent("call", server, about);
         let outcome =
-            self.send(&server, &client, client.call_tool(&entry.tool().name, &arguments)).await;
+            self.send(server, &client, client.call_tool(&entry.tool().name, &arguments)).await;
         sent.details["outcome"] =
             json!(outcome.as_ref().map_or("failed", |result| if result.failed() {
                 "error"

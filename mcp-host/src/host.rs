@@ -32,6 +32,8 @@ pub struct Host {
 
 pub(crate) struct Shared {
     pub upstreams: Vec<Upstream>,
+    /// The servers that are turned off, which rules may still name.
+    disabled: Vec<String>,
     policy: Policy,
     lock_file: Option<LockFile>,
     pins: Mutex<Pins>,
@@ -42,12 +44,14 @@ pub(crate) struct Shared {
 impl Shared {
     pub fn new(
         upstreams: Vec<Upstream>,
+        disabled: Vec<String>,
         policy: Policy,
         lock_file: Option<LockFile>,
         home: Arc<Home>,
     ) -> Self {
         Self {
             upstreams,
+            disabled,
             policy,
             lock_file,
             pins: Mutex::default(),
@@ -68,14 +72,17 @@ impl Shared {
             let (status, offer) = upstream.state();
             (&upstream.config, status, offer)
         });
-        let new = Arc::new(Catalog::judge(servers, &self.policy, &pins));
+        let new = Arc::new(Catalog::judge(servers, &self.disabled, &self.policy, &pins));
         let old = self.catalog.send_replace(new.clone());
+        for guard in new.idle_guards.iter().filter(|it| !old.idle_guards.contains(it)) {
+            tracing::warn!("{}", guard.message);
+        }
         let known: std::collections::HashSet<_> = old.withheld().iter().collect();
         for it in new.withheld().iter().filter(|it| !known.contains(it)) {
             let _ = self.home.audit.record(
                 "withheld",
-                &it.server,
-                || json!({ "kind": it.kind.to_string(), "name": it.name.as_deref().unwrap_or_default(), "reason": it.reason }),
+                Some(&it.server),
+                || json!({ "kind": it.kind.to_string(), "name": it.name, "reason": it.reason }),
             );
         }
     }
@@ -178,7 +185,7 @@ impl Host {
     pub fn pin(&self, review: &Review) -> Result<()> {
         self.shared.home.audit.record(
             "pin",
-            &review.server,
+            Some(&review.server),
             || json!({ "differences": review.differences.len() }),
         )?;
         let held = lock(&self.shared.pins).clone();

@@ -158,17 +158,16 @@ impl Home {
         server: &str,
         request: Box<CreateMessageParams>,
     ) -> Result<Value, RpcError> {
-        let is_approved = self
-            .approve(Approval::Sampling { server: server.to_owned(), request: request.clone() })
-            .await
-            == Some(true);
-        let details = || json!({ "decision": if is_approved { "approved" } else { "declined" } });
+        let asked = Approval::Sampling { server: server.to_owned(), request: request.clone() };
+        let answer = self.approve(asked).await;
+        let is_approved = answer == Some(true);
+        let details = || Audit::decided(json!({}), is_approved, Audit::answer(answer));
         // The causes may name the host's files and settings, which are no business of the server's.
         let failed = |error: &dyn std::error::Error| {
             tracing::warn!(%error, "sampling failed");
             RpcError::internal("The host could not get a completion")
         };
-        self.audit.record("sampling", server, details).map_err(|error| failed(&error))?;
+        self.audit.record("sampling", Some(server), details).map_err(|error| failed(&error))?;
         if !is_approved {
             return Err(RpcError::new(-1, "The user declined the request"));
         }

@@ -58,6 +58,13 @@ fn matches(pattern: &str, server: &str, tool: &str, shown: &str) -> bool {
     }
 }
 
+/// What forbids is read widely, so that a name with a suffix or a `__` of its own cannot slip by.
+pub(crate) fn guards(pattern: &str, server: &str, tool: &str, shown: &str) -> bool {
+    matches(pattern, server, tool, shown)
+        || matches(pattern, server, tool, &names::plain(server, tool))
+        || WildMatch::new(pattern).matches(tool)
+}
+
 impl Policy {
     /// No rules: every call is asked about, but those of pinned read-only tools.
     pub fn new() -> Self {
@@ -84,7 +91,8 @@ impl Policy {
         self.rule(Decision::Deny, pattern)
     }
 
-    /// Decides the calls that no rule matches, pinned read-only ones too.
+    /// Decides the calls that no rule matches, pinned read-only ones too. A configuration calls
+    /// this `default`.
     pub fn otherwise(mut self, decision: Decision) -> Self {
         self.otherwise = Some(decision);
         self
@@ -96,15 +104,10 @@ impl Policy {
         Self { otherwise: other.otherwise.or(self.otherwise), ..self }
     }
 
-    /// The rules that ask or deny for a server that is none of `servers`, and so guard nothing.
-    pub(crate) fn astray<'a>(&'a self, servers: &'a [&str]) -> impl Iterator<Item = &'a str> {
-        let names_one = |pattern: &str| {
-            let mut names =
-                pattern.match_indices('/').map(|(at, _)| WildMatch::new(&pattern[..at]));
-            names.any(|name| servers.iter().any(|server| name.matches(server)))
-        };
+    /// The patterns of the rules that ask or deny.
+    pub(crate) fn guards(&self) -> impl Iterator<Item = &str> {
         let guards = self.rules.iter().filter(|(decision, _)| *decision != Decision::Allow);
-        guards.map(|(_, pattern)| &**pattern).filter(move |it| it.contains('/') && !names_one(it))
+        guards.map(|(_, pattern)| &**pattern)
     }
 
     /// What the policy says of a tool, if anything.
@@ -113,14 +116,9 @@ impl Policy {
     }
 
     pub(crate) fn decide_shown(&self, server: &str, tool: &str, shown: &str) -> Option<Decision> {
-        // What forbids is read widely, so that a name with a suffix or a `__` of its own cannot slip by.
-        let widely = |pattern: &str| {
-            matches(pattern, server, tool, &names::plain(server, tool))
-                || WildMatch::new(pattern).matches(tool)
-        };
-        let applies = |(decision, pattern): &&(Decision, String)| {
-            matches(pattern, server, tool, shown)
-                || (*decision != Decision::Allow && widely(pattern))
+        let applies = |(decision, pattern): &&(Decision, String)| match decision {
+            Decision::Allow => matches(pattern, server, tool, shown),
+            _ => guards(pattern, server, tool, shown),
         };
         self.rules.iter().filter(applies).map(|(decision, _)| *decision).max().or(self.otherwise)
     }

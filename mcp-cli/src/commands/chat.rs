@@ -169,7 +169,7 @@ pub async fn run(options: &Options, chat: Chat) -> Result {
         host = start(options, &chat, &model) => host?,
         () = signals::interrupt() => return Err(Failure::interrupted()),
     };
-    servers::warn_of_failures(&host.catalog());
+    servers::warn(&host.catalog());
     let mut conversation = Conversation { agent: host.agent(model).system(chat.system), host };
     let outcome = match &chat.prompt {
         Some(text) => conversation.take(text).await,

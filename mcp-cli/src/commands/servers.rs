@@ -44,10 +44,8 @@ pub fn print(catalog: &Catalog) -> Result {
     Ok(())
 }
 
-pub fn warn_of_failures(catalog: &Catalog) {
-    for (server, cause) in catalog.servers().iter().filter_map(|it| Some((&it.name, error(it)?))) {
-        output::note(format!("warning: the server {server:?} failed: {cause}"));
-    }
+pub fn warn(catalog: &Catalog) {
+    catalog.warnings().iter().for_each(|it| output::note(format!("warning: {it}")));
 }
 
 /// A server that has failed is a part of the answer, and no failure of the command.
@@ -55,6 +53,7 @@ pub async fn run(options: &Options, json: bool) -> Result {
     let host = options.host(options.project().await?).user(Person::default()).start().await?;
     let catalog = host.catalog();
     host.close().await;
+    warn(&catalog);
     if !json {
         return print(&catalog);
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mcplane_core::json::quote;
 use serde_json::json;
 
-use super::{Catalog, CatalogTool, Offer, ServerState, Status, Withheld};
+use super::{Catalog, CatalogTool, DENIED, Offer, ServerState, Status, Withheld, guards::Subjects};
 use crate::{
     Decision, Kind, Policy, ServerConfig,
     control::{Pin, Pins, scan_definition},
@@ -37,12 +37,15 @@ fn objection(
 impl Catalog {
     pub(crate) fn judge<'a>(
         servers: impl Iterator<Item = (&'a ServerConfig, Status, Option<Arc<Offer>>)>,
+        disabled: &[String],
         policy: &Policy,
         pins: &Pins,
     ) -> Self {
         let (mut catalog, mut tools) = (Self::default(), Vec::new());
+        let mut known: Vec<_> = disabled.iter().map(|name| (&**name, false)).collect();
         for (config, status, offer) in servers {
             let name = config.name();
+            known.push((name, offer.as_ref().is_some_and(|offer| offer.problems.is_empty())));
             // Built-in tools are the program's own.
             let pin = offer
                 .as_ref()
@@ -84,6 +87,10 @@ impl Catalog {
                 .map(|(config, it, ..)| (config.name(), &*it.tool.name))
                 .collect::<Vec<_>>(),
         );
+        let shown = tools.iter().zip(&names);
+        let shown = shown.map(|((config, it, ..), name)| (config.name(), &*it.tool.name, &**name));
+        catalog.idle_guards =
+            Subjects { servers: known, tools: shown.collect() }.idle_guards(policy);
         for (name, (config, definition, is_pinned, objection)) in names.into_iter().zip(tools) {
             let (server, tool) = (config.name(), &definition.tool);
             let only_reads =
@@ -91,14 +98,12 @@ impl Catalog {
             let (decision, ground) = match policy.decide_shown(server, &tool.name, &name) {
                 _ if config.disables(&tool.name) => (Decision::Deny, "policy"),
                 Some(decision) => (decision, "policy"),
-                None if server == BUILTIN && only_reads => {
-                    (Decision::Allow, "built in and read-only")
-                }
-                None if is_pinned && only_reads => (Decision::Allow, "pinned as read-only"),
+                None if server == BUILTIN && only_reads => (Decision::Allow, "builtin"),
+                None if is_pinned && only_reads => (Decision::Allow, "pinned"),
                 None => (Decision::Ask, "default"),
             };
             let reason = match (objection, &definition.input) {
-                _ if decision == Decision::Deny => "the policy denies it".to_owned(),
+                _ if decision == Decision::Deny => DENIED.to_owned(),
                 (Some(objection), _) => objection.to_owned(),
                 (_, Err(cause)) => format!("its arguments could not be checked: {}", quote(cause)),
                 _ if catalog.by_name.contains_key(&name) => "another tool has its name".to_owned(),

@@ -1,5 +1,6 @@
 //! All that a host's servers offer, after policy, pins and the scan.
 
+mod guards;
 mod judge;
 mod offer;
 
@@ -11,6 +12,7 @@ use mcplane_core::{
     types::{Prompt, Resource, ResourceTemplate, Tool},
 };
 
+use self::guards::IdleGuard;
 pub(crate) use self::offer::{Definition, Offer};
 use crate::{Decision, Kind};
 
@@ -22,7 +24,11 @@ pub struct Catalog {
     tools: Vec<CatalogTool>,
     by_name: HashMap<String, usize>,
     withheld: Vec<Withheld>,
+    pub(crate) idle_guards: Vec<IdleGuard>,
 }
+
+/// Why a tool is withheld that a rule denies.
+pub(crate) const DENIED: &str = "the policy denies it";
 
 /// Where a server stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -138,6 +144,16 @@ impl Catalog {
     /// What is kept back, and why.
     pub fn withheld(&self) -> &[Withheld] {
         &self.withheld
+    }
+
+    /// What a person should be told: each server that has failed, and each rule that asks or denies
+    /// and guards nothing. They may hold a server's own words, so keep them from the model.
+    pub fn warnings(&self) -> Vec<String> {
+        let failures = self.servers.iter().filter_map(|server| match &server.status {
+            Status::Failed(cause) => Some(format!("the server {:?} failed: {cause}", server.name)),
+            _ => None,
+        });
+        failures.chain(self.idle_guards.iter().map(|it| it.message.clone())).collect()
     }
 
     /// The tools under the names by which they are shown, for a model's request.

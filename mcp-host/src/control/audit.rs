@@ -6,7 +6,10 @@ use std::{
     fs::{File, OpenOptions},
     io::{self, Write},
     path::Path,
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     time::SystemTime,
 };
 
@@ -19,6 +22,7 @@ use crate::redact::redact;
 pub(crate) struct Audit {
     file: Option<Mutex<File>>,
     secrets: Vec<String>,
+    ids: AtomicU64,
 }
 
 impl Audit {
@@ -33,14 +37,36 @@ impl Audit {
                 format!("the audit log {path:?} cannot be opened: {error}"),
             )
         })?;
-        Ok(Self { file: Some(file.into()), secrets })
+        let ids = getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?.into();
+        Ok(Self { file: Some(file.into()), secrets, ids })
+    }
+
+    /// Links the lines of one call. Ids start at random, since processes may share the file.
+    pub fn next_id(&self) -> String {
+        format!("{:016x}", self.ids.fetch_add(1, Relaxed))
+    }
+
+    /// Adds what was decided to the details of a line.
+    pub fn decided(mut details: Value, is_allowed: bool, reason: &str) -> Value {
+        details["decision"] = json!(if is_allowed { "allow" } else { "deny" });
+        details["reason"] = json!(reason);
+        details
+    }
+
+    /// The reason for a decision that was left to the user.
+    pub fn answer(answer: Option<bool>) -> &'static str {
+        match answer {
+            Some(true) => "approved",
+            Some(false) => "declined",
+            None => "nobody-to-ask",
+        }
     }
 
     /// Appends a line in one write, so that processes can share the file.
     pub fn record(
         &self,
         event: &str,
-        server: &str,
+        server: Option<&str>,
         details: impl FnOnce() -> Value,
     ) -> io::Result<()> {
         let Some(file) = &self.file else { return Ok(()) };

@@ -221,11 +221,14 @@ async fn a_review_says_which_changes_break_callers() {
 async fn the_audit_log_has_a_line_for_each_decision_and_call_and_no_secret() {
     const FORMAT_1: &str = r#"[
         {"format": 1, "event": "withheld", "server": "s", "kind": "tool", "name": "boom", "reason": "the policy denies it"},
-        {"format": 1, "event": "decision", "server": "s", "tool": "mcp__s__echo", "decision": "allow", "reason": "policy",
+        {"format": 1, "event": "decision", "server": "s", "tool": "echo", "shown": "mcp__s__echo", "decision": "allow", "reason": "policy",
          "arguments": {"text": "a\n[redacted] postgres://u:[redacted]@db Bearer [redacted]"}},
-        {"format": 1, "event": "call", "server": "s", "tool": "mcp__s__echo", "outcome": "ok"},
-        {"format": 1, "event": "decision", "server": "s", "tool": "mcp__s__add", "decision": "deny", "reason": "invalid arguments",
-         "arguments": {"apiKey": "[redacted]", "maxTokens": 1}}]"#;
+        {"format": 1, "event": "call", "server": "s", "tool": "echo", "shown": "mcp__s__echo", "outcome": "ok"},
+        {"format": 1, "event": "decision", "server": "s", "tool": "add", "shown": "mcp__s__add", "decision": "deny", "reason": "invalid-arguments",
+         "arguments": {"apiKey": "[redacted]", "maxTokens": 1}},
+        {"format": 1, "event": "decision", "server": "s", "tool": "boom", "shown": "mcp__s__boom", "decision": "deny", "reason": "policy", "arguments": {}},
+        {"format": 1, "event": "decision", "server": "s", "tool": "wait", "shown": "mcp__s__wait", "decision": "deny", "reason": "declined", "arguments": {}},
+        {"format": 1, "event": "decision", "server": null, "tool": null, "shown": "nothing", "decision": "deny", "reason": "unknown", "arguments": {}}]"#;
     let folder = tempfile::tempdir().unwrap();
     let (path, server) = (
         folder.path().join("audit.jsonl"),
@@ -234,6 +237,7 @@ async fn the_audit_log_has_a_line_for_each_decision_and_call_and_no_secret() {
     let host = host()
         .server(server)
         .policy(Policy::new().allow("echo").deny("boom"))
+        .user(Person::saying(false))
         .audit_file(&path)
         .start()
         .await
@@ -245,8 +249,13 @@ async fn the_audit_log_has_a_line_for_each_decision_and_call_and_no_secret() {
     .await
     .unwrap();
     host.call_tool("mcp__s__add", json!({ "apiKey": "k", "maxTokens": 1 })).await.unwrap_err();
+    for name in ["mcp__s__boom", "mcp__s__wait", "nothing"] {
+        host.call_tool(name, json!({})).await.unwrap_err();
+    }
+    let mut ids = Vec::new();
     let line = |line: &str| {
         let mut line: mcplane::protocol::JsonObject = serde_json::from_str(line).unwrap();
+        ids.extend(line.remove("id").map(|id| id.as_str().unwrap().to_owned()));
         assert!(line.remove("time").unwrap().as_str().unwrap().ends_with('Z'));
         assert_eq!(line.remove("ms").is_some(), line["event"] == "call");
         Value::from(line)
@@ -255,6 +264,9 @@ async fn the_audit_log_has_a_line_for_each_decision_and_call_and_no_secret() {
         std::fs::read_to_string(path).unwrap().lines().map(line).collect::<Value>(),
         serde_json::from_str::<Value>(FORMAT_1).unwrap()
     );
+    // Only a decision and its call share an id.
+    assert_eq!((ids.len(), &ids[0]), (6, &ids[1]));
+    assert_eq!(std::collections::HashSet::<String>::from_iter(ids).len(), 5);
 }
 
 #[cfg(target_os = "linux")]
@@ -273,19 +285,4 @@ async fn a_call_that_cannot_be_logged_is_not_made() {
         &["audit log cannot be written"],
     );
     assert_eq!(probe.arrivals(), 0);
-}
-
-#[tokio::test]
-async fn a_guard_for_a_server_that_is_not_there_fails_the_start() {
-    let start = |rule| {
-        host()
-            .builtin(serving(named("wipe", "")).build().unwrap())
-            .policy(Policy::new().allow("*").deny(rule))
-            .start()
-    };
-    assert_says(start("test/wipe").await.unwrap_err(), &["test/wipe", "builtin"]);
-    assert_says(
-        start("builtin/wipe").await.unwrap().call_tool("wipe", ()).await.unwrap_err(),
-        &["denies"],
-    );
 }

@@ -4,6 +4,7 @@ mod agent;
 mod config;
 mod control;
 mod gateway;
+mod guards;
 mod models;
 mod real;
 mod scan;
