@@ -48,6 +48,15 @@ impl Failure {
         Self::usage(format!("there is no {what} {name:?}{hint}"))
     }
 
+    /// A resource or prompt has no result in which to fail, as a tool has.
+    pub fn of_handler(error: ClientError) -> Self {
+        if error.code() == Some(RpcError::INTERNAL_ERROR) {
+            Self::found(error)
+        } else {
+            error.into()
+        }
+    }
+
     pub fn report(self) -> ExitCode {
         if !self.message.is_empty() {
             output::note(format!("error: {}", self.message));

@@ -116,7 +116,12 @@ impl Aim {
                     Vec::from(kept.clone()).join("\n")
                 );
             }
-            Failure { message: redacted(&failure.message, &self.server.secrets()), ..failure }
+            let mut message = redacted(&failure.message, &self.server.secrets());
+            if message != failure.message {
+                // Whoever is checking a server must not think that it keeps its secrets.
+                message += "\nThis command hid a secret above. Other clients would see it.";
+            }
+            Failure { message, ..failure }
         })
     }
 

@@ -42,7 +42,8 @@ pub enum ClientError {
         /// The start of what it said.
         message: String,
     },
-    /// The server demands a login, and it failed or none is at hand.
+    /// An OAuth login failed, or none is at hand. A client without OAuth gets [`Http`](Self::Http)
+    /// with the status 401.
     #[error("cannot log in: {}", json::printable(.0))]
     Auth(String),
     /// The server no longer knows the legacy session, and opening a new one did not help.
@@ -103,14 +104,20 @@ impl From<ExchangeError> for ClientError {
 
 pub(crate) type Result<T, E = ClientError> = std::result::Result<T, E>;
 
-/// A failure to send or receive. It leaves out the URL, whose query may hold a secret.
+/// A failure to send or receive. Of the URL it has only the origin, as the rest may hold a secret.
 #[cfg(feature = "http")]
 pub(crate) fn unreachable(error: reqwest::Error) -> ClientError {
     let (kind, what) = match error.is_connect() {
-        true => (io::ErrorKind::ConnectionRefused, "the server cannot be reached"),
-        false => {
-            (io::ErrorKind::ConnectionAborted, "the connection broke, and the request may have run")
+        true => {
+            let place =
+                error.url().map(|url| format!(" at {}", url.origin().ascii_serialization()));
+            let what = format!("the server{} cannot be reached", place.unwrap_or_default());
+            (io::ErrorKind::ConnectionRefused, what)
         }
+        false => (
+            io::ErrorKind::ConnectionAborted,
+            "the connection broke, and the request may have run".to_owned(),
+        ),
     };
     broken(kind, format!("{what}: {}", mcplane_web::cause(error)))
 }

@@ -17,11 +17,10 @@ use crate::{
 
 async fn print(client: &Client, uri: &str, json: bool) -> Result {
     if json {
-        return Ok(output::json(
-            &client.request::<Value>("resources/read", json!({ "uri": uri })).await?,
-        )?);
+        let reading = client.request::<Value>("resources/read", json!({ "uri": uri }));
+        return Ok(output::json(&reading.await.map_err(Failure::of_handler)?)?);
     }
-    for part in client.read_resource(uri).await?.contents {
+    for part in client.read_resource(uri).await.map_err(Failure::of_handler)?.contents {
         let is_blob = part.text.is_none();
         output::line(output::describe(&Content::from(part)))?;
         is_blob.then(|| output::note("`read -o FILE` saves it."));
@@ -37,7 +36,8 @@ pub async fn resource(
 ) -> Result {
     let reading = async |client: &Client| {
         let Some(file) = file else { return print(client, uri, json).await };
-        let bytes = match &client.read_resource(uri).await?.contents[..] {
+        let bytes = match &client.read_resource(uri).await.map_err(Failure::of_handler)?.contents[..]
+        {
             [part] => part
                 .bytes()
                 .ok_or_else(|| Failure::connection("the resource is neither text nor Base64"))?,
@@ -98,13 +98,13 @@ pub async fn prompt(
         )?;
         aim.check_pin(client, Kind::Prompt, name).await?;
         if json {
-            return Ok(output::json(
-                &client
-                    .request("prompts/get", json!({ "name": name, "arguments": arguments }))
-                    .await?,
-            )?);
+            let getting =
+                client.request("prompts/get", json!({ "name": name, "arguments": arguments }));
+            return Ok(output::json(&getting.await.map_err(Failure::of_handler)?)?);
         }
-        for message in client.get_prompt(name, arguments).await?.messages {
+        for message in
+            client.get_prompt(name, arguments).await.map_err(Failure::of_handler)?.messages
+        {
             let role = if message.role == Role::Assistant { "assistant" } else { "user" };
             output::line(format!("[{role}]\n{}", output::describe(&message.content)))?;
         }

@@ -34,6 +34,8 @@ async fn a_file_that_was_merely_found_runs_nothing() {
         )
     );
     assert!(desk.path("sprung").exists());
+    let warned = desk.run("servers --config mcp.json --deny shop/cancel_ordr").await.stderr;
+    assert!(warned.contains("Did you mean \"cancel_order\"?"), "{warned}");
     desk.run("list --server shpo --config mcp.json").await.ends(2, &["did you mean \"shop\""]);
     desk.write("bad.json", "{\n\"servers\": {]");
     desk.run("servers --config bad.json").await.ends(2, &["bad.json:2"]);
@@ -114,4 +116,14 @@ async fn drift_is_the_verdict_though_nobody_reads_the_output() {
     let mut command = desk.command("lock --check --config mcp.json");
     let status = bounded(command.stdout(unread).stderr(Stdio::null()).status()).await.unwrap();
     assert_eq!(status.code(), Some(1));
+}
+
+#[tokio::test]
+async fn a_server_that_takes_api_keys_is_told_from_one_with_oauth() {
+    let keys = auth::ApiKeys::new().key("0123456789abcdef", mcplane::Caller::new("ada"));
+    let site = Site::new(mcplane_tests::sampler::server().auth(keys)).await;
+    let desk = Desk::new();
+    let run = async |line| desk.run(&format!("{line} --url {}", site.url)).await;
+    run("list").await.ends(3, &["needs a login, and there is none", "An API key goes in -H"]);
+    run("login --no-browser").await.ends(3, &["it may take an API key, and no OAuth"]);
 }

@@ -109,6 +109,29 @@ async fn values_are_typed_by_the_schema_and_tasks_and_blobs_work() {
 }
 
 #[tokio::test]
+async fn a_handlers_failure_exits_1_and_a_secret_in_it_is_said_to_be_hidden() {
+    const FAILURE: &str = "cannot get /items?api_key=t0p-s3cret";
+    #[tool]
+    async fn list() -> Result<String> {
+        Err(FAILURE.into())
+    }
+    #[resource("item://all")]
+    async fn items() -> Result<String> {
+        Err(FAILURE.into())
+    }
+    #[prompt]
+    async fn review() -> Result<String> {
+        Err(FAILURE.into())
+    }
+    let server = Server::builder("failing", "1").mount(routes![list, items, review]);
+    let (desk, site) = (Desk::new(), Site::new(server).await);
+    for line in ["call list", "read item://all", "read item://all --json", "prompt review"] {
+        let ran = desk.run(&format!("{line} --url {}", site.url)).await;
+        ran.ends(1, &["api_key=[redacted]", "This command hid a secret"]);
+    }
+}
+
+#[tokio::test]
 async fn a_servers_text_cannot_drive_the_terminal_and_a_trace_shows_no_secret() {
     let (desk, site) = (Desk::new(), Site::new(sampler::server()).await);
     let line =

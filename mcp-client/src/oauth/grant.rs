@@ -152,9 +152,9 @@ impl Account {
         }
         let (grant, assertion) = match &self.oauth.flow {
             Flow::Stored => {
-                return Err(failure(format!(
-                    "the server needs a login with the scopes {scopes:?}, and there is none"
-                )));
+                let with = (!scopes.is_empty()).then(|| format!(" with the scopes {scopes:?}"));
+                let with = with.unwrap_or_default();
+                return Err(failure(format!("the server needs a login{with}, and there is none")));
             }
             Flow::Browser(open) => return self.in_browser(open, login, given, key, scopes).await,
             Flow::ClientCredentials => ("client_credentials", String::new()),

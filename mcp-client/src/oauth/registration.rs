@@ -67,6 +67,11 @@ pub(super) async fn register(
         "token_endpoint_auth_method": method,
     });
     let reply = fetcher.post(&url, &request).await.map_err(failure)?;
+    if reply.status == 404 {
+        return Err(failure(
+            "the server has no place to register a client (HTTP status 404); it may take an API key, and no OAuth",
+        ));
+    }
     let text = |name: &str| reply.json[name].as_str().filter(|_| reply.is_document());
     let id = text("client_id").ok_or_else(|| {
         failure(format!("the registration was refused: {}", token::reason(&reply, &[])))

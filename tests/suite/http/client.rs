@@ -78,7 +78,7 @@ async fn wrong_settings_are_named_and_their_secrets_are_not() {
         (Http::new("localhost:8080?key=hunter2"), "must be like http://"),
         (Http::new(&url).header("Authorization", "hunter2\r\n"), "Authorization"),
         (Http::new(&url).trust("hunter2"), "PEM"),
-        (Http::new(&url), "cannot be reached"),
+        (Http::new(&url), &format!("the server at http://{free} cannot be reached")),
     ] {
         let shown = format!("{endpoint:?}");
         let error = client().connect_http(endpoint).await.unwrap_err();
