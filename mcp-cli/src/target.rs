@@ -119,7 +119,7 @@ impl Aim {
             let mut message = redacted(&failure.message, &self.server.secrets());
             if message != failure.message {
                 // Whoever is checking a server must not think that it keeps its secrets.
-                message += "\nThis command hid a secret above. Other clients would see it.";
+                message += "\nThis command, and not the server, hid a secret above.";
             }
             Failure { message, ..failure }
         })

@@ -127,7 +127,7 @@ async fn a_handlers_failure_exits_1_and_a_secret_in_it_is_said_to_be_hidden() {
     let (desk, site) = (Desk::new(), Site::new(server).await);
     for line in ["call list", "read item://all", "read item://all --json", "prompt review"] {
         let ran = desk.run(&format!("{line} --url {}", site.url)).await;
-        ran.ends(1, &["api_key=[redacted]", "This command hid a secret"]);
+        ran.ends(1, &["api_key=[redacted]", "not the server, hid a secret"]);
     }
 }
 

@@ -50,7 +50,8 @@ impl Subjects<'_> {
             return None;
         }
         let mut concerned = self.servers.iter().filter(|it| may_concern(rule, it.0)).peekable();
-        if concerned.peek().is_none() {
+        // A rule for every server is right even while there is none.
+        if concerned.peek().is_none() && !may_concern(rule, "") {
             let servers: Vec<_> = self.servers.iter().map(|it| it.0).collect();
             return Some(format!("names no server; there are {servers:?}"));
         }

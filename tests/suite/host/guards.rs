@@ -40,6 +40,10 @@ async fn a_guard_that_holds_or_may_come_to_starts_with_no_warning() {
     let host = with_tools().policy(policy).start().await.unwrap();
     assert_eq!(host.catalog().warnings(), [""; 0]);
     assert_says(host.call_tool("wipe", ()).await.unwrap_err(), &["denies"]);
+
+    let general = Policy::new().deny("delete_*").ask("*/write_*").ask("mcp__*");
+    let empty = super::host().policy(general).start().await.unwrap();
+    assert_eq!(empty.catalog().warnings(), [""; 0]);
 }
 
 #[tokio::test]
