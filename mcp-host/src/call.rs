@@ -231,11 +231,16 @@ impl Visit<'_> {
         Ok((entry, Self::client(&catalog, server).map_err(unavailable)?, Audit::answer(answer)))
     }
 
-    pub async fn call(&self, name: &str, mut arguments: Value) -> Result<CallToolResult> {
+    /// Admits a call or refuses it, and logs which. It also gives what each line on that call has.
+    async fn decide(
+        &self,
+        name: &str,
+        arguments: &mut Value,
+    ) -> Result<(CatalogTool, Client, Value)> {
         let catalog = self.host.catalog.borrow().clone();
         let identity = identify(&catalog, name);
         let admitted = match identity {
-            Some(identity) => self.admit(name, identity, &mut arguments).await,
+            Some(identity) => self.admit(name, identity, arguments).await,
             None => Err(Refusal::missing(&catalog, name)),
         };
         let ((server, tool), audit) = (identity.unzip(), &self.host.home.audit);
@@ -247,7 +252,11 @@ impl Visit<'_> {
             Audit::decided(line, admitted.is_ok(), reason)
         })?;
         let (entry, client, _) = admitted.map_err(|refusal| refusal.1)?;
+        Ok((entry, client, about))
+    }
 
+    pub async fn call(&self, name: &str, mut arguments: Value) -> Result<CallToolResult> {
+        let (entry, client, about) = self.decide(name, &mut arguments).await?;
         let server = &entry.server;
         let mut sent = self.sent("call", server, about);
         let outcome =
