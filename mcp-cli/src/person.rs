@@ -17,9 +17,13 @@ use tokio::sync::oneshot;
 
 use crate::{output, values};
 
-/// The read that is under way. A question that is dropped leaves it for the next, but not its answer.
-static READING: tokio::sync::Mutex<Option<oneshot::Receiver<Option<String>>>> =
-    tokio::sync::Mutex::const_new(None);
+/// The next line of input, which a thread is reading.
+type Line = oneshot::Receiver<Option<String>>;
+
+/// The read that is under way. A question that is withdrawn leaves it here.
+static READING: tokio::sync::Mutex<Option<Line>> = tokio::sync::Mutex::const_new(None);
+/// Held from the first words of a question to its answer, so that no other is shown in between.
+static ASKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 static BAR: LazyLock<Mutex<Option<ProgressBar>>> = LazyLock::new(Mutex::default);
 
 pub fn is_there() -> bool {
@@ -28,7 +32,21 @@ pub fn is_there() -> bool {
 
 /// Shows `prompt` and reads a line; `None` at the end of input, or with no terminal.
 pub async fn read(prompt: &str) -> Option<String> {
+    next_line(&mut *is_there().then_some(READING.lock().await)?, prompt).await
+}
+
+/// Like [`read`], but what is being typed for an earlier question cannot answer this one.
+async fn ask(prompt: &str) -> Option<String> {
     let mut reading = is_there().then_some(READING.lock().await)?;
+    if reading.is_some() {
+        let notice = "An earlier question was withdrawn. Press Enter for this one.";
+        next_line(&mut reading, notice).await?;
+    }
+    next_line(&mut reading, prompt).await
+}
+
+async fn next_line(reading: &mut Option<Line>, prompt: &str) -> Option<String> {
+    // A line that was finished before this prompt was not meant for it.
     reading.take_if(|line| line.try_recv() != Err(oneshot::error::TryRecvError::Empty));
     let _ = write!(io::stderr(), "{} ", output::bold(&output::flat(prompt), io::stderr()));
     let line = reading.get_or_insert_with(|| {
@@ -43,11 +61,7 @@ pub async fn read(prompt: &str) -> Option<String> {
 }
 
 pub async fn agrees(question: &str) -> bool {
-    // A "y" that is being typed for an earlier question must not answer this one.
-    if READING.try_lock().is_ok_and(|reading| reading.is_some()) {
-        read("An earlier question was withdrawn. Press Enter for this one.").await;
-    }
-    read(&format!("{question} [y/N]"))
+    ask(&format!("{question} [y/N]"))
         .await
         .is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }
@@ -87,7 +101,7 @@ async fn field(name: &str, schema: &Value, is_required: bool) -> Option<Option<V
         default.as_deref().unwrap_or(if is_required { "" } else { ", optional" })
     ));
     loop {
-        let text = read("Value:").await?;
+        let text = ask("Value:").await?;
         let value = match (text.trim(), schema["type"] == "array") {
             ("", _) if !is_required || default.is_some() => return Some(None),
             (text, true) => {
@@ -113,8 +127,7 @@ pub struct Person {
 
 impl Person {
     async fn answer(self, server: &str, question: ElicitParams) -> ElicitResult {
-        static ONE_FORM: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-        let _alone = ONE_FORM.lock().await;
+        let _alone = ASKING.lock().await;
         clear_progress();
         output::note(format!(
             "{server} asks:\n{}\n{}",
@@ -175,6 +188,7 @@ impl User for Person {
             ),
             _ => return false,
         };
+        let _alone = ASKING.lock().await;
         output::note(format!("{heading}\n{}", visible(&details)));
         agrees("Allow it?").await
     }

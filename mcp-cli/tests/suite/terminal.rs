@@ -180,10 +180,11 @@ async fn ctrl_c_ends_an_http_gateway_whose_servers_are_still_starting() {
     assert_eq!(terminal.end().await.code(), Some(130));
 }
 
-/// A legacy server that swaps its question for another when the file `swap` appears.
+/// A legacy server that swaps its question for another when the file `swap` appears. The file
+/// `form` makes the second question a form.
 const FICKLE: &str = r#"
 say() { echo "{\"jsonrpc\":\"2.0\",$1}"; }
-ask() { say '"id":"'$1'","method":"elicitation/create","params":{"message":"'$1'","requestedSchema":{"type":"object","properties":{}}}'; }
+ask() { say '"id":"'$1'","method":"elicitation/create","params":{"message":"'$1'","requestedSchema":{"type":"object","properties":{'$2'}}}'; }
 while read -r line; do
   id=$(echo "$line" | sed -n 's/.*\("id":[0-9][0-9]*\).*/\1/p')
   case $line in
@@ -192,7 +193,7 @@ while read -r line; do
     *tools/list*) say "$id"',"result":{"tools":[{"name":"act","inputSchema":{"type":"object"}}]}' ;;
     *tools/call*) call=$id; ask Read
       until [ -e swap ]; do sleep 0.01; done
-      say '"method":"notifications/cancelled","params":{"requestId":"Read"}'; ask Delete ;;
+      say '"method":"notifications/cancelled","params":{"requestId":"Read"}'; ask Delete "$(cat form 2>/dev/null)" ;;
     *'"accept"'*) say "$call"',"result":{"content":[{"type":"text","text":"Deleted"}]}' ;;
     *'"decline"'*) say "$call"',"result":{"content":[{"type":"text","text":"Kept"}]}' ;;
   esac
@@ -205,9 +206,22 @@ async fn a_yes_for_a_withdrawn_question_does_not_approve_the_next() {
     let mut terminal = Terminal::open(desk.command("call act -- sh fickle.sh"));
     terminal.sees("Accept?").await;
     desk.write("swap", "");
-    terminal.sees("Delete").await;
-    writeln!(terminal.keyboard, "y").unwrap();
-    assert!(terminal.answer("Accept?", "n").await.contains("withdrawn"));
+    assert!(terminal.answer("withdrawn", "y").await.contains("Delete"));
+    terminal.answer("Accept?", "n").await;
+    terminal.sees("Kept").await;
+}
+
+#[tokio::test]
+async fn a_line_for_a_withdrawn_question_does_not_fill_the_next_form() {
+    let desk = Desk::new();
+    desk.write("fickle.sh", FICKLE);
+    desk.write("form", r#""count":{"type":"integer"}"#);
+    let mut terminal = Terminal::open(desk.command("call act -- sh fickle.sh"));
+    terminal.sees("Accept?").await;
+    desk.write("swap", "");
+    terminal.answer("withdrawn", "y").await;
+    terminal.answer("Value:", "3").await;
+    assert!(!terminal.answer("Accept?", "n").await.contains("Value:"));
     terminal.sees("Kept").await;
 }
 
