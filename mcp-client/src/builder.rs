@@ -10,11 +10,10 @@ use mcplane_runtime::{Direction, Limits, Transport};
 
 use crate::{
     Client, ClientError, Command, Handler,
-    connection::Connection,
-    era::{self, Session},
+    connection::{Connection, Settings},
+    era::{self, OpenConnection},
     error::Result,
     handler::Mute,
-    settings::Settings,
 };
 
 /// A client that is being described. [`Client::builder`] makes one.
@@ -36,6 +35,7 @@ impl Client {
             connect_timeout: Duration::from_secs(60),
             probe_timeout: Duration::from_secs(3),
             follows_tasks: true,
+            extensions: Default::default(),
             on_wire: None,
         })
     }
@@ -100,6 +100,17 @@ impl ClientBuilder {
         self
     }
 
+    /// Declares a protocol extension to the server, with its settings as a JSON object. The server's
+    /// own are in [`Client::capabilities`].
+    pub fn extension(
+        mut self,
+        id: impl Into<String>,
+        settings: impl Into<serde_json::Value>,
+    ) -> Self {
+        self.0.extensions.insert(id.into(), settings.into());
+        self
+    }
+
     /// Does not declare the tasks extension, so that long tools run as ordinary calls, with progress.
     pub fn without_tasks(mut self) -> Self {
         self.0.follows_tasks = false;
@@ -119,8 +130,14 @@ impl ClientBuilder {
     }
 
     async fn open(connection: Connection) -> Result<Client> {
+        if let Some((id, _)) = connection.settings.extensions.iter().find(|(_, it)| !it.is_object())
+        {
+            return Err(ClientError::Conversion(format!(
+                "the settings of the extension {id} must be a JSON object"
+            )));
+        }
         let greeting = Box::pin(era::open(&connection)).await?;
-        Ok(Client(Session::new(connection, greeting)))
+        Ok(Client(OpenConnection::new(connection, greeting)))
     }
 
     /// Starts a server as a child, and connects to it over stdio.

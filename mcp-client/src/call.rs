@@ -8,12 +8,12 @@ use mcplane_core::{
     types::{Change, Progress, RpcError},
 };
 use mcplane_runtime::task::{BoxFuture, lock};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     Handler,
     connection::Options,
-    era::{Reply, Session},
+    era::{CallOutcome, OpenConnection},
     error::Result,
     inbox::Tracker,
     listing, task,
@@ -22,7 +22,7 @@ use crate::{
 /// A request that is sent when it is awaited. Dropping its future cancels it.
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Call<T> {
-    session: Arc<Session>,
+    session: Arc<OpenConnection>,
     method: std::borrow::Cow<'static, str>,
     params: Result<String>,
     options: Options,
@@ -31,7 +31,7 @@ pub struct Call<T> {
 
 impl<T> Call<T> {
     pub(crate) fn new(
-        session: &Arc<Session>,
+        session: &Arc<OpenConnection>,
         method: impl Into<std::borrow::Cow<'static, str>>,
         params: Result<String>,
         decode: fn(&str, &Payload) -> Result<T>,
@@ -45,13 +45,19 @@ impl<T> Call<T> {
         }
     }
 
+    /// Takes parameters that the caller has written whole, and that may so have a `_meta`.
+    pub(crate) fn merging_meta(mut self) -> Self {
+        self.params = self.params.and_then(|params| self.options.take_meta(params));
+        self
+    }
+
     /// Gives up after this long without a sign of life, in place of the client's timeout.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = Some(timeout);
         self
     }
 
-    /// Asks for progress. Each report restarts the timeout. `report` must not block.
+    /// Asks for progress, also that of a task. Each report restarts the timeout. `report` must not block.
     pub fn on_progress(mut self, report: impl FnMut(Progress) + Send + 'static) -> Self {
         self.options.tracker = Some(Tracker::new(Box::new(report)));
         self
@@ -64,9 +70,9 @@ impl<T> Call<T> {
         self
     }
 
-    /// Adds a member to the request's `_meta`.
+    /// Sets a member of the request's `_meta`. Those that the client itself sends cannot be replaced.
     pub fn meta(mut self, key: &str, value: impl Into<Value>) -> Self {
-        self.options.meta.push(format!("{}:{}", json!(key), value.into()));
+        self.options.meta.insert(key.to_owned(), value.into().to_string());
         self
     }
 }
@@ -86,9 +92,9 @@ impl<T: 'static> IntoFuture for Call<T> {
                 );
             }
             match tool(session, &params, &options).await? {
-                Reply::Result(result) => decode(&method, &result),
-                Reply::Task(task) => {
-                    decode(&method, &Box::pin(task::follow(session, *task, options.handler)).await?)
+                CallOutcome::Result(result) => decode(&method, &result),
+                CallOutcome::Task(task) => {
+                    decode(&method, &Box::pin(task::follow(session, *task, options)).await?)
                 }
             }
         })
@@ -96,7 +102,11 @@ impl<T: 'static> IntoFuture for Call<T> {
 }
 
 /// Calls a tool, with the headers that its schema demands.
-pub(crate) async fn tool(session: &Session, params: &str, options: &Options) -> Result<Reply> {
+pub(crate) async fn tool(
+    session: &OpenConnection,
+    params: &str,
+    options: &Options,
+) -> Result<CallOutcome> {
     let routing = session.mirrors();
     if let Some(routing) = routing.filter(|routing| lock(&routing.mirrors).is_none()) {
         let _alone = routing.listing.lock().await;

@@ -17,7 +17,7 @@ use crate::{
     Call, ClientError, Listing, Started, Subscription, TaskHandle, call,
     connection::Options,
     decode,
-    era::{Reply, Session},
+    era::{CallOutcome, OpenConnection},
     error::Result,
     listing::{self, List},
 };
@@ -25,7 +25,7 @@ use crate::{
 /// A connection to one server. Clones share it, and it closes when the last clone, call and
 /// subscription are gone.
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<Session>);
+pub struct Client(pub(crate) Arc<OpenConnection>);
 
 /// Encodes something that must be a JSON object. `()` and `None` are the empty one.
 fn object(what: &str, value: impl Serialize) -> Result<String> {
@@ -131,8 +131,10 @@ impl Client {
     /// Calls a tool, and does not wait if it becomes a task.
     pub async fn start(&self, tool: &str, arguments: impl Serialize) -> Result<Started> {
         match call::tool(&self.0, &tool_params(tool, arguments)?, &Options::default()).await? {
-            Reply::Result(result) => decode::result(method::CALL_TOOL, &result).map(Started::Done),
-            Reply::Task(task) => Ok(Started::Task(self.task(task.task_id))),
+            CallOutcome::Result(result) => {
+                decode::result(method::CALL_TOOL, &result).map(Started::Done)
+            }
+            CallOutcome::Task(task) => Ok(Started::Task(self.task(task.task_id))),
         }
     }
 
@@ -166,11 +168,26 @@ impl Client {
         Call::new(&self.0, method::COMPLETE, object("the parameters", params), |method, result| {
             decode::result(method, result).map(|result: CompleteResult| result.completion)
         })
+        .merging_meta()
     }
 
     /// Makes a request that has no method of its own here, such as an extension's.
     pub fn request<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Call<T> {
         Call::new(&self.0, method.to_owned(), object("the parameters", params), decode::result)
+            .merging_meta()
+    }
+
+    /// Sends a notification that has no method of its own here, such as an extension's. Nothing says
+    /// whether the server has taken it, or whether it does so before a later request.
+    pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<()> {
+        if let Some(keeper) = method::reserved_by(method) {
+            return Err(ClientError::Conversion(format!(
+                "the notification `{method}` is reserved by {keeper}"
+            )));
+        }
+        let mut options = Options::default();
+        let params = options.take_meta(object("the parameters", params)?)?;
+        self.0.notify(method, &params, &options).await
     }
 
     /// Watches for `changes`. None that happens after this resolves is missed.

@@ -1,11 +1,26 @@
-//! One connection to a server, and single requests on it.
+//! One connection to a server, its settings, and single requests on it.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    pin::pin,
+    sync::{
+        Arc, Mutex, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use mcplane_core::jsonrpc::{Payload, RequestId, encode};
+use mcplane_core::{
+    Revision,
+    header::Mirror,
+    json,
+    jsonrpc::{Payload, RequestId, encode},
+    types::{ClientCapabilities, Implementation, JsonObject, LogLevel},
+};
 use mcplane_runtime::{
-    ExchangeError, Peer, Side, Transport,
+    Direction, ExchangeError, Limits, Peer, Side, Transport,
     task::{after, lock},
+    telemetry::{Facts, Failure, Operation},
 };
 use tokio::{
     sync::watch,
@@ -17,9 +32,6 @@ use crate::{
     error::Result,
     handler::Answerer,
     inbox::{Inbox, Tracker},
-    routing::Routing,
-    settings::Settings,
-    telemetry,
 };
 
 /// Dropping it closes the connection.
@@ -39,8 +51,8 @@ pub(crate) struct Options {
     pub timeout: Option<Duration>,
     pub tracker: Option<Arc<Tracker>>,
     pub handler: Option<Arc<dyn Answerer>>,
-    /// Members for `_meta`, as JSON text.
-    pub meta: Vec<String>,
+    /// Members for `_meta`, with their values as JSON text.
+    pub meta: BTreeMap<String, String>,
 }
 
 impl Connection {
@@ -89,14 +101,14 @@ impl Connection {
         self.routing.iter().for_each(|routing| *lock(&routing.revision) = Some(revision));
     }
 
-    /// Encodes a request. `params` is a JSON object, and `meta` are members for its `_meta`.
+    /// Encodes a request, or without an `id` a notification. `params` is a JSON object, and `meta` are members for its `_meta`.
     pub fn encode<'a>(
-        id: &RequestId,
+        id: Option<&RequestId>,
         method: &str,
         params: &str,
         meta: impl IntoIterator<Item = &'a str>,
     ) -> Vec<u8> {
-        encode::call(Some(id), method, |out| {
+        encode::call(id, method, |out| {
             out.reserve(params.len() + 256);
             out.extend_from_slice(params.as_bytes());
             let mut meta = meta.into_iter().filter(|members| !members.is_empty()).peekable();
@@ -121,22 +133,14 @@ impl Connection {
         let tracking = options.tracker.as_ref().map(|tracker| self.inbox.track(&id, tracker));
         let token =
             tracking.as_ref().map(|_| format!(r#""progressToken":{id}"#)).unwrap_or_default();
-        let operation = telemetry::start(&self.inbox, self.routing.is_some(), &id, method, params);
+        let operation = start_operation(&self.inbox, self.routing.is_some(), &id, method, params);
         let context = operation.as_ref().map(|operation| operation.context()).unwrap_or_default();
-        let given = options.meta.iter().filter(|member| {
-            context.is_empty()
-                || ![r#""traceparent":"#, r#""tracestate":"#]
-                    .iter()
-                    .any(|key| member.starts_with(key))
-        });
-        let message = Self::encode(
-            &id,
-            method,
-            params,
-            given.map(String::as_str).chain([&*token, &*context, era_meta]),
-        );
+        let own = [&*token, &*context, era_meta];
+        let given = options.given_meta(&own);
+        let message =
+            Self::encode(Some(&id), method, params, given.iter().map(String::as_str).chain(own));
         let outcome = self.await_result(id, message, options).await;
-        operation.into_iter().for_each(|operation| operation.end(telemetry::failure(&outcome)));
+        operation.into_iter().for_each(|operation| operation.end(failure(&outcome)));
         outcome
     }
 
@@ -173,5 +177,134 @@ impl Connection {
 impl Drop for Connection {
     fn drop(&mut self) {
         self.peer.outbox().close();
+    }
+}
+
+pub(crate) type OnWire = Arc<dyn Fn(Direction, &str) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub info: Implementation,
+    pub handler: Arc<dyn Answerer>,
+    pub revision: Option<mcplane_core::Revision>,
+    pub log_level: Option<LogLevel>,
+    pub limits: Limits,
+    pub timeout: Duration,
+    pub max_time: Duration,
+    pub connect_timeout: Duration,
+    pub probe_timeout: Duration,
+    pub follows_tasks: bool,
+    pub extensions: JsonObject,
+    pub on_wire: Option<OnWire>,
+}
+
+/// What befell a legacy session's stream of changes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Gap {
+    /// It was opened again without resuming, so changes may have been missed.
+    #[default]
+    Missed,
+    /// The server no longer knows the session.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    SessionEnded,
+}
+
+/// What a client and its HTTP transport tell each other beside messages.
+#[derive(Default)]
+pub(crate) struct Routing {
+    /// The revision, once it is settled.
+    pub revision: Mutex<Option<Revision>>,
+    pub is_stateless: AtomicBool,
+    /// The mirrored arguments of each tool that has any, once the tools have been listed.
+    pub mirrors: Mutex<Option<HashMap<String, Vec<Mirror>>>>,
+    /// Keeps the first calls from all listing the tools.
+    pub listing: tokio::sync::Mutex<()>,
+    pub gaps: watch::Sender<Gap>,
+    pub inbox: Mutex<Weak<Inbox>>,
+}
+
+impl Routing {
+    #[cfg(feature = "auth")]
+    pub fn inbox(&self) -> Option<std::sync::Arc<Inbox>> {
+        lock(&self.inbox).upgrade()
+    }
+
+    /// Whether requests stand alone, and repeat parts of themselves in headers.
+    pub fn is_stateless(&self) -> bool {
+        self.is_stateless.load(Ordering::Relaxed)
+    }
+}
+
+/// Starts the span and the metric of a request, unless nothing listens.
+fn start_operation(
+    inbox: &Inbox,
+    is_http: bool,
+    id: &RequestId,
+    method: &str,
+    params: &str,
+) -> Option<Box<Operation>> {
+    Operation::is_wanted(Side::Client).then(|| {
+        let (name, revision) =
+            (json::member(params, "name").and_then(json::string), *lock(&inbox.revision));
+        let facts =
+            Facts { side: Side::Client, method, name: name.as_deref(), id, revision, is_http };
+        Box::new(Operation::start(facts, &|_| None))
+    })
+}
+
+fn failure(outcome: &Result<Payload>) -> Option<Failure> {
+    match outcome {
+        Ok(result) => (json::member(result.get(), "isError") == Some("true"))
+            .then_some(Failure::Kind("tool_error")),
+        Err(ClientError::Rpc(error)) => Some(Failure::Code(error.code)),
+        Err(ClientError::Timeout(_)) => Some(Failure::Kind("timeout")),
+        Err(_) => Some(Failure::Kind("connection_error")),
+    }
+}
+
+impl Settings {
+    /// What the client declares when `handler` answers its questions.
+    pub fn capabilities(&self, handler: &dyn Answerer) -> ClientCapabilities {
+        let extensions = self.extensions.clone().into_iter();
+        extensions
+            .fold(handler.capabilities(), |all, (id, settings)| all.with_extension(id, settings))
+    }
+}
+
+/// The JSON object `object` without the members `names`.
+pub(crate) fn without(object: &str, names: &[&str]) -> String {
+    let mut kept = Vec::new();
+    let _ = json::members(object, &mut |name, value| {
+        kept.extend(
+            (!names.contains(&name)).then(|| format!("{}:{value}", serde_json::json!(name))),
+        );
+    });
+    format!("{{{}}}", kept.join(","))
+}
+
+impl Options {
+    /// Moves the `_meta` of a caller's own parameters here, so that it is merged and not sent twice.
+    pub fn take_meta(&mut self, params: String) -> Result<String> {
+        let Some(meta) = json::member(&params, "_meta") else { return Ok(params) };
+        let taken = json::members(meta, &mut |name, value| {
+            drop(self.meta.insert(name.into(), value.into()))
+        });
+        if taken.is_err() && meta != "null" {
+            return Err(ClientError::Conversion(
+                "the parameters cannot be sent: `_meta` must be an object".into(),
+            ));
+        }
+        Ok(without(&params, &["_meta"]))
+    }
+
+    /// The caller's members for `_meta`, but for those that the client's `own` members have.
+    pub fn given_meta(&self, own: &[&str]) -> Vec<String> {
+        let has = |name: &str| {
+            own.iter().any(|members| json::member(&format!("{{{members}}}"), name).is_some())
+        };
+        // A trace's state belongs to its parent.
+        let is_taken = |name: &str| has(name) || (name == "tracestate" && has("traceparent"));
+        let given = self.meta.iter().filter(|(name, _)| !is_taken(name));
+        given.map(|(name, value)| format!("{}:{value}", serde_json::json!(name))).collect()
     }
 }

@@ -2,28 +2,29 @@
 
 use std::{
     collections::HashMap,
+    pin::pin,
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use mcplane_core::{
-    Era, Revision,
+    Revision,
     jsonrpc::{Notification, Request, RequestId, encode},
     method,
     types::{Progress, RpcError},
     wire,
 };
 use mcplane_runtime::{
-    Direction, Peer, Reply,
-    task::{BoxFuture, lock},
+    Direction, Handling, Peer,
+    task::{BoxFuture, after, lock},
 };
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     cache::Cache,
+    connection::{OnWire, Settings},
     handler::Answerer,
-    pause::Pauses,
-    settings::{OnWire, Settings},
     subscription::{self, Listeners},
 };
 
@@ -38,6 +39,11 @@ pub(crate) struct Tracker {
 impl Tracker {
     pub fn new(report: OnProgress) -> Arc<Self> {
         Arc::new(Self { report: Mutex::new(report), last: Mutex::default() })
+    }
+
+    pub fn report(&self, progress: Progress) {
+        *lock(&self.last) = Some(Instant::now());
+        lock(&self.report)(progress);
     }
 }
 
@@ -66,7 +72,7 @@ impl Inbox {
         Self {
             handler: handler.clone(),
             on_wire: on_wire.clone(),
-            revision: Mutex::new(Era::Legacy.newest()),
+            revision: Mutex::new(wire::BEFORE_HANDSHAKE),
             listeners: Listeners::new(limits.watched_resources),
             cache: Cache::new(limits.cache_bytes),
             trackers: Mutex::default(),
@@ -86,37 +92,7 @@ impl Inbox {
         self.listeners.missed_changes();
     }
 
-    fn progress(&self, progress: Progress) {
-        let tracker = lock(&self.trackers).get(&progress.progress_token).cloned();
-        if let Some(tracker) = tracker {
-            *lock(&tracker.last) = Some(Instant::now());
-            lock(&tracker.report)(progress);
-        }
-    }
-}
-
-impl mcplane_runtime::Handler for Inbox {
-    fn request(&self, Request { id, method, params }: Request, _: &Peer) -> Reply {
-        let (handler, revision) = (self.handler.clone(), *lock(&self.revision));
-        // A server that pings would otherwise keep a stuck call from ever timing out.
-        let question = (method != method::PING).then(|| self.pauses.begin());
-        Reply::Call(Box::pin(async move {
-            let request = params.parse().and_then(|params: Value| {
-                serde_json::from_value(json!({ "method": method, "params": params }))
-            });
-            let answer = match request {
-                _ if question.is_none() => Ok(json!({})),
-                Ok(request) => handler.answer(request, revision).await,
-                Err(error) => Err(RpcError::invalid_params(error.to_string())),
-            };
-            match answer {
-                Ok(result) => encode::result(&id, |out| encode::append(out, &result)),
-                Err(error) => encode::error(Some(&id), &error),
-            }
-        }))
-    }
-
-    fn notification(&self, notification: Notification, _: &Peer) {
+    fn route(&self, notification: Notification) {
         let params = &notification.params;
         let outcome = match &*notification.method {
             method::PROGRESS => params.parse().map(|progress| self.progress(progress)),
@@ -139,6 +115,40 @@ impl mcplane_runtime::Handler for Inbox {
         }
     }
 
+    fn progress(&self, progress: Progress) {
+        let tracker = lock(&self.trackers).get(&progress.progress_token).cloned();
+        if let Some(tracker) = tracker {
+            tracker.report(progress);
+        }
+    }
+}
+
+impl mcplane_runtime::Handler for Inbox {
+    fn request(&self, Request { id, method, params }: Request, _: &Peer) -> Handling {
+        let (handler, revision) = (self.handler.clone(), *lock(&self.revision));
+        // A server that pings would otherwise keep a stuck call from ever timing out.
+        let question = (method != method::PING).then(|| self.pauses.begin());
+        Handling::Call(Box::pin(async move {
+            let request = params.parse().and_then(|params: Value| {
+                serde_json::from_value(json!({ "method": method, "params": params }))
+            });
+            let answer = match request {
+                _ if question.is_none() => Ok(json!({})),
+                Ok(request) => handler.answer(request, revision).await,
+                Err(error) => Err(RpcError::invalid_params(error.to_string())),
+            };
+            match answer {
+                Ok(result) => encode::result(&id, |out| encode::append(out, &result)),
+                Err(error) => encode::error(Some(&id), &error),
+            }
+        }))
+    }
+
+    fn notification(&self, notification: Notification, _: &Peer) -> Option<BoxFuture<'static, ()>> {
+        self.route(notification);
+        None
+    }
+
     fn observe(&self, direction: Direction, lines: &[u8]) {
         if let Some(report) = &self.on_wire {
             let text = String::from_utf8_lossy(lines);
@@ -155,5 +165,57 @@ impl mcplane_runtime::Handler for Inbox {
 
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {})
+    }
+}
+
+/// The questions that wait for our answer, and the logins under way.
+#[derive(Default)]
+pub(crate) struct Pauses(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    open: usize,
+    last_closed: Option<Instant>,
+}
+
+/// Holds off timeouts until it is dropped.
+pub(crate) struct Pause(Arc<Mutex<State>>);
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0);
+        state.open -= 1;
+        state.last_closed = Some(Instant::now());
+    }
+}
+
+impl Pauses {
+    pub fn begin(&self) -> Pause {
+        lock(&self.0).open += 1;
+        Pause(self.0.clone())
+    }
+
+    /// The last moment that was in a pause.
+    pub fn last(&self) -> Option<Instant> {
+        let state = lock(&self.0);
+        if state.open > 0 { Some(Instant::now()) } else { state.last_closed }
+    }
+
+    /// Awaits `future` for `limit`, which starts again after each pause, and for `most` at most.
+    pub async fn within<F: Future>(
+        &self,
+        limit: Duration,
+        most: Duration,
+        future: F,
+    ) -> Option<F::Output> {
+        let (mut future, start) = (pin!(future), Instant::now());
+        let mut deadline = after(start, limit);
+        loop {
+            if let Ok(output) = timeout_at(deadline, &mut future).await {
+                return Some(output);
+            }
+            let extended = after(self.last()?, limit).min(after(start, most));
+            deadline = Some(extended).filter(|extended| *extended > deadline)?;
+        }
     }
 }

@@ -18,12 +18,8 @@ mod inbox;
 mod listing;
 #[cfg(feature = "auth")]
 pub mod oauth;
-mod pause;
-mod routing;
-mod settings;
 mod subscription;
 mod task;
-mod telemetry;
 
 #[cfg(feature = "http")]
 pub use self::http::Http;

@@ -14,7 +14,7 @@ use mcplane_runtime::task::lock;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{ClientError, connection::Options, decode, era::Session, error::Result};
+use crate::{ClientError, connection::Options, decode, era::OpenConnection, error::Result};
 
 /// All of a server's tools, resources, templates or prompts. It dereferences to a slice.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +37,7 @@ impl<T> Listing<T> {
 }
 
 /// Lists the tools. Over HTTP this also notes their mirrored arguments.
-pub(crate) async fn tools(session: &Session) -> Result<Listing<Tool>> {
+pub(crate) async fn tools(session: &OpenConnection) -> Result<Listing<Tool>> {
     let is_offered = session.greeting.capabilities.tools.is_some();
     let list = List { method: method::LIST_TOOLS, member: "tools", id: "name", is_offered };
     let mut listing: Listing<Tool> = fetch(session, list).await?;
@@ -67,7 +67,7 @@ pub(crate) struct List {
 }
 
 pub(crate) async fn fetch<T: DeserializeOwned>(
-    session: &Session,
+    session: &OpenConnection,
     list: List,
 ) -> Result<Listing<T>> {
     let mut listing = Listing { items: Vec::new(), problems: Vec::new() };

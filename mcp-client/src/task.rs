@@ -5,13 +5,14 @@ use std::{collections::HashSet, fmt, sync::Arc, time::Duration};
 use mcplane_core::{
     jsonrpc::Payload,
     method,
-    types::{CallToolResult, JsonObject, Task, TaskStatus},
+    types::{CallToolResult, JsonObject, Progress, Task, TaskProgress, TaskStatus},
 };
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    ClientError, connection::Options, decode, era::Session, error::Result, handler::Answerer,
+    ClientError, connection::Options, decode, era::OpenConnection, error::Result,
+    handler::Answerer, inbox::Tracker,
 };
 
 /// How a call that may become a task has started.
@@ -28,14 +29,15 @@ pub enum Started {
 /// A task on a server. Dropping the handle leaves the task running.
 #[derive(Clone)]
 pub struct TaskHandle {
-    session: Arc<Session>,
+    session: Arc<OpenConnection>,
     id: String,
     handler: Option<Arc<dyn Answerer>>,
+    tracker: Option<Arc<Tracker>>,
 }
 
 impl TaskHandle {
-    pub(crate) fn new(session: Arc<Session>, id: String) -> Self {
-        Self { session, id, handler: None }
+    pub(crate) fn new(session: Arc<OpenConnection>, id: String) -> Self {
+        Self { session, id, handler: None, tracker: None }
     }
 
     /// The id, with which [`Client::task`](crate::Client::task) finds the task again.
@@ -77,10 +79,33 @@ impl TaskHandle {
         self.status().await
     }
 
+    /// Reports how far the task has come, if that is news. Where a server gives only words, the
+    /// reports are numbered.
+    fn report(&self, task: &Task, last: &mut Option<TaskProgress>) {
+        let Some(tracker) = &self.tracker else { return };
+        let done = last.as_ref().map(|last| last.progress);
+        let numbered = || {
+            let is_news =
+                |words: &&String| last.as_ref().is_none_or(|last| last.words() != **words);
+            let message = Some(task.status_message.as_ref().filter(is_news)?.clone());
+            Some(TaskProgress { progress: done.unwrap_or(0.0) + 1.0, total: None, message })
+        };
+        if let Some(now) =
+            TaskProgress::of(task).or_else(numbered).filter(|now| Some(now.progress) > done)
+        {
+            let mut progress = Progress::new("task", now.progress);
+            (progress.total, progress.message) = (now.total, now.message.clone());
+            tracker.report(progress);
+            *last = Some(now);
+        }
+    }
+
     async fn wait(&self, mut task: Task) -> Result<Payload> {
         let (settings, mut answered) = (&self.session.connection.settings, HashSet::new());
         let (mut last_heard, mut rounds, mut unsent) = (Instant::now(), 0, JsonObject::new());
+        let mut last_report = None;
         loop {
+            self.report(&task, &mut last_report);
             // The first word of a task may name its end and leave out what it came to.
             match (task.result.take(), task.error.take()) {
                 _ if task.status == TaskStatus::CANCELLED => {
@@ -133,9 +158,9 @@ impl fmt::Debug for TaskHandle {
 
 /// Waits for a task on behalf of a call. If the call is given up, so is the task.
 pub(crate) async fn follow(
-    session: &Arc<Session>,
+    session: &Arc<OpenConnection>,
     task: Task,
-    handler: Option<Arc<dyn Answerer>>,
+    Options { handler, tracker, .. }: Options,
 ) -> Result<Payload> {
     struct Unfinished(Option<TaskHandle>);
 
@@ -150,7 +175,7 @@ pub(crate) async fn follow(
     }
 
     let (handle, limit) = (
-        TaskHandle { session: session.clone(), id: task.task_id.clone(), handler },
+        TaskHandle { session: session.clone(), id: task.task_id.clone(), handler, tracker },
         session.connection.settings.max_time,
     );
     let mut unfinished = Unfinished(Some(handle.clone()));

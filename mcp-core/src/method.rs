@@ -53,3 +53,14 @@ methods! {
     RESOURCES_CHANGED = "notifications/resources/list_changed",
     PROMPTS_CHANGED = "notifications/prompts/list_changed",
 }
+
+/// Who reserves `name`, if anyone does, so that no method or notification of an author's may have it.
+pub fn reserved_by(name: &str) -> Option<&'static str> {
+    match name {
+        _ if name.starts_with("rpc.") => Some("JSON-RPC"),
+        _ if name.starts_with("tasks/") || name.starts_with("notifications/tasks") => {
+            Some("the tasks extension")
+        }
+        _ => known(name).map(|_| "the protocol"),
+    }
+}

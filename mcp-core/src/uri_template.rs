@@ -83,8 +83,37 @@ impl UriTemplate {
         path.chain(self.query.iter().map(String::as_str))
     }
 
+    /// How much of it is literal text. Of two templates that fit a URI, the one with more wins.
+    pub fn literal_length(&self) -> usize {
+        let length = |part: &Part| if let Part::Literal(text) = part { text.len() } else { 0 };
+        self.path.iter().map(length).sum()
+    }
+
     /// The variables of `uri`, each percent-decoded once, if it is an instance of the template.
     pub fn matches(&self, uri: &str) -> Option<Vec<(&str, String)>> {
+        let decoded = |(name, value)| Some((name, decode(value)?));
+        self.raw_values(uri)?.into_iter().map(decoded).collect()
+    }
+
+    /// The instance `uri` again, with its query in the template's order. A variable keeps its
+    /// spelling unless `respelt` gives another.
+    pub fn respell(&self, uri: &str, respelt: impl Fn(&str) -> Option<String>) -> Option<String> {
+        let values = self.raw_values(uri)?;
+        let value = |name: &str| {
+            let (_, raw) = values.iter().find(|(given, _)| *given == name)?;
+            Some(respelt(name).unwrap_or_else(|| (*raw).to_owned()))
+        };
+        let text = |part: &Part| match part {
+            Part::Literal(text) => Some(text.clone()),
+            Part::Simple(name) | Part::Reserved(name) => value(name),
+        };
+        let path: String = self.path.iter().map(text).collect::<Option<_>>()?;
+        let pairs = self.query.iter().filter_map(|name| Some(format!("{name}={}", value(name)?)));
+        let query = pairs.collect::<Vec<_>>().join("&");
+        Some(if query.is_empty() { path } else { format!("{path}?{query}") })
+    }
+
+    fn raw_values<'u>(&self, uri: &'u str) -> Option<Vec<(&str, &'u str)>> {
         let (path, query) = match uri.split_once('?') {
             Some(halves) if !self.query.is_empty() => halves,
             _ => (uri, ""),
@@ -96,13 +125,13 @@ impl UriTemplate {
             if values.iter().any(|(seen, _)| seen == name) {
                 return None;
             }
-            values.push((name, decode(value)?));
+            values.push((name, value));
         }
         Some(values)
     }
 
     /// Matches in time proportional to parts × length, giving each variable as much as it can take.
-    fn match_path(&self, path: &str) -> Option<Vec<(&str, String)>> {
+    fn match_path<'u>(&self, path: &'u str) -> Option<Vec<(&str, &'u str)>> {
         let bytes = path.as_bytes();
         let width = bytes.len() + 1;
         // `fits[part * width + at]`: the parts from `part` on match the bytes from `at` on.
@@ -130,7 +159,7 @@ impl UriTemplate {
                 Part::Simple(name) | Part::Reserved(name) => {
                     let most = bytes[at..].iter().take_while(|byte| part.takes(**byte)).count();
                     let end = (at + 1..=at + most).rfind(|end| fits[(index + 1) * width + end])?;
-                    values.push((name.as_str(), decode(path.get(at..end)?)?));
+                    values.push((name.as_str(), path.get(at..end)?));
                     at = end;
                 }
             }
@@ -154,4 +183,24 @@ impl Part {
 
 fn decode(text: &str) -> Option<String> {
     percent_decode_str(text).decode_utf8().ok().map(Into::into)
+}
+
+/// `uri` as RFC 3986 normalises its escapes: a letter, a digit and `-._~` stand as they are, and
+/// every other escape is in upper case.
+pub fn normalise(uri: &str) -> String {
+    let mut pieces = uri.split('%');
+    let mut plain = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let digits =
+            piece.get(..2).filter(|digits| digits.bytes().all(|it| it.is_ascii_hexdigit()));
+        match digits.and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
+                plain.push(byte.into())
+            }
+            Some(byte) => plain += &format!("%{byte:02X}"),
+            None => plain.push('%'),
+        }
+        plain += &piece[digits.map_or(0, str::len)..];
+    }
+    plain
 }

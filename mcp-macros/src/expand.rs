@@ -1,8 +1,8 @@
-//! Expands `#[tool]`, `#[resource]` and `#[prompt]` to calls of the public builder.
+//! Expands `#[tool]` and its kin to calls of the public builder.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::{Ident, ItemFn, ReturnType, ext::IdentExt, spanned::Spanned};
+use syn::{Attribute, Expr, Ident, ItemFn, ReturnType, Signature, ext::IdentExt, spanned::Spanned};
 
 use crate::{
     docs,
@@ -10,16 +10,20 @@ use crate::{
     facade,
     options::{Kind, Options},
     params::{self, Argument, Param},
-    template,
+    surroundings, template,
 };
 
-struct Route {
+/// A function with one of the attributes.
+pub struct Route {
     kind: Kind,
     options: Options,
-    function: ItemFn,
+    signature: Signature,
+    description: Option<TokenStream>,
     params: Vec<Param>,
     /// The path of `mcplane::__private`.
     private: TokenStream,
+    /// Whether it is a function of a `#[router]`, whose value is then `self`, an `&Arc<Self>`.
+    is_in_router: bool,
 }
 
 pub fn route(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStream {
@@ -34,21 +38,18 @@ pub fn route(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStream
             return quote!(#error #item);
         }
     };
-    let options = Options::parse(kind.noun(), &kind.options(), options, &mut errors);
-    let params = params::sort(kind, &mut function.sig, options.text("rename_all"), &mut errors);
-    let private = facade::private(options.facade().as_ref());
-    let route = Route { kind, options, function, params, private };
-    route.check(&mut errors);
-
-    let Route { function, private, .. } = &route;
-    if function.sig.receiver().is_some() {
+    let route = Route::parse(kind, options, &function.attrs, &mut function.sig, None, &mut errors);
+    let (private, visibility, ident) = (&route.private, &function.vis, &function.sig.ident);
+    if function.sig.receiver().is_some() || surroundings::is_in_impl() {
+        let noun = kind.noun();
+        errors.at(ident, format!(
+            "a {noun} in an `impl` block needs `#[mcplane::router]` on that block; add it, and mount \
+             `value.into_router()`. Or move the function out, and take the value as state: `app: &App`"
+        ));
+        surroundings::note_misplaced(ident);
         return quote!(#errors #function);
     }
-    let (visibility, ident) = (&function.vis, &function.sig.ident);
-    let (arguments, body) = match errors.is_empty() {
-        true => (route.arguments_struct(), route.body()),
-        false => (quote!(), quote!(::core::unreachable!())),
-    };
+    let body = if errors.is_empty() { route.expression() } else { quote!(::core::unreachable!()) };
     // The struct has braces so that it takes only the type namespace, and leaves the name free for
     // the function and for a parameter.
     quote! {
@@ -60,26 +61,53 @@ pub fn route(kind: Kind, options: TokenStream, item: TokenStream) -> TokenStream
         #[allow(non_camel_case_types, dead_code)]
         #visibility struct #ident {}
 
-        const _: () = {
-            #arguments
-
-            impl #private::Routed for #ident {
-                fn route() -> #private::Route {
-                    #body
-                }
+        impl #private::Routed for #ident {
+            fn route() -> #private::Route {
+                #body
             }
-        };
+        }
     }
 }
 
 /// A local of the expansion, which no name of the user's can collide with.
-fn local(name: &str) -> Ident {
+pub fn local(name: &str) -> Ident {
     Ident::new(&format!("__{name}"), Span::mixed_site())
 }
 
+fn assertion(private: &TokenStream, ty: &syn::Type) -> TokenStream {
+    quote!(const _: fn() = #private::is_argument::<#ty>;)
+}
+
 impl Route {
+    /// Reads a function, and takes from its parameters the attributes that are ours. `router` is the
+    /// path of `mcplane::__private`, if the function is in a `#[router]`.
+    pub fn parse(
+        kind: Kind,
+        options: TokenStream,
+        attributes: &[Attribute],
+        signature: &mut Signature,
+        router: Option<&TokenStream>,
+        errors: &mut Errors,
+    ) -> Self {
+        let options = Options::parse(kind.noun(), &kind.options(), options, errors);
+        let params = params::sort(kind, signature, options.text("rename_all"), errors);
+        let private = router.cloned().unwrap_or_else(|| facade::private(options.facade().as_ref()));
+        let (signature, description) = (signature.clone(), docs::description(attributes));
+        let route = Self {
+            kind,
+            options,
+            signature,
+            description,
+            params,
+            private,
+            is_in_router: router.is_some(),
+        };
+        route.check(errors);
+        route
+    }
+
     fn check(&self, errors: &mut Errors) {
-        let (signature, options, noun) = (&self.function.sig, &self.options, self.kind.noun());
+        let (signature, options, noun) = (&self.signature, &self.options, self.kind.noun());
         if signature.generics.type_params().next().is_some()
             || signature.generics.const_params().next().is_some()
         {
@@ -121,6 +149,12 @@ impl Route {
                 errors
                     .at(quote!(), r#"a resource needs a URI: `#[resource("scheme://path/{id}")]`"#);
             }
+            (Kind::Method | Kind::Notification, None) if errors.is_empty() => {
+                errors.at(
+                    quote!(),
+                    format!(r#"a {noun} needs its name: `#[{noun}("counter/version")]`"#),
+                );
+            }
             (Kind::Tool | Kind::Prompt, Some(text)) => {
                 errors.at(text, format!("to name the {noun}, write `name = {:?}`", text.value()));
             }
@@ -144,12 +178,13 @@ impl Route {
     }
 
     fn name(&self) -> String {
-        let own = || self.function.sig.ident.unraw().to_string();
+        let own = || self.signature.ident.unraw().to_string();
         self.options.text("name").map_or_else(own, syn::LitStr::value)
     }
 
     fn is_template(&self) -> bool {
-        self.options.leading.as_ref().is_some_and(|uri| uri.value().contains('{'))
+        self.kind == Kind::Resource
+            && self.options.leading.as_ref().is_some_and(|uri| uri.value().contains('{'))
     }
 
     fn arguments(&self) -> impl Iterator<Item = &Argument> {
@@ -167,19 +202,12 @@ impl Route {
     /// The struct of the arguments, after one assertion for each, which puts an error on its type.
     fn arguments_struct(&self) -> TokenStream {
         let private = &self.private;
-        let direct =
-            self.arguments().filter(|it| !params::has_setting(&it.attributes, params::INDIRECT));
-        let assertions = direct.map(|argument| &argument.ty).chain(self.all_arguments());
-        let assertions = assertions.map(|ty| quote!(const _: fn() = #private::is_argument::<#ty>;));
-        if self.arguments().next().is_none() {
+        let mut assertions: Vec<_> =
+            self.all_arguments().map(|ty| assertion(private, ty)).into_iter().collect();
+        let fields: Vec<_> = self.arguments().map(|it| self.field(it, &mut assertions)).collect();
+        if fields.is_empty() {
             return quote!(#(#assertions)*);
         }
-        let fields = self.arguments().map(|Argument { ident, ty, attributes, options, .. }| {
-            let header = options
-                .text("header")
-                .map(|name| quote!(#[schemars(extend("x-mcp-header" = #name))]));
-            quote!(#(#attributes)* #header #ident: #ty)
-        });
         let case = self.options.text("rename_all").map(|case| quote!(#[serde(rename_all = #case)]));
         let derives = facade::derives(private);
         quote! {
@@ -191,26 +219,64 @@ impl Route {
         }
     }
 
+    /// The field of one argument. What it needs beside the struct goes into `items`.
+    fn field(&self, argument: &Argument, items: &mut Vec<TokenStream>) -> TokenStream {
+        let (private, Argument { ident, ty, attributes, options, .. }) = (&self.private, argument);
+        let header =
+            options.text("header").map(|name| quote!(#[schemars(extend("x-mcp-header" = #name))]));
+        let mut added = quote!(#header);
+        if params::has_setting(attributes, params::INDIRECT)
+            || params::has_setting(attributes, &["flatten"]) && params::inside(ty, "Arc").is_some()
+        {
+            // It is not read by its own type.
+        } else if let Some(inner) = params::inside(ty, "Arc") {
+            let [shared, read, schema] =
+                ["SHARED", "read", "schema"].map(|it| format_ident!("__{it}{}", items.len()));
+            let (read_path, schema_path) = (read.to_string(), schema.to_string());
+            items.push(quote! {
+                const #shared: #private::Shared<#ty> = <#private::Shared<#ty>>::new::<#inner>();
+                fn #read<'de, D: #private::serde::Deserializer<'de>>(value: D) -> ::core::result::Result<#ty, D::Error> {
+                    #shared.read(value)
+                }
+                fn #schema(generator: &mut #private::schemars::SchemaGenerator) -> #private::schemars::Schema {
+                    (#shared.schema)(generator)
+                }
+            });
+            added.extend(quote!(#[serde(deserialize_with = #read_path)] #[schemars(schema_with = #schema_path)]));
+        } else {
+            items.push(assertion(private, ty));
+            if params::inside(ty, "Option")
+                .is_some_and(|inner| params::inside(inner, "Option").is_some())
+            {
+                let present = quote!(#private::present).to_string();
+                added.extend(
+                    (!params::has_setting(attributes, &["default"]))
+                        .then(|| quote!(#[serde(default)])),
+                );
+                added.extend(quote!(#[serde(deserialize_with = #present)]));
+            }
+        }
+        quote!(#(#attributes)* #added #ident: #ty)
+    }
+
     fn definition(&self) -> TokenStream {
         let (private, options, name) = (&self.private, &self.options, self.name());
         let uri = &options.leading;
         let mut definition = match self.kind {
             Kind::Tool => quote!(#private::Tool::named(#name)),
             Kind::Prompt => quote!(#private::Prompt::new(#name)),
+            Kind::Method | Kind::Notification => return quote!(#uri),
             Kind::Resource if self.is_template() => {
                 quote!(#private::ResourceTemplate::new(#uri, #name))
             }
             Kind::Resource => quote!(#private::Resource::new(#uri, #name)),
         };
         let description = options.value("description").map(|given| quote!(#given));
-        let description = description.or_else(|| docs::description(&self.function.attrs));
+        let description = description.or_else(|| self.description.clone());
         definition.extend(description.map(|text| quote!(.description(#text))));
-        for (option, setter) in [
-            ("title", "title"),
-            ("mime", "mime_type"),
-            ("annotations", "annotations"),
-            ("meta", "meta"),
-        ] {
+        for (option, setter) in
+            [("title", "title"), ("mime", "mime_type"), ("annotations", "annotations")]
+        {
             let setter = format_ident!("{setter}");
             definition.extend(options.value(option).map(|value| quote!(.#setter(#value))));
         }
@@ -231,7 +297,7 @@ impl Route {
     }
 
     fn handler(&self) -> TokenStream {
-        let (private, signature) = (&self.private, &self.function.sig);
+        let (private, signature) = (&self.private, &self.signature);
         let (context, arguments) = (local("context"), local("arguments"));
         let (mut states, mut values) = (Vec::new(), Vec::new());
         for (index, param) in self.params.iter().enumerate() {
@@ -252,34 +318,77 @@ impl Route {
                 }
             });
         }
-        let function = &signature.ident;
+        let (function, this) = (&signature.ident, local("this"));
+        let receiver = signature.receiver().map(|receiver| match &receiver.kind {
+            syn::ReceiverKind::Typed(_, ty) if params::inside(ty, "Arc").is_some() => {
+                quote!(#this,)
+            }
+            _ => quote!(&#this,),
+        });
+        let owner = self.is_in_router.then(|| quote!(Self::));
+        let call = quote!(#owner #function(#receiver #(#values),*));
         let call = match signature.asyncness {
-            Some(_) => quote!(#function(#(#values),*).await),
-            None => quote!(#private::blocking(move || #function(#(#values),*)).await?),
+            Some(_) => quote!(#call.await),
+            None => quote!(#private::blocking(move || #call).await?),
         };
         let returns = match &signature.output {
             ReturnType::Type(_, ty) => ty.span(),
             ReturnType::Default => function.span(),
         };
         let output = Ident::new("__output", returns);
-        let checked = format_ident!("{}_output", self.kind.noun(), span = returns);
+        let noun = if self.kind.is_method() { "method" } else { self.kind.noun() };
+        let checked = format_ident!("{noun}_output", span = returns);
         let checked = quote_spanned!(returns=> #checked(#output));
         let ty = match (self.all_arguments(), self.arguments().next()) {
             (Some(ty), _) => quote!(#ty),
             (None, Some(_)) => quote!(__Arguments),
             (None, None) => quote!(()),
         };
-        quote! {
-            |#context: #private::Context, #arguments: #ty| async move {
+        let running = quote! {
+            async move {
                 #(#states)*
                 #[allow(clippy::let_unit_value)]
                 let #output = #call;
                 ::core::result::Result::Ok::<_, #private::Error>(#private::#checked)
             }
+        };
+        let head = quote!(|#context: #private::Context, #arguments: #ty|);
+        if receiver.is_none() {
+            return quote!(#head #running);
+        }
+        quote!({
+            let #this = ::std::sync::Arc::clone(self);
+            move #head {
+                let #this = ::std::sync::Arc::clone(&#this);
+                #running
+            }
+        })
+    }
+
+    /// Adds a lister or completer to `route`. A function's parameters are supplied by their types, and
+    /// a closure takes those that the builder gives it.
+    fn with_helper(
+        &self,
+        route: TokenStream,
+        setter: &str,
+        argument: Option<&str>,
+        helper: &Expr,
+    ) -> TokenStream {
+        let (private, argument) = (&self.private, argument.map(|name| quote!(#name,)));
+        let is_paged = matches!(helper, Expr::Closure(closure) if setter == "list" && closure.inputs.len() == 2);
+        let setter = format_ident!("{setter}{}", if is_paged { "_pages" } else { "" });
+        let own = match self.is_in_router {
+            true => quote!(#private::Own::new(::std::sync::Arc::clone(self))),
+            false => quote!(::core::default::Default::default()),
+        };
+        match helper {
+            Expr::Path(_) => quote!(#private::#setter(#route, #argument #helper, #own)),
+            _ => quote!(#route.#setter(#argument #helper)),
         }
     }
 
-    fn body(&self) -> TokenStream {
+    /// A block whose value is the `Route`.
+    pub fn expression(&self) -> TokenStream {
         let (private, options) = (&self.private, &self.options);
         let constructor =
             format_ident!("{}", if self.is_template() { "template" } else { self.kind.noun() });
@@ -289,8 +398,10 @@ impl Route {
             match param {
                 Param::State(ty) => route.extend(quote!(.needs::<#ty>())),
                 Param::Argument(argument) => {
-                    let (name, completer) = (&argument.name, argument.options.value("complete"));
-                    route.extend(completer.map(|completer| quote!(.complete(#name, #completer))));
+                    if let Some(completer) = argument.options.value("complete") {
+                        route =
+                            self.with_helper(route, "complete", Some(&argument.name), completer);
+                    }
                 }
                 Param::Context { .. } | Param::All(_) => {}
             }
@@ -304,8 +415,18 @@ impl Route {
         }));
         route.extend((options.flag("ask_first") == Some(true)).then(|| quote!(.ask_first())));
         route.extend(options.value("scopes").map(|scopes| quote!(.scopes(#scopes))));
-        route.extend(options.value("list").map(|lister| quote!(.list(#lister))));
         route.extend(options.value("cache").map(|hint| quote!(.cache(#hint))));
-        route
+        if let Some(lister) = options.value("list") {
+            route = self.with_helper(route, "list", None, lister);
+        }
+        if let Some(meta) = options.value("meta") {
+            route = quote!(#private::meta(#route, #meta));
+        }
+        let (arguments, function) =
+            (self.arguments_struct(), self.signature.ident.unraw().to_string());
+        quote!({
+            #arguments
+            #private::named(#route, #function)
+        })
     }
 }

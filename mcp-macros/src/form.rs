@@ -1,8 +1,8 @@
 //! Expands `#[derive(Form)]`.
 
 use proc_macro2::TokenStream;
-use quote::quote;
-use syn::{Attribute, Data, DataEnum, DeriveInput, Fields, FieldsNamed, Meta};
+use quote::{quote, quote_spanned};
+use syn::{Attribute, Data, DataEnum, DeriveInput, Fields, FieldsNamed, Meta, spanned::Spanned};
 
 use crate::{
     errors::Errors,
@@ -77,7 +77,9 @@ fn form(
         if params::has_setting(&field.attrs, &["flatten"]) {
             errors.at(ident, "a form cannot flatten; write the fields out");
         } else if !params::has_setting(&field.attrs, params::INDIRECT) {
-            assertions.push(quote!(const _: fn() = #private::is_form_field::<#ty>;));
+            let ty = params::inside(ty, "Option").unwrap_or(ty);
+            assertions
+                .push(quote_spanned!(ty.span()=> const _: fn() = <#private::Field<#ty>>::check;));
         }
         let attributes = field
             .attrs
@@ -109,6 +111,8 @@ fn form(
     });
     let (derives, visibility) = (facade::derives(private), &input.vis);
     quote! {
+        #[allow(unused_imports)]
+        use #private::OtherField as _;
         #(#assertions)*
         #derives
         #case

@@ -1,4 +1,4 @@
-//! `#[tool]`, `#[resource]`, `#[prompt]` and `#[derive(Form)]`.
+//! `#[tool]` and its kin, `#[router]` and `#[derive(Form)]`.
 //!
 //! This crate is a part of `mcplane`, which re-exports and documents them.
 
@@ -9,6 +9,8 @@ mod facade;
 mod form;
 mod options;
 mod params;
+mod router;
+mod surroundings;
 mod template;
 
 use proc_macro::TokenStream;
@@ -31,6 +33,30 @@ pub fn resource(options: TokenStream, function: TokenStream) -> TokenStream {
 #[proc_macro_attribute]
 pub fn prompt(options: TokenStream, function: TokenStream) -> TokenStream {
     expand::route(Kind::Prompt, options.into(), function.into()).into()
+}
+
+/// Makes a function a method of the protocol.
+#[proc_macro_attribute]
+pub fn method(options: TokenStream, function: TokenStream) -> TokenStream {
+    expand::route(Kind::Method, options.into(), function.into()).into()
+}
+
+/// Makes a function the handler of a notification.
+#[proc_macro_attribute]
+pub fn notification(options: TokenStream, function: TokenStream) -> TokenStream {
+    expand::route(Kind::Notification, options.into(), function.into()).into()
+}
+
+/// Makes the functions of an `impl` block a router.
+#[proc_macro_attribute]
+pub fn router(options: TokenStream, block: TokenStream) -> TokenStream {
+    router::attribute(options.into(), block.into()).into()
+}
+
+/// What `routes![]` expands to. It takes the path of `mcplane` before the functions.
+#[proc_macro]
+pub fn routes(paths: TokenStream) -> TokenStream {
+    router::routes(paths.into()).unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
 /// Makes a struct a form, or a unit enum a choice in one.

@@ -15,6 +15,8 @@ pub enum Kind {
     Tool,
     Resource,
     Prompt,
+    Method,
+    Notification,
 }
 
 /// What may follow an option's name.
@@ -35,11 +37,20 @@ pub type Known = (&'static str, Takes);
 pub const CRATE: Known = ("crate", Takes::Value("mcplane"));
 
 impl Kind {
+    pub const ALL: [Self; 5] =
+        [Self::Tool, Self::Resource, Self::Prompt, Self::Method, Self::Notification];
+
+    pub fn is_method(self) -> bool {
+        matches!(self, Self::Method | Self::Notification)
+    }
+
     pub fn noun(self) -> &'static str {
         match self {
             Self::Tool => "tool",
             Self::Resource => "resource",
             Self::Prompt => "prompt",
+            Self::Method => "method",
+            Self::Notification => "notification",
         }
     }
 
@@ -61,19 +72,18 @@ impl Kind {
                 ("cache", Value("CacheHint::private(Duration::from_secs(60))")),
                 ("annotations", Value("Annotations::new().priority(0.5)")),
             ],
-            Self::Prompt => &[("allow_unknown", Flag)],
+            Self::Prompt | Self::Method | Self::Notification => &[("allow_unknown", Flag)],
         };
-        let shared = [
+        let definition = [
             ("name", Text("my-name")),
             ("title", Value("\"My title\"")),
             ("description", Value("\"What it does.\"")),
             ("icon", Value("\"https://example.com/icon.png\"")),
-            ("meta", Value("my_meta()")),
-            ("scopes", Value("[\"orders:write\"]")),
-            ("rename_all", Text("camelCase")),
-            CRATE,
+            ("meta", Value("json!({ \"key\": 1 })")),
         ];
-        [own, &shared].concat()
+        let shared =
+            [("scopes", Value("[\"orders:write\"]")), ("rename_all", Text("camelCase")), CRATE];
+        [own, if self.is_method() { &[] } else { &definition }, &shared].concat()
     }
 }
 
@@ -168,7 +178,10 @@ fn boolean(value: &Expr) -> Option<bool> {
 fn unknown(attribute: &str, name: &str, known: &[Known]) -> String {
     let names = || known.iter().map(|(name, _)| *name);
     let advice = match (name, nearest(name, names())) {
-        ("complete", _) if attribute != "tool" => {
+        ("name", _) if ["method", "notification"].contains(&attribute) => {
+            format!(r#"the name comes first: `#[{attribute}("counter/version")]`"#)
+        }
+        ("complete", _) if ["resource", "prompt", "param"].contains(&attribute) => {
             "put `#[param(complete = path)]` on the parameter to complete".to_owned()
         }
         ("uri", _) => r#"the URI comes first: `#[resource("scheme://path")]`"#.to_owned(),

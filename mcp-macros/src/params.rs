@@ -51,11 +51,7 @@ pub fn sort(
     }
     let mut params = Vec::new();
     for input in &mut signature.inputs {
-        let FnArg::Typed(input) = input else {
-            let noun = kind.noun();
-            errors.at(input, format!("a {noun} is a free function; move it out of the `impl` and take the value as state: `app: &App`"));
-            continue;
-        };
+        let FnArg::Typed(input) = input else { continue };
         let Some(param) = one(kind, input, case, errors) else { continue };
         match conflict(&params, &param) {
             Some(problem) => errors.at(&input, problem),
@@ -130,8 +126,18 @@ fn one(
     let known = match kind {
         Kind::Tool => ("header", Takes::Text("Region")),
         Kind::Resource | Kind::Prompt => ("complete", Takes::Value("my_completer")),
+        Kind::Method | Kind::Notification => ("", Takes::Flag),
     };
-    let lists = own.iter().filter_map(|attribute| errors.keep(attribute.meta.require_list()));
+    for attribute in own.iter().filter(|_| kind.is_method()) {
+        errors.at(
+            attribute,
+            format!("the parameters of a {} have no options; remove this", kind.noun()),
+        );
+    }
+    let lists = own
+        .iter()
+        .filter(|_| !kind.is_method())
+        .filter_map(|attribute| errors.keep(attribute.meta.require_list()));
     let lists: Vec<_> = lists.map(|list| &list.tokens).collect();
     let options = Options::parse("param", &[known], quote!(#(#lists),*), errors);
     let ident = pattern.ident.clone();
@@ -162,6 +168,17 @@ fn borrowed(reference: &syn::TypeReference, errors: &mut Errors) -> Option<Param
 /// A type without the invisible group that a `macro_rules!` puts around it.
 fn bare(ty: &Type) -> &Type {
     if let Type::Group(group) = ty { bare(&group.elem) } else { ty }
+}
+
+/// The `T` of `Wrapper<T>`, if that is how `ty` is written.
+pub fn inside<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
+    let Type::Path(path) = bare(ty) else { return None };
+    let last = path.path.segments.last().filter(|last| last.ident == wrapper)?;
+    let syn::PathArguments::AngleBracketed(arguments) = &last.arguments else { return None };
+    match arguments.args.first() {
+        Some(syn::GenericArgument::Type(inner)) if arguments.args.len() == 1 => Some(inner),
+        _ => None,
+    }
 }
 
 fn last_name(ty: &Type) -> Option<&Ident> {

@@ -2,9 +2,8 @@
 //!
 //! This crate is a part of `mcplane`, which re-exports what programs may rely on.
 
-mod batch;
+mod admission;
 mod changes;
-mod connection;
 pub mod file;
 pub mod framing;
 mod limits;
@@ -13,7 +12,6 @@ pub mod lines;
 mod otel;
 mod outbox;
 mod peer;
-mod running;
 mod scheduler;
 mod session;
 pub mod task;
@@ -21,13 +19,11 @@ pub mod telemetry;
 mod transport;
 
 pub use self::{
-    batch::Batch,
+    admission::{Batch, Inbound, Running, Ticket},
     changes::ChangeQueue,
-    connection::start,
     limits::Limits,
     outbox::{Outbox, Outgoing},
     peer::{Exchange, ExchangeError, Peer, Pending},
-    running::{Running, Ticket},
-    session::{Direction, Handler, Reply, Side},
-    transport::{Link, Transport},
+    session::{Direction, Handler, Handling, Side},
+    transport::{Link, Transport, start},
 };

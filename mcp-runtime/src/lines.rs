@@ -1,13 +1,13 @@
 //! The transport for byte streams: one message a line.
 
-use std::io;
+use std::{collections::VecDeque, convert::Infallible, io, time::Duration};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
 use crate::{Link, Transport, framing::Framer};
 
 /// How much is read at a time: what a pipe holds on Linux.
-pub const CHUNK: usize = 1 << 16;
+const CHUNK: usize = 1 << 16;
 
 /// Messages as lines on a pair of byte streams, such as the halves of a socket.
 #[derive(Debug)]
@@ -34,11 +34,12 @@ where
             link.end_input();
             std::future::pending().await
         };
+        let unread = || io::Error::new(io::ErrorKind::TimedOut, "the peer does not read");
         tokio::select! {
-                    outcome = reading => outcome,
-                    outcome = write(self.writer, &link) => outcome,
-        () = link.overdue() => Err(io::Error::new(io::ErrorKind::TimedOut, "the peer does not read")),
-                }
+            outcome = reading => outcome,
+            outcome = write(self.writer, &link) => outcome,
+            () = link.overdue() => Err(unread()),
+        }
     }
 }
 
@@ -61,37 +62,73 @@ impl Transport for Memory {
     }
 }
 
-/// Turns chunks of input into messages for a session.
-#[derive(Debug)]
-pub struct Intake<'a> {
-    link: &'a Link,
-    framer: Framer,
+/// Where lines come from.
+pub trait Input: Send {
+    /// Reads into `buffer`, and gives 0 at the end. Unless it `may_block` its thread, it must lose
+    /// nothing if it is dropped before it resolves.
+    fn read_chunk(
+        &mut self,
+        buffer: &mut [u8],
+        may_block: bool,
+    ) -> impl Future<Output = io::Result<usize>> + Send;
 }
 
-impl<'a> Intake<'a> {
-    /// An intake for `link`.
-    pub fn new(link: &'a Link) -> Self {
-        Self { link, framer: Framer::new(link.max_message_bytes()) }
+impl<R: AsyncRead + Unpin + Send> Input for R {
+    async fn read_chunk(&mut self, buffer: &mut [u8], _: bool) -> io::Result<usize> {
+        self.read(buffer).await
     }
+}
 
-    /// Takes what one read gave, and says whether to read on. An empty chunk ends the stream.
-    pub async fn take(&mut self, chunk: &[u8]) -> bool {
-        if chunk.is_empty() {
-            self.link.deliver_lines(self.framer.finish()).await;
-        } else {
-            self.link.deliver_lines(self.framer.feed(chunk)).await;
+/// An input, and what has been read from it while the session took no messages.
+struct ReadAhead<I> {
+    input: I,
+    bytes: VecDeque<u8>,
+    end: Option<io::Result<usize>>,
+}
+
+impl<I: Input> ReadAhead<I> {
+    async fn next(&mut self, chunk: &mut [u8]) -> io::Result<usize> {
+        if !self.bytes.is_empty() {
+            return io::Read::read(&mut self.bytes, chunk);
         }
-        !chunk.is_empty()
+        self.bytes.shrink_to_fit();
+        match self.end.take() {
+            Some(end) => end,
+            None => self.input.read_chunk(chunk, true).await,
+        }
+    }
+
+    /// Looks for the end of the input. A session whose calls never end would not get to it.
+    async fn look_for_end(&mut self, link: &Link) -> Infallible {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let mut chunk = vec![0; CHUNK];
+        while self.end.is_none() && self.bytes.len() < link.read_ahead_bytes() {
+            match self.input.read_chunk(&mut chunk, false).await {
+                Ok(length @ 1..) => self.bytes.extend(&chunk[..length]),
+                end => {
+                    self.end = Some(end);
+                    link.input_ends_ahead();
+                }
+            }
+        }
+        std::future::pending().await
     }
 }
 
-/// Delivers the lines of `reader` until it ends.
-pub async fn read(mut reader: impl AsyncRead + Unpin, link: &Link) -> io::Result<()> {
-    let (mut intake, mut chunk) = (Intake::new(link), vec![0; CHUNK]);
+/// Delivers the lines of `input` until it ends.
+pub async fn read(input: impl Input, link: &Link) -> io::Result<()> {
+    let mut input = ReadAhead { input, bytes: VecDeque::new(), end: None };
+    let (mut framer, mut chunk) = (Framer::new(link.max_message_bytes()), vec![0; CHUNK]);
     loop {
-        let length = reader.read(&mut chunk).await?;
-        if !intake.take(&chunk[..length]).await {
+        let length = input.next(&mut chunk).await?;
+        if length == 0 {
+            link.deliver_lines(framer.finish()).await;
             return Ok(());
+        }
+        tokio::select! {
+            biased;
+            () = link.deliver_lines(framer.feed(&chunk[..length])) => {}
+            never = input.look_for_end(link) => match never {},
         }
     }
 }

@@ -24,9 +24,10 @@ use crate::{
 /// How long a runner goes on before it lets responses out and other tasks in.
 const TURN: Duration = Duration::from_millis(1);
 
-/// A request, and the work that makes its response.
+/// A message, and the work that it asks for.
 pub(crate) struct Job {
-    pub ticket: Ticket,
+    /// A notification has none, since it is neither answered nor cancelled.
+    pub ticket: Option<Ticket>,
     pub work: BoxFuture<'static, Vec<u8>>,
     pub weight: usize,
     pub batch: Option<Batch>,
@@ -34,9 +35,13 @@ pub(crate) struct Job {
 
 impl Job {
     /// Does the work and leaves the response with `peer`, not yet flushed.
-    pub async fn run(mut self, peer: &Peer) {
-        let Some(outcome) = self.ticket.guard(catch_panic(self.work)).await else { return };
-        let id = Some(self.ticket.id());
+    pub async fn run(self, peer: &Peer) {
+        let work = catch_panic(self.work);
+        let Some(mut ticket) = self.ticket else {
+            return tokio::select! { biased; _ = work => {}, () = peer.outbox().closed() => {} };
+        };
+        let Some(outcome) = ticket.guard(work).await else { return };
+        let id = Some(ticket.id());
         let response = outcome.unwrap_or_else(|panic| {
             tracing::error!(?panic, "a request's handler panicked");
             encode::error(id, &RpcError::internal("Internal error"))

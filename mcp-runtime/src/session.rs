@@ -5,18 +5,17 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
 };
 
-use mcplane_core::{
-    jsonrpc::{Frame, Malformed, Message, Notification, Request, RequestId, RpcError, encode},
-    method,
+use mcplane_core::jsonrpc::{
+    Frame, Malformed, Message, Notification, Request, RequestId, RpcError, encode,
 };
 use tokio::{sync::Notify, time::timeout};
 
 use crate::{
-    Batch, ExchangeError, Limits, Peer, Running,
+    Batch, Inbound, Limits, Peer, Running,
     scheduler::{Job, Scheduler},
     task::{BoxFuture, poll_once},
 };
@@ -31,7 +30,7 @@ pub enum Side {
 }
 
 /// How a request will be answered. Each form ends in an encoded response.
-pub enum Reply {
+pub enum Handling {
     /// At once.
     Ready(Vec<u8>),
     /// By work that waits its turn under the running limit.
@@ -45,10 +44,14 @@ pub enum Reply {
 /// no method may block.
 pub trait Handler: Send + Sync + 'static {
     /// Takes a request.
-    fn request(&self, request: Request, peer: &Peer) -> Reply;
+    fn request(&self, request: Request, peer: &Peer) -> Handling;
 
-    /// Takes a notification.
-    fn notification(&self, notification: Notification, peer: &Peer);
+    /// Takes a notification. It may give work, which waits its turn like that of a request.
+    fn notification(
+        &self,
+        notification: Notification,
+        peer: &Peer,
+    ) -> Option<BoxFuture<'static, ()>>;
 
     /// Sees a message that has come, or the lines that are being sent.
     fn observe(&self, _: Direction, _: &[u8]) {}
@@ -70,6 +73,11 @@ pub(crate) struct Session {
     subscriptions: AtomicUsize,
     /// It has a signal of its own, or each request would wake the thread that waits for the last.
     input_ended: Notify,
+    input_ends_ahead: Notify,
+    /// Counts the frames that have been taken, to tell a slow session from a stuck one.
+    frames: AtomicUsize,
+    /// Whether the session has stopped waiting for room, because its peer has gone.
+    has_given_up: AtomicBool,
 }
 
 pub(crate) fn closed() -> Arc<io::Error> {
@@ -87,12 +95,32 @@ impl Session {
             running: Arc::default(),
             subscriptions: AtomicUsize::new(0),
             input_ended: Notify::new(),
+            input_ends_ahead: Notify::new(),
+            frames: AtomicUsize::new(0),
+            has_given_up: AtomicBool::new(false),
         })
     }
 
     pub fn end_input(&self) {
         self.peer.pending().close(closed());
         self.input_ended.notify_one();
+    }
+
+    pub fn input_ends_ahead(&self) {
+        self.input_ends_ahead.notify_one();
+    }
+
+    /// Waits for the end of the input, and says whether it came. It stops waiting once `is_due` has
+    /// resolved and no message has been taken for as long as a drain may last.
+    async fn input_ends(&self, is_due: impl Future) -> bool {
+        let stalls = async {
+            is_due.await;
+            let mut taken = None;
+            while taken.replace(self.frames.load(Ordering::Relaxed)) != taken {
+                tokio::time::sleep(self.limits.drain_time).await;
+            }
+        };
+        tokio::select! { biased; () = self.input_ended.notified() => true, () = stalls => false }
     }
 
     pub fn abort(&self, reason: Arc<io::Error>) {
@@ -104,10 +132,16 @@ impl Session {
     /// Winds down after the peer's last message. Returns only if the transport then stalls.
     pub async fn drain(&self) -> io::Error {
         let (outbox, limit) = (self.peer.outbox(), self.limits.drain_time);
-        self.input_ended.notified().await;
+        let is_stuck = !self.input_ends(self.input_ends_ahead.notified()).await;
+        if is_stuck {
+            // The requests that are still unread are refused, so that each gets an answer.
+            self.has_given_up.store(true, Ordering::Release);
+            outbox.signal();
+            self.input_ends(async {}).await;
+        }
         let idle = || outbox.until(|| self.scheduler.is_idle());
         // A server has no use for answers once it has stopped writing.
-        if self.side == Side::Server && timeout(limit, idle()).await.is_err() {
+        if self.side == Side::Server && (is_stuck || timeout(limit, idle()).await.is_err()) {
             let error = RpcError::internal(format!(
                 "The connection closed, and the request did not finish within {limit:?}"
             ));
@@ -127,6 +161,7 @@ impl Session {
 
     /// Takes one frame. The requests in it start when the scheduler's runners are next woken.
     pub async fn receive(self: &Arc<Self>, frame: Frame) {
+        self.frames.fetch_add(1, Ordering::Relaxed);
         match frame {
             Frame::Single(message) => self.message(message, None).await,
             Frame::Batch(messages) if self.handler.accepts_batches() => {
@@ -146,33 +181,31 @@ impl Session {
     }
 
     async fn message(self: &Arc<Self>, message: Message, batch: Option<&Batch>) {
-        match message {
-            Message::Request(request) => self.request(request, batch).await,
-            Message::Response(response) => self.peer.pending().resolve(response),
-            Message::Notification(notification) => {
-                if notification.method == method::CANCELLED {
-                    self.running.cancel(&notification);
-                }
-                let hook = AssertUnwindSafe(|| self.handler.notification(notification, &self.peer));
-                if catch_unwind(hook).is_err() {
-                    tracing::error!("a notification's handler panicked");
-                }
+        match self.running.sort(message, self.peer.pending(), batch.is_some()) {
+            Inbound::Request(request) => self.request(request, batch).await,
+            Inbound::Notification(notification) => self.notification(notification).await,
+            Inbound::Refused(id, error) if self.side == Side::Server => {
+                self.respond(id.as_ref(), encode::error(id.as_ref(), &error), batch).await;
             }
-            Message::Malformed(malformed) => {
-                let Malformed { id, answerable, is_response, error } = *malformed;
-                tracing::warn!(%error, "skipping a message that cannot be read");
-                match id {
-                    Some(id) if is_response => {
-                        let error = ExchangeError::Unreadable(error.message);
-                        self.peer.pending().settle(&id, Err(error));
-                    }
-                    _ if answerable && self.side == Side::Server => {
-                        self.respond(id.as_ref(), encode::error(id.as_ref(), &error), batch).await;
-                    }
-                    _ => {}
-                }
-            }
+            Inbound::Refused(..) | Inbound::Done => {}
         }
+    }
+
+    async fn notification(&self, notification: Notification) {
+        let weight = notification.params.weight();
+        let hook = AssertUnwindSafe(|| self.handler.notification(notification, &self.peer));
+        let work = catch_unwind(hook).unwrap_or_else(|_| {
+            tracing::error!("a notification's handler panicked");
+            None
+        });
+        let Some(work) = work else { return };
+        if self.scheduler.is_full() && !self.wait_for_queue().await {
+            return tracing::warn!(
+                "a notification is dropped, since too many requests are waiting"
+            );
+        }
+        let work = Box::pin(async move { (work.await, Vec::new()).1 });
+        self.scheduler.push(Job { ticket: None, work, weight, batch: None });
     }
 
     async fn request(self: &Arc<Self>, request: Request, batch: Option<&Batch>) {
@@ -183,35 +216,35 @@ impl Session {
         if self.scheduler.is_full() && !self.wait_for_queue().await {
             return refuse(&busy("requests are waiting", self.limits.queued_requests)).await;
         }
-        if batch.is_some() && request.method == method::INITIALIZE {
-            return refuse(&RpcError::invalid_request("initialize must not be in a batch")).await;
-        }
         let ticket = match self.running.admit(&id) {
-            Ok(ticket) => ticket,
+            Ok(ticket) => Some(ticket),
             Err(duplicate) => return refuse(&duplicate).await,
         };
         let weight = request.params.weight();
         match self.handler.request(request, &self.peer) {
-            Reply::Ready(response) => {
+            Handling::Ready(response) => {
                 drop(ticket);
                 self.respond(Some(&id), response, batch).await;
             }
-            Reply::Call(work) => {
+            Handling::Call(work) => {
                 self.scheduler.push(Job { ticket, work, weight, batch: batch.cloned() });
             }
-            Reply::Subscription(_) if !self.has_room_to_subscribe().await => {
+            Handling::Subscription(_) if !self.has_room_to_subscribe().await => {
                 refuse(&busy("subscriptions are open", self.limits.subscriptions)).await;
             }
-            Reply::Subscription(work) => {
+            Handling::Subscription(work) => {
                 self.subscribe(Job { ticket, work, weight, batch: batch.cloned() }).await;
             }
         }
     }
 
     /// Stops reading until the queue has room. Gives up if running requests await answers, which
-    /// only reading can bring.
+    /// only reading can bring, or if the peer has gone.
     async fn wait_for_queue(&self) -> bool {
-        let stuck = || !self.peer.pending().is_empty() && self.scheduler.is_saturated();
+        let stuck = || {
+            self.has_given_up.load(Ordering::Acquire)
+                || (!self.peer.pending().is_empty() && self.scheduler.is_saturated())
+        };
         self.scheduler.wake_runners();
         self.peer.outbox().until(|| !self.scheduler.is_full() || stuck()).await;
         !self.scheduler.is_full()

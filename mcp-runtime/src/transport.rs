@@ -1,13 +1,14 @@
-//! The seam between a session and whatever carries its messages.
+//! The seam between a session and whatever carries its messages, and running one over the other.
 
 use std::{fmt, io, sync::Arc};
 
 use mcplane_core::jsonrpc::{Frame, RequestId};
 
 use crate::{
-    ExchangeError, Outgoing, Side,
+    ExchangeError, Limits, Outgoing, Peer,
     framing::{self, Line},
-    session::{Direction, Session},
+    session::{Direction, Handler, Session, Side, closed},
+    task::BoxFuture,
 };
 
 /// Carries messages between this side and its peer.
@@ -67,6 +68,16 @@ impl Link {
         self.0.end_input();
     }
 
+    /// Says that the end of the input has been seen, behind messages that are yet to be delivered.
+    pub(crate) fn input_ends_ahead(&self) {
+        self.0.input_ends_ahead();
+    }
+
+    /// How many bytes may be read ahead of a session that has stopped taking messages.
+    pub(crate) fn read_ahead_bytes(&self) -> usize {
+        self.0.limits.queued_bytes
+    }
+
     /// Fails one request whose response will never come, and keeps the connection.
     pub fn fail(&self, id: &RequestId, error: io::Error) {
         self.0.peer.pending().settle(id, Err(ExchangeError::Transport(Arc::new(error))));
@@ -100,5 +111,40 @@ impl Link {
 impl fmt::Debug for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Link").finish_non_exhaustive()
+    }
+}
+
+/// Joins `handler` to a transport. The future runs the connection, and dropping it ends it.
+pub fn start(
+    transport: impl Transport,
+    handler: Arc<dyn Handler>,
+    side: Side,
+    limits: Limits,
+) -> (Peer, impl Future<Output = Result<(), Arc<io::Error>>> + Send + 'static) {
+    let peer = Peer::new(limits.outbox_bytes, Arc::default());
+    let session = Session::new(peer.clone(), handler, side, limits);
+    let wire = Box::pin(transport.run(Link::new(session.clone())));
+    (peer, Ending(session).run(wire))
+}
+
+/// Releases everyone who waits on a session, however it ends.
+struct Ending(Arc<Session>);
+
+impl Ending {
+    async fn run(self, wire: BoxFuture<'static, io::Result<()>>) -> Result<(), Arc<io::Error>> {
+        let session = &self.0;
+        let outcome = tokio::select! {
+            outcome = wire => outcome.map_err(Arc::new),
+            error = session.drain() => Err(Arc::new(error)),
+        };
+        session.abort(outcome.clone().err().unwrap_or_else(closed));
+        session.handler.close().await;
+        outcome
+    }
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.abort(closed());
     }
 }

@@ -9,18 +9,14 @@ use mcplane_core::{
 use mcplane_runtime::Limits;
 
 use crate::{
-    BuildError, Item, Request, Router, Server, Store,
-    catalog::{Catalog, Visibility},
-    middleware::{Chain, Layer, Middleware},
-    registry::{Offered, Registry},
-    seal::KeyRing,
-    shared::Shared,
+    BuildError, Error, Item, Request, Router, Server, Store, catalog::Offered,
+    middleware::Middleware, seal::KeyRing, server::Shared, tasks,
 };
 #[cfg(feature = "http")]
 use crate::{
     Bus,
-    http::{Endpoint, Hearing},
-    replica::{Member, keys},
+    http::{Endpoint, OtherReplicas},
+    replica::Member,
 };
 
 /// A server that is being described. [`Server::builder`] makes one.
@@ -28,9 +24,6 @@ use crate::{
 pub struct ServerBuilder {
     shared: Shared,
     routes: Router,
-    registry: Registry,
-    visibility: Option<Visibility>,
-    layers: Vec<Box<dyn Layer>>,
     keys: Vec<[u8; 32]>,
     #[cfg(feature = "http")]
     endpoint: Endpoint,
@@ -44,9 +37,6 @@ impl Server {
         ServerBuilder {
             shared: Shared::new(Implementation::new(name, version)),
             routes: Router::new(),
-            registry: Registry::default(),
-            visibility: None,
-            layers: Vec::new(),
             keys: Vec::new(),
             #[cfg(feature = "http")]
             endpoint: Endpoint::default(),
@@ -57,9 +47,27 @@ impl Server {
 }
 
 impl ServerBuilder {
-    /// Adds tools, resources and prompts.
+    /// Adds tools, resources, prompts and methods: a [`Router`], a [`Route`](crate::Route) or a
+    /// [`Source`](crate::source::Source).
     pub fn mount(mut self, routes: impl Into<Router>) -> Self {
         self.routes = self.routes.merge(routes);
+        self
+    }
+
+    /// Announces a protocol extension in the server's capabilities. `id` is a prefix that you own, a
+    /// `/` and a name, and `settings` is a JSON object. [Mount](Self::mount) its methods as any others.
+    ///
+    /// ```
+    /// # use mcplane_server::Server;
+    /// # use serde_json::json;
+    /// Server::builder("open", "1.0.0").extension("com.example/counter", json!({ "schema": 7 }));
+    /// ```
+    pub fn extension(
+        mut self,
+        id: impl Into<String>,
+        settings: impl Into<serde_json::Value>,
+    ) -> Self {
+        self.routes = self.routes.extension(id, settings);
         self
     }
 
@@ -101,18 +109,26 @@ impl ServerBuilder {
 
     /// Adds middleware. The first one added sees a request first.
     pub fn middleware(mut self, middleware: impl Middleware) -> Self {
-        self.layers.push(Box::new(middleware));
+        self.shared.layers.push(Arc::new(middleware));
         self
     }
 
     /// Decides what each caller sees. What it hides is neither listed nor usable, just as if it did
     /// not exist. Base it on credentials, such as a value that middleware attached to the request.
     /// With several rules, each must agree.
+    ///
+    /// [`Request::target`] is the name or URI that is being judged, also in a list, in a subscription
+    /// and where a prompt embeds a resource. For an instance of a template the item is the template.
+    ///
+    /// ```
+    /// # use mcplane_server::Server;
+    /// Server::builder("records", "1.0.0").visibility(|request, _| request.target() != Some("record://2"));
+    /// ```
     pub fn visibility(
         mut self,
         rule: impl Fn(&Request, Item<'_>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.visibility = Some(match self.visibility.take() {
+        self.shared.visibility = Some(match self.shared.visibility.take() {
             Some(earlier) => {
                 Box::new(move |request, item| earlier(request, item) && rule(request, item))
             }
@@ -128,14 +144,41 @@ impl ServerBuilder {
         self
     }
 
-    /// Offers tools, resources, prompts, completion and tasks from the start, whatever is mounted, for a
-    /// server that [adds](Server::add) them later.
-    pub fn dynamic(mut self) -> Self {
-        self.registry.offered = Offered::ALL;
+    /// Decides what callers see of an error type of your own, wherever `?` passes one on: in tools,
+    /// resources, prompts, methods, listers, sources and middleware. It also finds the type among the
+    /// causes of another error.
+    ///
+    /// ```
+    /// # use mcplane_server::{Error, Server};
+    /// #[derive(Debug, thiserror::Error)]
+    /// enum TrackerError {
+    ///     #[error("no issue {0}")]
+    ///     NoIssue(u32),
+    ///     #[error("disk {0} is full")]
+    ///     DiskFull(u8),
+    /// }
+    ///
+    /// Server::builder("tracker", "1.0.0").map_error(|error: &TrackerError| match error {
+    ///     TrackerError::NoIssue(_) => Error::not_found(error.to_string()),
+    ///     TrackerError::DiskFull(_) => Error::internal(error.to_string()),
+    /// });
+    /// ```
+    pub fn map_error<E: std::error::Error + 'static>(
+        mut self,
+        map: impl Fn(&E) -> Error + Send + Sync + 'static,
+    ) -> Self {
+        self.shared.error_maps.push(Box::new(move |error| error.downcast_ref().map(&map)));
         self
     }
 
-    /// Says how long lists and discovery stay fresh. With scopes or a visibility rule, lists stay
+    /// Offers tools, resources, prompts, completion and tasks from the start, whatever is mounted, for a
+    /// server that [adds](Server::add) them later.
+    pub fn dynamic(self) -> Self {
+        self.shared.catalog.registry_mut().offered = Offered::ALL;
+        self.mount(Router::of_extension(tasks::extension()))
+    }
+
+    /// Says how long lists and discovery stay fresh. With scopes, a visibility rule or a source, lists stay
     /// private.
     pub fn list_cache(mut self, hint: CacheHint) -> Self {
         self.shared.list_cache = hint;
@@ -212,23 +255,20 @@ impl ServerBuilder {
         #[cfg(feature = "http")]
         {
             BuildError::unless_empty(self.endpoint.problems())?;
-            self.shared.endpoint = Box::new(self.endpoint);
+            self.shared.endpoint = self.endpoint;
             if self.bus.is_some() && self.keys.is_empty() {
-                self.keys =
-                    keys::from_environment().map_err(|problem| BuildError(vec![problem]))?;
+                self.keys = crate::seal::keys_from_environment()
+                    .map_err(|problem| BuildError(vec![problem]))?;
             }
             self.shared.member = self.bus.map(|bus| Member::new(bus, self.shared.store.clone()));
         }
         self.shared.keys = KeyRing::new(self.keys);
-        let server = Server(Arc::new(Chain {
-            layers: self.layers,
-            catalog: Arc::new(Catalog::new(self.registry, self.visibility)),
-            shared: Arc::new(self.shared),
-        }));
-        server.insert(self.routes)?;
+        self.shared.catalog.add(self.routes, &self.shared.state).map_err(BuildError)?;
+        let server = Server(Arc::new(self.shared));
+
         #[cfg(feature = "http")]
         if let Some(member) = &server.shared().member {
-            member.join(Hearing::new(&server));
+            member.join(OtherReplicas::new(&server));
         }
         Ok(server)
     }

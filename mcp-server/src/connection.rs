@@ -1,31 +1,84 @@
-//! A server's end of one long-lived connection, on which both eras may speak.
+//! Serves one client over stdio or another long-lived connection, on which both eras may speak.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    fmt, io,
+    sync::{Arc, Mutex, OnceLock},
+};
 
 use mcplane_core::{
     jsonrpc::{self, Notification, RpcError},
     method,
 };
 use mcplane_runtime::{
-    Handler, Peer, Reply,
-    task::{BoxFuture, lock},
+    Handler, Handling, Peer, Side, Transport,
+    task::{BoxFuture, after, lock},
 };
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::{sync::watch, task::JoinHandle, time::Instant};
 
 use crate::{
-    Request, Server,
+    BuildError, Request, Server,
     era::{self, legacy, modern},
     request::Incoming,
+    stdio::Stdio,
 };
+
+/// Why a server could not start, or stopped.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum ServeError {
+    /// The server is not well-formed.
+    #[error(transparent)]
+    Build(#[from] BuildError),
+    /// The transport failed.
+    #[error("cannot serve: {0}")]
+    Io(#[from] io::Error),
+}
+
+/// The same as `Display`, since this is what `main` prints.
+impl fmt::Debug for ServeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Server {
+    /// Serves the process that started this one, until it closes standard input.
+    ///
+    /// From then on `println!` goes to standard error; see [`guard_stdio`](crate::guard_stdio).
+    pub fn serve_stdio(&self) -> impl Future<Output = Result<(), ServeError>> + Send + use<> {
+        let server = self.clone();
+        async move { server.serve(Stdio::take()?).await }
+    }
+
+    /// Serves one client over `transport`, until that client goes.
+    pub fn serve<T: Transport>(
+        &self,
+        transport: T,
+    ) -> impl Future<Output = Result<(), ServeError>> + Send + use<T> {
+        let (connection, limits) =
+            (Arc::new(Connection::new(self.clone())), self.shared().limits.clone());
+        async move {
+            use io::ErrorKind::{BrokenPipe, ConnectionReset};
+            match mcplane_runtime::start(transport, connection, Side::Server, limits).1.await {
+                Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                    Err(io::Error::new(error.kind(), error).into())
+                }
+                _ => Ok(()),
+            }
+        }
+    }
+}
 
 pub(crate) struct Connection {
     server: Server,
     legacy: Mutex<Option<Legacy>>,
     closing: watch::Sender<bool>,
+    /// Until when committed handlers are waited for, however often the connection is closed.
+    commit_deadline: OnceLock<Instant>,
 }
 
 struct Legacy {
-    session: Arc<legacy::Session>,
+    session: Arc<legacy::Handshake>,
     /// Sends the session its changes. It starts once the handshake has been answered.
     forwarder: Option<JoinHandle<()>>,
 }
@@ -38,7 +91,12 @@ impl Drop for Legacy {
 
 impl Connection {
     pub fn new(server: Server) -> Self {
-        Self { server, legacy: Mutex::default(), closing: watch::Sender::new(false) }
+        Self {
+            server,
+            legacy: Mutex::default(),
+            closing: watch::Sender::new(false),
+            commit_deadline: OnceLock::new(),
+        }
     }
 
     fn closing(&self) -> impl Future<Output = ()> + use<> {
@@ -47,7 +105,7 @@ impl Connection {
     }
 
     /// The legacy session, if there is one. Its client has spoken again, so it may be notified.
-    fn session(&self, peer: &Peer) -> Option<Arc<legacy::Session>> {
+    fn session(&self, peer: &Peer) -> Option<Arc<legacy::Handshake>> {
         let mut legacy = lock(&self.legacy);
         let Legacy { session, forwarder } = legacy.as_mut()?;
         forwarder.get_or_insert_with(|| {
@@ -57,68 +115,75 @@ impl Connection {
         Some(session.clone())
     }
 
-    fn modern(&self, incoming: Incoming, peer: &Peer) -> Reply {
+    fn modern(&self, incoming: Incoming, peer: &Peer) -> Handling {
         let server = self.server.clone();
         let terms = match modern::terms(&server, &incoming) {
             Ok(terms) => terms,
-            Err(error) => return Reply::Ready(era::encoded(&incoming.id, Err(error))),
+            Err(error) => return Handling::Ready(era::encoded(&incoming.id, Err(error))),
         };
         let request = Request::new(incoming, terms, peer.clone());
         if request.method() == method::LISTEN {
             let closing = self.closing();
-            return Reply::Subscription(Box::pin(async move {
+            return Handling::Subscription(Box::pin(async move {
                 era::encoded(request.id(), modern::listen(&server, &request, closing).await)
             }));
         }
-        Reply::Call(Box::pin(async move {
+        Handling::Call(Box::pin(async move {
             era::encoded(request.id(), modern::answer(&server, &request).await)
         }))
     }
 
     fn initialize(&self, incoming: &Incoming) -> Result<Vec<u8>, Box<RpcError>> {
-        let (session, response) = legacy::Session::open(&self.server, incoming)?;
+        let (session, response) = legacy::Handshake::open(&self.server, incoming)?;
         *lock(&self.legacy) = Some(Legacy { session: Arc::new(session), forwarder: None });
         Ok(response)
     }
 
-    fn legacy(&self, incoming: Incoming, peer: &Peer) -> Reply {
+    fn legacy(&self, incoming: Incoming, peer: &Peer) -> Handling {
         if incoming.method == method::INITIALIZE {
-            return Reply::Ready(era::encoded(&incoming.id, self.initialize(&incoming)));
+            return Handling::Ready(era::encoded(&incoming.id, self.initialize(&incoming)));
         }
         let server = self.server.clone();
         let Some(session) = self.session(peer) else {
-            return Reply::Ready(era::encoded(
+            return Handling::Ready(era::encoded(
                 &incoming.id,
                 legacy::without_session(&server, &incoming),
             ));
         };
         let request = Request::new(incoming, session.terms(), peer.clone());
         if let Some(answer) = session.control(&server, &request) {
-            return Reply::Ready(era::encoded(request.id(), answer));
+            return Handling::Ready(era::encoded(request.id(), answer));
         }
         let subscribes = request.method() == method::SUBSCRIBE;
         let work = Box::pin(async move {
             era::encoded(request.id(), session.answer(&server, &request, || async {}).await)
         });
-        if subscribes { Reply::Subscription(work) } else { Reply::Call(work) }
+        if subscribes { Handling::Subscription(work) } else { Handling::Call(work) }
     }
 }
 
 impl Handler for Connection {
-    fn request(&self, request: jsonrpc::Request, peer: &Peer) -> Reply {
+    fn request(&self, request: jsonrpc::Request, peer: &Peer) -> Handling {
         match Incoming::read(request) {
             Ok(incoming) if modern::is_modern(&self.server, &incoming, None) => {
                 self.modern(incoming, peer)
             }
             Ok(incoming) => self.legacy(incoming, peer),
-            Err((id, error)) => Reply::Ready(era::encoded(&id, Err(error))),
+            Err((id, error)) => Handling::Ready(era::encoded(&id, Err(error))),
         }
     }
 
-    fn notification(&self, notification: Notification, peer: &Peer) {
+    fn notification(
+        &self,
+        notification: Notification,
+        peer: &Peer,
+    ) -> Option<BoxFuture<'static, ()>> {
         if notification.method == method::INITIALIZED {
             self.session(peer);
         }
+        self.server.method(&notification.method, true)?;
+        let incoming = Incoming::of_notification(notification)?;
+        era::notify(&self.server, incoming, self.session(peer).as_deref(), peer.clone())
     }
 
     fn accepts_batches(&self) -> bool {
@@ -127,7 +192,11 @@ impl Handler for Connection {
 
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
-            self.server.shared().committed_handlers_end().await;
+            let shared = self.server.shared();
+            let deadline = self
+                .commit_deadline
+                .get_or_init(|| after(Instant::now(), shared.limits.commit_time));
+            let _ = tokio::time::timeout_at(*deadline, shared.committed.closed()).await;
             self.closing.send_replace(true);
             let legacy = lock(&self.legacy).take();
             if let Some(Legacy { forwarder: Some(forwarder), .. }) = &mut { legacy } {

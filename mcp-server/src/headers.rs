@@ -4,11 +4,9 @@ use http::{HeaderMap, header::AsHeaderName};
 use mcplane_core::{
     header::{self, Mirror},
     json,
-    types::{JsonObject, RpcError},
-    wire,
+    types::RpcError,
 };
-
-use crate::Request;
+use serde_json::Value;
 
 /// Checks that a header stands once and `agrees` with the body, or is absent if it must be.
 pub(crate) fn check(
@@ -34,25 +32,19 @@ pub(crate) fn check(
     )))
 }
 
-/// Checks the headers that repeat a tool's arguments, on which a proxy may have acted.
-pub(crate) fn check_mirrors(
-    request: &Request,
-    mirrors: &[Mirror],
-    arguments: &JsonObject,
+/// Checks the header that repeats one of a tool's arguments.
+pub(crate) fn check_mirror(
+    headers: &HeaderMap,
+    mirror: &Mirror,
+    argument: Option<&Value>,
 ) -> Result<(), Box<RpcError>> {
-    let Some(parts) = request.http().filter(|_| wire::has_routing_headers(request.revision()))
-    else {
-        return Ok(());
-    };
-    mirrors.iter().try_for_each(|mirror| {
-        let agrees = mirror.argument(arguments).map(|argument| {
-            let (expected, is_number) = (Mirror::text(argument), argument.is_number());
-            let integer = |text: &str| text.trim_end_matches(".0").parse::<i128>().ok();
-            move |text: &str| {
-                text == expected
-                    || (is_number && integer(text).is_some_and(|n| Some(n) == integer(&expected)))
-            }
-        });
-        check(&parts.headers, &mirror.header, agrees.as_ref().map(|agrees| agrees as _))
-    })
+    let agrees = argument.map(|argument| {
+        let (expected, is_number) = (Mirror::text(argument), argument.is_number());
+        let integer = |text: &str| text.trim_end_matches(".0").parse::<i128>().ok();
+        move |text: &str| {
+            text == expected
+                || (is_number && integer(text).is_some_and(|n| Some(n) == integer(&expected)))
+        }
+    });
+    check(headers, &mirror.header, agrees.as_ref().map(|agrees| agrees as _))
 }

@@ -11,48 +11,49 @@ mod caller;
 mod catalog;
 mod connection;
 mod context;
+mod dispatch;
 mod era;
 mod error;
+#[doc(hidden)]
+pub mod expansion;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 #[cfg(feature = "http")]
 mod headers;
 #[cfg(feature = "http")]
 mod http;
-mod hub;
-mod methods;
 pub mod middleware;
 mod random;
-mod registry;
 mod replay;
 #[cfg(feature = "http")]
 mod replica;
 mod request;
 mod response;
 mod route;
-mod runners;
 mod schema;
 mod seal;
-mod serve;
 mod server;
-mod shared;
+pub mod source;
 mod state;
 mod stdio;
 mod store;
+mod subscribers;
 mod tasks;
 
 pub use self::{
     builder::ServerBuilder,
     caller::Caller,
-    context::{Answer, Asking, Committed, Context, Form, MayAsk, Question},
+    connection::ServeError,
+    context::{Amount, Answer, Asking, Committed, Context, Form, MayAsk, Question},
     error::{BuildError, ContextError, Error, Result},
     request::Request,
     response::Response,
     route::{
-        IntoPromptResult, IntoResourceResult, IntoToolResult, Item, Json, Message, Route, Router,
+        IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult, Json, Message,
+        Route, Router, cloning,
     },
-    serve::ServeError,
     server::Server,
+    source::Item,
     stdio::guard_stdio,
     store::{MemoryStore, Store},
 };
@@ -61,15 +62,6 @@ pub use self::{
     bus::{Bus, MemoryBus},
     http::{HttpBody, HttpService},
 };
-
-/// What the macros' expansions use.
-#[doc(hidden)]
-pub mod expansion {
-    pub use crate::{
-        context::{Choice, FormField},
-        route::expansion::*,
-    };
-}
 
 /// What the host and the command share with the server. It is no part of the API.
 #[doc(hidden)]

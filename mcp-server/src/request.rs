@@ -11,11 +11,12 @@ use mcplane_core::{
     Revision, json,
     jsonrpc::{self, Field, Payload},
     types::{ClientCapabilities, Implementation, LogLevel, RequestId, RpcError},
+    wire,
 };
 use mcplane_runtime::Peer;
 use serde_json::Value;
 
-use crate::Caller;
+use crate::{Caller, Error};
 
 /// A request whose parameters are an object, before its era is known.
 pub(crate) struct Incoming {
@@ -43,6 +44,14 @@ impl Incoming {
         }
     }
 
+    /// Takes a notification as a request with an empty id, unless its parameters cannot be read.
+    pub fn of_notification(notification: jsonrpc::Notification) -> Option<Self> {
+        let jsonrpc::Notification { method, params } = notification;
+        let read = Self::read(jsonrpc::Request { id: "".into(), method, params });
+        read.inspect_err(|(_, error)| tracing::warn!(%error, "skipping a malformed notification"))
+            .ok()
+    }
+
     pub fn target(&self) -> Option<Cow<'_, str>> {
         json::string(self.params.target(&self.method)?)
     }
@@ -56,20 +65,29 @@ pub(crate) struct Declared {
 }
 
 impl Declared {
-    fn decode(capabilities: Option<&str>, info: Option<&str>) -> Self {
-        Self {
-            capabilities: capabilities.and_then(|raw| json::decode(raw).ok()).unwrap_or_default(),
-            info: info.and_then(|raw| json::decode(raw).ok()),
-        }
+    fn decode(capabilities: Option<&str>, info: Option<&str>, revision: Revision) -> Self {
+        let mut capabilities: ClientCapabilities =
+            capabilities.and_then(|raw| json::decode(raw).ok()).unwrap_or_default();
+        wire::extensions(&mut capabilities.extensions, revision);
+        Self { capabilities, info: info.and_then(|raw| json::decode(raw).ok()) }
     }
 }
 
 /// The terms on which a request is served, as its era's edge settled them.
+#[derive(Clone)]
 pub(crate) struct Terms {
     pub revision: Revision,
     pub log_level: Option<LogLevel>,
     /// The parameters of the session's `initialize`. Without them the request speaks for itself.
     pub handshake: Option<Arc<str>>,
+    /// Whether one request holds all the rounds of its call.
+    pub holds_all_rounds: bool,
+    /// Whether HTTP headers must repeat the arguments that a tool marks.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    pub has_mirrors: bool,
+    /// Whether the client comes back for the rest of a stream that the server closes.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    pub can_hang_up: bool,
 }
 
 /// What stays the same over the rounds of one request.
@@ -82,6 +100,19 @@ pub(crate) struct Call {
     /// Decoded on demand, since most requests never look.
     declared: OnceLock<Box<Declared>>,
     kept: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+/// Stands in for a request's own target, while a visibility rule judges another item.
+struct Target(Option<String>);
+
+/// Marks a notification, which passes through middleware as a request does.
+pub(crate) struct Notified;
+
+/// Marks a round that follows a question of this server's.
+pub(crate) struct Resumed {
+    pub call: String,
+    /// How many rounds came before it.
+    pub rounds: usize,
 }
 
 /// A request from a client. It is cheap to clone.
@@ -109,7 +140,59 @@ impl Request {
         Self { call: Arc::new(call), extensions: Vec::new() }
     }
 
-    /// The JSON-RPC id.
+    /// The same request, for a visibility rule to judge `target` by.
+    pub(crate) fn about(&self, target: Option<&str>) -> Self {
+        let mut request = self.clone();
+        request.insert(Target(target.map(str::to_owned)));
+        request
+    }
+
+    /// The request as it would be for `method`, with `members` (as JSON text) in its parameters.
+    /// The others stay if the method does, and otherwise only `_meta`.
+    pub(crate) fn redirect(&self, method: &'static str, members: &[(&str, &str)]) -> Self {
+        let (Call { incoming, terms, peer, .. }, mut params) = (&*self.call, b"{}".to_vec());
+        let mut add = |name: &str, value: &str| {
+            jsonrpc::encode::extend_object(&mut params, &format!("{}:{value}", Value::from(name)));
+        };
+        members.iter().for_each(|(name, value)| add(name, value));
+        let _ = json::members(self.params(), &mut |name, value| {
+            if (method == self.method() || name == "_meta") && members.iter().all(|it| it.0 != name)
+            {
+                add(name, value);
+            }
+        });
+        let incoming = Incoming {
+            id: incoming.id.clone(),
+            method: method.into(),
+            params: String::from_utf8_lossy(&params).into_owned().into(),
+            #[cfg(feature = "http")]
+            http: incoming.http.clone(),
+        };
+        // The headers repeat what the client sent, and have been checked against that.
+        let terms = Terms { has_mirrors: false, ..terms.clone() };
+        Self { extensions: self.extensions.clone(), ..Self::new(incoming, terms, peer.clone()) }
+    }
+
+    fn marker<T: 'static>(&self) -> Option<&T> {
+        self.extensions.iter().rev().find_map(|value| value.downcast_ref())
+    }
+
+    /// Whether it is a [notification](crate::Route::notification), whose response goes nowhere.
+    pub fn is_notification(&self) -> bool {
+        self.marker::<Notified>().is_some()
+    }
+
+    /// Whether it is a later round of a call, which brings the answers to this server's questions.
+    /// A client cannot pretend so, though it can send such a round again.
+    pub fn is_resumed(&self) -> bool {
+        self.resumed().is_some()
+    }
+
+    pub(crate) fn resumed(&self) -> Option<&Resumed> {
+        self.marker()
+    }
+
+    /// The JSON-RPC id. For a notification it is the empty string.
     pub fn id(&self) -> &RequestId {
         &self.call.incoming.id
     }
@@ -119,8 +202,12 @@ impl Request {
         &self.call.incoming.method
     }
 
-    /// The name of the tool or prompt, or the URI of the resource.
+    /// The name of the tool or prompt, or the URI of the resource. In a
+    /// [visibility rule](crate::ServerBuilder::visibility) it is that of the item being judged.
     pub fn target(&self) -> Option<&str> {
+        if let Some(Target(target)) = self.marker() {
+            return target.as_deref();
+        }
         let quoted = || {
             self.call.incoming.params.target(self.method())?.strip_prefix('"')?.strip_suffix('"')
         };
@@ -152,6 +239,22 @@ impl Request {
         &self.declared().capabilities
     }
 
+    /// The settings with which the client has declared the extension `id`, if it has.
+    pub fn client_extension(&self, id: &str) -> Option<&Value> {
+        self.client_capabilities().extension(id)
+    }
+
+    /// Like [`client_extension`](Self::client_extension), but a client that has not declared it gets
+    /// the protocol's error for that, -32021.
+    pub fn require_extension(&self, id: &str) -> Result<&Value, Error> {
+        self.client_extension(id).ok_or_else(|| {
+            let message =
+                format!("This request needs the extension {id}, which the client has not declared");
+            let required = ClientCapabilities::new().with_extension(id, serde_json::json!({}));
+            RpcError::missing_capability(message, &required).into()
+        })
+    }
+
     /// Attaches a value for later middleware, the visibility rule and the handler.
     pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) {
         self.extensions.push(Arc::new(value));
@@ -159,7 +262,7 @@ impl Request {
 
     /// The last value of type `T` that was attached, here or to the HTTP request by a tower layer.
     pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&T> {
-        let own = self.extensions.iter().rev().find_map(|value| value.downcast_ref());
+        let own = self.marker();
         #[cfg(feature = "http")]
         let own = own.or_else(|| self.http()?.extensions.get());
         own
@@ -214,10 +317,12 @@ impl Request {
                 Some(params) => Declared::decode(
                     json::member(params, "capabilities"),
                     json::member(params, "clientInfo"),
+                    self.revision(),
                 ),
                 None => Declared::decode(
                     self.field(Field::ClientCapabilities),
                     self.field(Field::ClientInfo),
+                    self.revision(),
                 ),
             })
         })
@@ -227,7 +332,7 @@ impl Request {
 /// Keeps what `make` gives until the request has ended, if one request holds all the rounds of its
 /// call. Otherwise nothing tells the server that a caller will not come back.
 pub fn keep_over_rounds<T: Send + 'static>(request: &Request, make: impl FnOnce() -> T) {
-    if request.call.terms.handshake.is_some() {
+    if request.call.terms.holds_all_rounds {
         *mcplane_runtime::task::lock(&request.call.kept) = Some(Box::new(make()));
     }
 }

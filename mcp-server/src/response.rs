@@ -1,12 +1,30 @@
 //! The outcome of one pass through the middleware, before it takes its era's form.
 
-use mcplane_core::types::{
-    CallToolResult, Change, CompleteResult, GetPromptResult, ReadResourceResult, Task,
+use mcplane_core::{
+    method,
+    types::{
+        CallToolResult, Change, CompleteResult, GetPromptResult, JsonObject, ListenParams,
+        ReadResourceResult, SubscriptionFilter, Task,
+    },
 };
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 
-use crate::replay::Suspension;
+use crate::{Error, Result, replay::Suspension};
 
 /// What a request came to. Middleware can look at it, change it, or make one from a result.
+///
+/// The result of any method can be read and made as JSON:
+///
+/// ```
+/// # use mcplane_server::{Request, Response, Result, middleware::Next};
+/// async fn sign(request: Request, next: Next) -> Result<Response> {
+///     let response = next.run(request).await?;
+///     let Some(mut result) = response.result() else { return Ok(response) };
+///     result.insert("com.example/region".into(), "eu".into());
+///     Response::from_result(result)
+/// }
+/// ```
 pub struct Response(pub(crate) Outcome);
 
 pub(crate) enum Outcome {
@@ -17,8 +35,10 @@ pub(crate) enum Outcome {
     Resource(Box<ReadResourceResult>),
     Prompt(Box<GetPromptResult>),
     Completion(Box<CompleteResult>),
-    /// A result that is JSON already.
+    /// A page of a list, as JSON.
     Page(Vec<u8>),
+    /// The result of an extension's method, or any result that was made as JSON.
+    Object(Box<JsonObject>),
     /// The changes that a subscription may watch.
     Watch(Vec<Change>),
     /// The call goes on as a task.
@@ -27,7 +47,88 @@ pub(crate) enum Outcome {
     Suspended(Box<Suspension>),
 }
 
+/// A value as JSON text and as a tree. The tree is read from the text, in which an `f32` has no
+/// digits that it did not have.
+pub(crate) fn text_and_value(value: &impl Serialize) -> Result<(String, Value)> {
+    let text = serde_json::to_string(value).map_err(Error::internal)?;
+    // An integer beyond 64 bits would be read back rounded. This refuses it.
+    if text.as_bytes().split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() >= 19) {
+        serde_json::to_value(value).map_err(Error::internal)?;
+    }
+    let value = serde_json::from_str(&text).map_err(Error::internal)?;
+    Ok((text, value))
+}
+
+/// A result or parameters, which must be a JSON object. `()` is the empty one.
+pub(crate) fn object<T: Serialize>(value: &T) -> Result<JsonObject> {
+    match text_and_value(value)?.1 {
+        Value::Object(members) => Ok(members),
+        Value::Null => Ok(JsonObject::new()),
+        _ => {
+            let name = std::any::type_name::<T>();
+            Err(Error::internal(format!("a `{name}` is not a JSON object; put it in a struct")))
+        }
+    }
+}
+
+impl Outcome {
+    /// Reads a result that was made as JSON as the type that `method` has, so that it can be
+    /// checked and fitted to a revision like any other.
+    pub fn typed(self, method: &str) -> Result<Self> {
+        fn read<T: DeserializeOwned>(method: &str, result: JsonObject) -> Result<Box<T>> {
+            let unfit = |error| Error::internal(format!("this is no result of {method}: {error}"));
+            serde_json::from_value(result.into()).map_err(unfit)
+        }
+        let Self::Object(result) = self else { return Ok(self) };
+        Ok(match method {
+            method::CALL_TOOL if result.get("resultType").is_some_and(|kind| kind == "task") => {
+                Self::Task(read(method, *result)?)
+            }
+            method::CALL_TOOL => Self::Tool { result: read(method, *result)?, wraps: false },
+            method::READ_RESOURCE => Self::Resource(read(method, *result)?),
+            method::GET_PROMPT => Self::Prompt(read(method, *result)?),
+            method::COMPLETE => Self::Completion(read(method, *result)?),
+            method::LISTEN | method::SUBSCRIBE if result.contains_key("notifications") => {
+                Self::Watch(
+                    read::<ListenParams>(method, *result)?.notifications.changes().collect(),
+                )
+            }
+            _ => Self::Object(result),
+        })
+    }
+}
+
 impl Response {
+    /// The result of any method, as the JSON object that the newest revision would carry. For a
+    /// subscription it is `{"notifications": …}`, with the changes that are granted. There is none
+    /// while the handler [needs input](Self::needs_input).
+    pub fn result(&self) -> Option<JsonObject> {
+        let result = match &self.0 {
+            Outcome::Tool { result, .. } => json!(result),
+            Outcome::Resource(result) => json!(result),
+            Outcome::Prompt(result) => json!(result),
+            Outcome::Completion(result) => json!(result),
+            Outcome::Page(page) => return serde_json::from_slice(page).ok(),
+            Outcome::Object(result) => return Some((**result).clone()),
+            Outcome::Watch(changes) => {
+                json!(ListenParams::new(SubscriptionFilter::from_iter(changes.clone())))
+            }
+            Outcome::Task(task) => {
+                let mut task = json!(task);
+                task["resultType"] = "task".into();
+                task
+            }
+            Outcome::Suspended(_) => return None,
+        };
+        if let Value::Object(result) = result { Some(result) } else { None }
+    }
+
+    /// Makes the response to any method from its result, such as a `ListToolsResult` or what
+    /// [`result`](Self::result) gave. The server fits it to the client's revision.
+    pub fn from_result(result: impl Serialize) -> Result<Self> {
+        Ok(Self(Outcome::Object(Box::new(object(&result)?))))
+    }
+
     /// Whether it is a tool's result with `isError`.
     pub fn is_error(&self) -> bool {
         matches!(&self.0, Outcome::Tool { result, .. } if result.failed())
@@ -69,6 +170,12 @@ impl From<ReadResourceResult> for Response {
 impl From<GetPromptResult> for Response {
     fn from(result: GetPromptResult) -> Self {
         Self(Outcome::Prompt(Box::new(result)))
+    }
+}
+
+impl From<CompleteResult> for Response {
+    fn from(result: CompleteResult) -> Self {
+        Self(Outcome::Completion(Box::new(result)))
     }
 }
 

@@ -1,31 +1,36 @@
-//! The handle to a server, by which its routes and resources change while it serves.
+//! A server: its settings and services, and the handle by which it changes while it serves.
 
 use std::{
     collections::HashSet,
     fmt,
-    sync::{Arc, RwLockReadGuard},
+    sync::{Arc, Mutex},
 };
 
-use mcplane_core::types::Change;
+use mcplane_core::{
+    Revision,
+    types::{CacheHint, Change, Implementation},
+    wire::Stamp,
+};
+use mcplane_runtime::Limits;
+use tokio::sync::watch;
 
+#[cfg(feature = "http")]
+use crate::replica::{Member, Message, Replica};
 use crate::{
-    BuildError, Context, Result, Router,
-    middleware::Chain,
-    registry::{self, Registry},
-    route::Kind,
-    shared::Shared,
+    BuildError, Error, MemoryStore, Result, Router, Store,
+    catalog::{Catalog, Offered, Visibility},
+    middleware::Layers,
+    route::Method,
+    seal::KeyRing,
+    source::Kind,
+    state::State,
+    subscribers::Subscribers,
+    tasks::Runners,
 };
 
 /// An MCP server. A clone is a handle to the same one, for use from anywhere.
 #[derive(Clone)]
-pub struct Server(pub(crate) Arc<Chain>);
-
-impl<Stage> Context<Stage> {
-    /// The server, for adding and removing routes.
-    pub fn server(&self) -> Server {
-        Server(self.round.server.clone().downcast().expect("only a chain starts a round"))
-    }
-}
+pub struct Server(pub(crate) Arc<Shared>);
 
 impl Server {
     /// Tells every client that watches `uri` that its contents have changed.
@@ -35,12 +40,22 @@ impl Server {
 
     /// Whether any client of this process watches `uri`, so that its source is worth following.
     pub fn is_watched(&self, uri: &str) -> bool {
-        self.shared().hub.is_watched(&Change::Resource(uri.to_owned()))
+        self.shared().subscribers.is_watched(&Change::Resource(uri.to_owned()))
     }
 
-    /// Tells clients that the instances of a template have changed.
+    /// Tells clients that the resources of a template's lister or of a source have changed.
     pub async fn resource_list_changed(&self) {
         self.shared().publish(&Change::Resources);
+    }
+
+    /// Tells clients that the tools of a source have changed.
+    pub async fn tool_list_changed(&self) {
+        self.shared().publish(&Change::Tools);
+    }
+
+    /// Tells clients that the prompts of a source have changed.
+    pub async fn prompt_list_changed(&self) {
+        self.shared().publish(&Change::Prompts);
     }
 
     /// Adds routes while serving, and tells clients. If one is refused, none is added.
@@ -48,17 +63,10 @@ impl Server {
     /// Clients know only of the kinds that the server had when they connected. One that starts with
     /// none of a kind needs [`ServerBuilder::dynamic`](crate::ServerBuilder::dynamic).
     pub fn add(&self, routes: impl Into<Router>) -> Result<(), BuildError> {
-        self.insert(routes.into())
-            .map(|changes| changes.iter().for_each(|change| self.shared().publish(change)))
-    }
-
-    /// Adds routes, and gives the lists that have changed.
-    pub(crate) fn insert(&self, routes: Router) -> Result<HashSet<Change>, BuildError> {
-        let (entries, mut problems) = registry::prepare(routes, &self.shared().state);
-        let mut registry = self.0.catalog.registry_mut();
-        problems.extend(registry.duplicates(&entries));
-        BuildError::unless_empty(problems)?;
-        Ok(entries.into_iter().map(|entry| registry::change_of(registry.insert(entry))).collect())
+        let shared = self.shared();
+        let changes = shared.catalog.add(routes.into(), &shared.state).map_err(BuildError)?;
+        changes.iter().for_each(|change| shared.publish(change));
+        Ok(())
     }
 
     /// Removes a tool, and says whether it was there. Calls that are running go on.
@@ -78,20 +86,122 @@ impl Server {
 
     fn remove(&self, kind: Kind, id: &str) -> bool {
         let removed = self.0.catalog.registry_mut().remove(kind, id);
-        removed.inspect(|_| self.shared().publish(&registry::change_of(kind))).is_some()
+        removed.inspect(|_| self.shared().publish(&kind.change())).is_some()
     }
 
-    pub(crate) fn registry(&self) -> RwLockReadGuard<'_, Registry> {
-        self.0.catalog.registry()
+    pub(crate) fn offered(&self) -> Offered {
+        self.0.catalog.registry().offered
+    }
+
+    /// The method or notification `name`, if an author or an extension has added it.
+    pub(crate) fn method(&self, name: &str, is_notification: bool) -> Option<Arc<Method>> {
+        self.0
+            .catalog
+            .registry()
+            .methods
+            .get(name)
+            .filter(|it| it.is_notification == is_notification)
+            .cloned()
+    }
+
+    /// Whether some items exist only for some callers.
+    pub(crate) fn hides_items(&self) -> bool {
+        self.0.visibility.is_some() || !self.0.catalog.registry().scopes.is_empty()
     }
 
     pub(crate) fn shared(&self) -> &Shared {
-        &self.0.shared
+        &self.0
     }
 }
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").field("name", &self.shared().info.name).finish_non_exhaustive()
+    }
+}
+
+/// Gives the error for an author's own, if that is of the type that it is for.
+type ErrorMap = Box<dyn Fn(&(dyn std::error::Error + 'static)) -> Option<Error> + Send + Sync>;
+
+/// All that a server has. Every layer reaches the services below it through this.
+pub(crate) struct Shared {
+    pub layers: Layers,
+    pub visibility: Option<Visibility>,
+    pub catalog: Catalog,
+    pub info: Implementation,
+    pub stamp: Stamp,
+    pub instructions: Option<String>,
+    /// Oldest first.
+    pub revisions: Vec<Revision>,
+    pub limits: Limits,
+    pub list_cache: CacheHint,
+    pub masks_errors: bool,
+    pub error_maps: Vec<ErrorMap>,
+    /// The tools whose missing commit has been warned of.
+    pub warned_tools: Mutex<HashSet<String>>,
+    pub state: State,
+    pub store: Arc<dyn Store>,
+    pub keys: KeyRing,
+    pub subscribers: Arc<Subscribers>,
+    pub tasks: Runners,
+    /// Each committed handler holds a receiver of this.
+    pub committed: watch::Sender<()>,
+    #[cfg(feature = "http")]
+    pub member: Option<Member>,
+    #[cfg(feature = "http")]
+    pub endpoint: crate::http::Endpoint,
+}
+
+impl Shared {
+    pub fn new(info: Implementation) -> Self {
+        Self {
+            layers: Layers::new(),
+            visibility: None,
+            error_maps: Vec::new(),
+            warned_tools: Mutex::default(),
+            catalog: Catalog::default(),
+            stamp: Stamp::new(&info),
+            info,
+            instructions: None,
+            revisions: Revision::ALL.to_vec(),
+            limits: Limits::default(),
+            list_cache: CacheHint::default(),
+            masks_errors: false,
+            state: State::default(),
+            store: Arc::new(MemoryStore::new()),
+            keys: KeyRing::new(Vec::new()),
+            subscribers: Arc::default(),
+            tasks: Runners::default(),
+            committed: watch::Sender::default(),
+            #[cfg(feature = "http")]
+            member: None,
+            #[cfg(feature = "http")]
+            endpoint: Default::default(),
+        }
+    }
+
+    /// This server's link to the others, if it is a replica.
+    #[cfg(feature = "http")]
+    pub fn replica(&self) -> Option<&Arc<Replica>> {
+        self.member.as_ref().map(Member::link)
+    }
+
+    /// Tells the other replicas, if there are any.
+    #[cfg(feature = "http")]
+    pub async fn tell_replicas(&self, message: Message) -> std::io::Result<()> {
+        let Some(replica) = self.replica() else { return Ok(()) };
+        replica.tell_all(message).await
+    }
+
+    /// Applies what `ServerBuilder::map_error` has been told.
+    pub fn map_error(&self, error: Error) -> Error {
+        error.mapped(|cause| self.error_maps.iter().find_map(|map| map(cause)))
+    }
+
+    /// Tells the subscribers of this server, and those of its replicas.
+    pub fn publish(&self, change: &Change) {
+        self.subscribers.publish(change);
+        #[cfg(feature = "http")]
+        self.replica().inspect(|replica| replica.announce(change));
     }
 }

@@ -83,7 +83,8 @@ pub(crate) fn now_ms() -> u64 {
 /// The default [`Store`], in the memory of this process. Clones share their contents.
 ///
 /// When it is full it refuses new values. It never drops one before its time, because that could
-/// let an approval act twice.
+/// let an approval act twice. An eighth of it each is kept for approvals, sessions and tasks, so that
+/// one of those kinds cannot starve another.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Mutex<Records>>);
 
@@ -91,7 +92,16 @@ struct Records {
     values: HashMap<Arc<str>, (Box<[u8]>, Instant)>,
     expiries: BTreeSet<(Instant, Arc<str>)>,
     bytes: usize,
+    /// The part of `bytes` that each of `KINDS` has.
+    bytes_by_kind: [usize; KINDS.len()],
     capacity: usize,
+}
+
+/// How the keys of a server's own kinds of record begin.
+const KINDS: [&str; 3] = ["claim:", "session:", "task:"];
+
+fn kind(key: &str) -> Option<usize> {
+    KINDS.iter().position(|prefix| key.starts_with(prefix))
 }
 
 fn weight(key: &str, value: &[u8]) -> usize {
@@ -107,8 +117,8 @@ impl MemoryStore {
 
     /// A store of at most `capacity` bytes.
     pub fn with_capacity(capacity: usize) -> Self {
-        let (values, expiries) = Default::default();
-        Self(Arc::new(Mutex::new(Records { values, expiries, bytes: 0, capacity })))
+        let (values, expiries, bytes_by_kind) = Default::default();
+        Self(Arc::new(Mutex::new(Records { values, expiries, bytes: 0, bytes_by_kind, capacity })))
     }
 
     fn with<'a, T: Send + 'a>(
@@ -146,19 +156,34 @@ impl Records {
     fn remove(&mut self, key: &str) {
         if let Some((key, (value, end))) = self.values.remove_entry(key) {
             self.bytes -= weight(&key, &value);
+            kind(&key).inspect(|kind| self.bytes_by_kind[*kind] -= weight(&key, &value));
             self.expiries.remove(&(end, key));
         }
     }
 
+    /// The room that is kept for the kinds that `key` is not of, and that they have not used.
+    fn kept_for_others(&self, key: &str) -> usize {
+        let Some(own) = kind(key) else { return 0 };
+        let others = self.bytes_by_kind.iter().enumerate().filter(|(kind, _)| *kind != own);
+        others.map(|(_, used)| (self.capacity / 8).saturating_sub(*used)).sum()
+    }
+
     fn put(&mut self, key: &str, value: Vec<u8>, ttl: Duration) -> io::Result<()> {
         let freed = self.get(key).map_or(0, |old| weight(key, old));
-        if self.bytes - freed + weight(key, &value) > self.capacity {
-            let message = format!("the memory store is at its limit of {} bytes", self.capacity);
+        let grows = weight(key, &value) > freed;
+        if grows
+            && self.bytes - freed + weight(key, &value) > self.capacity - self.kept_for_others(key)
+        {
+            let message = format!(
+                "the memory store is at its limit of {} bytes, less the room that it keeps for other kinds of record",
+                self.capacity
+            );
             return Err(io::Error::new(io::ErrorKind::StorageFull, message));
         }
         self.remove(key);
         let (key, end) = (Arc::<str>::from(key), after(Instant::now(), ttl));
         self.bytes += weight(&key, &value);
+        kind(&key).inspect(|kind| self.bytes_by_kind[*kind] += weight(&key, &value));
         self.expiries.insert((end, key.clone()));
         self.values.insert(key, (value.into(), end));
         Ok(())

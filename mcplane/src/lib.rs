@@ -26,8 +26,9 @@
 //! |---|---|
 //! | `client` | The modules `client` and `testing` |
 //! | `http` | Streamable HTTP: `Server::serve_http`, `Server::http` and, with `client`, `client::Http` |
+//! | `axum` | `Server::axum_router`. It turns on `http` |
 //! | `auth` | The module `auth` and, with `client`, `client::oauth`. It turns on `http` |
-//! | `host` | The module `host`. It turns on all of the above, and `jsonschema` |
+//! | `host` | The module `host`. It turns on `client`, `auth` and `jsonschema` |
 //! | `jsonschema` | Enforcement of any JSON Schema, by the `jsonschema` crate |
 //! | `otel` | Trace context in `_meta`, and metrics, through OpenTelemetry |
 //! | `redis` | `Redis`, for replicas. It turns on `http` |
@@ -38,15 +39,48 @@ pub mod testing;
 pub use mcplane_core::{Era, Revision};
 /// Makes a struct a form for [`Context::elicit`], or a unit enum a choice in one.
 ///
-/// Fields are strings, numbers, `bool`, choices, a `Vec` of choices, or an `Option` of those. They
+/// Fields are strings, numbers, `bool`, types that parse from text such as dates, choices, a `Vec` of
+/// choices, or an `Option` of those. They
 /// take doc comments and `serde` and `schemars` attributes. An enum also derives `Deserialize` and
 /// `JsonSchema`, and the docs of its variants become their titles.
 pub use mcplane_macros::Form;
+/// Makes a function a method of the protocol: `#[method("counter/version")]`.
+///
+/// Owned parameters are the members of the request's parameters, and bad ones get -32602. State and a
+/// [`Context`] come as for [`#[tool]`](tool), but a method cannot ask questions. It returns an
+/// [`IntoMethodResult`], which is the request's whole result.
+///
+/// ```
+/// use mcplane::{prelude::*, serde_json::json};
+///
+/// #[derive(Serialize)]
+/// struct Version {
+///     version: u32,
+/// }
+///
+/// #[mcplane::method("counter/version")]
+/// async fn version(plus: Option<u32>) -> Json<Version> {
+///     Json(Version { version: 7 + plus.unwrap_or(0) })
+/// }
+///
+/// Server::builder("open", "1.0.0")
+///     .mount(routes![version])
+///     .extension("com.example/counter", json!({ "schema": 7 }))
+///     .build()
+///     .unwrap();
+/// ```
+///
+/// It takes the options `scopes`, `rename_all`, `allow_unknown` and `crate`, as [`#[tool]`](tool) does.
+pub use mcplane_macros::method;
+/// Makes a function the handler of a notification from clients: `#[notification("counter/reset")]`.
+///
+/// It is written like a [`#[method]`](method). The client gets no answer, so a failure is only logged.
+pub use mcplane_macros::notification;
 /// Makes a function a prompt.
 ///
 /// Owned parameters are its arguments, parsed from the strings that the user typed. A unit enum
-/// completes itself; `#[param(complete = path)]` names another completer, an
-/// `async fn(Context, String) -> Result<Vec<String>>`. It returns an [`IntoPromptResult`].
+/// completes itself; `#[param(complete = path)]` names another completer, such as
+/// `async fn(db: &Db, typed: String) -> Result<Vec<String>>`. A prompt returns an [`IntoPromptResult`].
 ///
 /// It takes the options `name`, `title`, `description`, `icon`, `meta`, `scopes`, `rename_all`,
 /// `allow_unknown` and `crate`, as [`#[tool]`](tool) does.
@@ -59,13 +93,39 @@ pub use mcplane_macros::prompt;
 /// | Option | Meaning |
 /// |---|---|
 /// | `mime = "text/plain"` | The media type |
-/// | `list = path` | An `async fn(Context) -> Result<Vec<Resource>>` that lists the instances |
+/// | `list = path` | Lists the instances, with a function such as `async fn(db: &Db, cursor: Cursor) -> Result<Page<Resource>>`; see [`Page`](source::Page) |
 /// | `cache = hint` | A [`CacheHint`](protocol::CacheHint) for reads |
 /// | `annotations = value` | [`Annotations`](protocol::Annotations) |
 ///
 /// It also takes `name`, `title`, `description`, `icon`, `meta`, `scopes`, `rename_all` and `crate`, as
 /// [`#[tool]`](tool) does, and `#[param(complete = path)]`, as [`#[prompt]`](prompt) does.
 pub use mcplane_macros::resource;
+/// Makes the functions of an `impl` block a [`Router`].
+///
+/// Each function with `#[tool]`, `#[resource]`, `#[prompt]`, `#[method]` or `#[notification]` becomes
+/// a route, and may take `&self`. The type gets `into_router(self)`, and `to_router(self: &Arc<Self>)`
+/// for a value that you keep a share in. A lister or completer may be `Self::name`.
+///
+/// ```
+/// use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+///
+/// use mcplane::prelude::*;
+///
+/// #[derive(Default)]
+/// struct Counter(AtomicI64);
+///
+/// #[mcplane::router]
+/// impl Counter {
+///     /// Add to the total.
+///     #[tool]
+///     async fn bump(&self, by: i64) -> i64 {
+///         self.0.fetch_add(by, Relaxed) + by
+///     }
+/// }
+///
+/// Server::builder("open", "1.0.0").mount(Counter::default().into_router()).build().unwrap();
+/// ```
+pub use mcplane_macros::router;
 /// Makes a function a tool. Its doc comment is the description, and it stays an ordinary function.
 ///
 /// | Parameter | Comes from |
@@ -82,7 +142,7 @@ pub use mcplane_macros::resource;
 /// |---|---|
 /// | `read_only`, `destructive`, `idempotent`, `open_world` | Hints for the host; each may be `= false` |
 /// | `name = "…"`, `title = "…"`, `description = "…"` | In place of the function's name and docs |
-/// | `icon = "…"`, `meta = object` | An icon's URI, and `_meta` |
+/// | `icon = "…"`, `meta = json!({…})` | An icon's URI, and `_meta` |
 /// | `rename_all = "camelCase"` | The case of the arguments' names |
 /// | `allow_unknown` | Ignores unknown arguments, which are otherwise refused |
 /// | `task`, `task = "required"` | Runs it as a task for clients that follow tasks; `required` refuses others |
@@ -96,15 +156,25 @@ pub use mcplane_runtime::{Limits, task::BoxFuture};
 #[cfg(feature = "auth")]
 pub use mcplane_server::auth;
 pub use mcplane_server::{
-    Answer, Asking, BuildError, Caller, Committed, Context, ContextError, Error, Form,
-    IntoPromptResult, IntoResourceResult, IntoToolResult, Item, Json, MayAsk, MemoryStore, Message,
-    Question, Request, Response, Result, Route, Router, ServeError, Server, ServerBuilder, Store,
-    guard_stdio, middleware,
+    Amount, Answer, Asking, BuildError, Caller, Committed, Context, ContextError, Error, Form,
+    IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult, Item, Json, MayAsk,
+    MemoryStore, Message, Question, Request, Response, Result, Route, Router, ServeError, Server,
+    ServerBuilder, Store, cloning, guard_stdio, middleware,
 };
 #[cfg(feature = "http")]
 pub use mcplane_server::{Bus, HttpBody, HttpService, MemoryBus};
 pub use schemars;
 pub use serde_json;
+
+/// Sources: tools, resources and prompts that a server does not hold in memory.
+///
+/// Implement [`Source`](source::Source) to serve them from a database, an API or another server, and
+/// mount it as you would a function. A template's lister pages with the same [`Cursor`](source::Cursor).
+pub mod source {
+    pub use mcplane_server::source::{
+        Arguments, Claims, Cursor, Definition, Kind, Mounted, Page, Source,
+    };
+}
 
 /// The objects of the protocol, but for those that only open and steer a connection.
 ///
@@ -138,13 +208,24 @@ pub mod transport {
 /// The typed client.
 #[cfg(feature = "client")]
 pub mod client {
-    pub use mcplane_client::*;
+    #[cfg(feature = "http")]
+    pub use mcplane_client::Http;
+    #[cfg(feature = "auth")]
+    pub use mcplane_client::oauth;
+    pub use mcplane_client::{
+        Call, Client, ClientBuilder, ClientError, Command, Direction, Handler, Listing, Started,
+        Subscription, TaskHandle,
+    };
 }
 
 /// Many servers in front of a model, with a person in control.
 #[cfg(feature = "host")]
 pub mod host {
-    pub use mcplane_host::*;
+    pub use mcplane_host::{
+        Agent, Approval, Catalog, CatalogTool, Config, ConfigError, Decision, Difference, Event,
+        Finding, Host, HostBuilder, HostError, Kind, LockFile, Policy, Review, ServerConfig,
+        ServerState, Sign, Status, User, Withheld, lint, model, redact, scan_result, scan_tool,
+    };
 }
 
 /// What a server's author needs, for `use mcplane::prelude::*`.
@@ -161,23 +242,15 @@ pub mod prelude {
     };
 }
 
-/// Makes a [`Router`] of functions that have `#[tool]`, `#[resource]` or `#[prompt]`.
+/// Makes a [`Router`] of functions that have `#[tool]`, `#[resource]`, `#[prompt]`, `#[method]` or
+/// `#[notification]`.
 #[macro_export]
 macro_rules! routes {
     ($($route:path),* $(,)?) => {
-        <$crate::Router as ::core::iter::FromIterator<$crate::Route>>::from_iter([
-            $(<$route as $crate::__private::Routed>::route()),*
-        ])
+        $crate::__routes!($crate $($route),*)
     };
 }
 
-/// What the macros' expansions use. It is no part of the API.
+// What the macros' expansions use. It is no part of the API.
 #[doc(hidden)]
-pub mod __private {
-    pub use mcplane_core::types::{
-        Icon, Prompt, Resource, ResourceTemplate, Tool, ToolAnnotations,
-    };
-    pub use mcplane_server::{Context, Error, Form, Route, expansion::*};
-    pub use schemars;
-    pub use serde;
-}
+pub use {mcplane_macros::routes as __routes, mcplane_server::expansion as __private};

@@ -18,6 +18,8 @@ mod contributing {}
 mod control {}
 #[doc = include_str!("../../docs/deploying.md")]
 mod deploying {}
+#[doc = include_str!("../../docs/extensions.md")]
+mod extensions {}
 #[doc = include_str!("../../docs/from-rmcp.md")]
 mod from_rmcp {}
 #[doc = include_str!("../../docs/getting-started.md")]
@@ -42,6 +44,8 @@ mod resources {}
 mod security {}
 #[doc = include_str!("../../docs/servers.md")]
 mod servers {}
+#[doc = include_str!("../../docs/sources.md")]
+mod sources {}
 #[doc = include_str!("../../docs/tasks.md")]
 mod tasks {}
 #[doc = include_str!("../../docs/telemetry.md")]

@@ -43,7 +43,7 @@ impl Probe {
     }
 
     /// Waits at the gate, then acts. However it ends, it says so.
-    async fn pass(&self) {
+    pub async fn pass(&self) {
         struct Ending<'a>(&'a Notify);
         impl Drop for Ending<'_> {
             fn drop(&mut self) {

@@ -192,3 +192,110 @@ async fn a_shutdown_fails_a_task_that_has_not_committed_and_waits_for_one_that_h
     });
     assert_eq!(acting.status().await.unwrap().status, TaskStatus::COMPLETED);
 }
+
+#[mcplane::tool(task)]
+async fn quarters(ctx: mcplane::Context, probe: &Probe) -> bool {
+    ctx.progress_with(1, 4, "a quarter").await;
+    probe.pass().await;
+    // These come too fast to be written one by one.
+    for done in 2..=3 {
+        ctx.progress(done, 4).await;
+    }
+    probe.pass().await;
+    ctx.notify("probe/tick", ()).await.is_err()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tasks_progress_shows_on_any_replica_and_reaches_the_caller() {
+    let (probe, store, bus) = (Probe::new(), MemoryStore::new(), mcplane::MemoryBus::new());
+    let replica = async || {
+        let server =
+            crate::serving(mcplane::routes![quarters]).state(probe.clone()).state_keys([[7; 32]]);
+        testing::connect(&server.replica(store.clone(), bus.clone()).build().unwrap(), Era::Modern)
+            .await
+            .0
+    };
+    let (here, there) = (replica().await, replica().await);
+    let task = there.task(start(&here, "quarters", json!({})).await.id());
+    for words in ["a quarter", "3 of 4"] {
+        bounded(async {
+            while task.status().await.unwrap().status_message.as_deref() != Some(words) {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        })
+        .await;
+        probe.gate.add_permits(1);
+    }
+    assert_eq!(task.result().await.unwrap().text(), "true");
+    assert_eq!(task.status().await.unwrap().status_message, None);
+
+    let (seen, reports) = std::sync::mpsc::channel();
+    let call = here.call_tool("quarters", ()).on_progress(move |report| {
+        seen.send((report.progress, report.total, report.message)).unwrap();
+        probe.gate.add_permits(usize::from(report.progress != 2.0));
+    });
+    bounded(call).await.unwrap();
+    let reports = Vec::from_iter(reports.try_iter().filter(|report| report.0 != 2.0));
+    assert_eq!(reports, [(1.0, Some(4.0), Some("a quarter".into())), (3.0, Some(4.0), None)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_status_messages_of_another_sdks_task_are_numbered_as_progress() {
+    let (mut wire, transport) = Wire::pair();
+    let (client, _) = tokio::join!(
+        client().connect(transport),
+        wire.answer("server/discover", wire::discovery())
+    );
+    let task = |words: &str| json!({ "taskId": "t", "status": "working", "createdAt": "", "lastUpdatedAt": "", "ttlMs": null, "statusMessage": words });
+    let serving = async {
+        let (mut first, mut last) = (task("reading"), task("writing"));
+        (first["resultType"], last["status"], last["result"]) =
+            (json!("task"), json!("completed"), wire::said("done"));
+        wire.answer("tools/call", first).await;
+        for status in [task("reading"), task("writing"), last] {
+            wire.answer("tasks/get", status).await;
+        }
+    };
+    let (seen, reports) = std::sync::mpsc::channel();
+    let client = client.unwrap();
+    let call = client
+        .call_tool("x", ())
+        .on_progress(move |it| seen.send((it.progress, it.message.unwrap())).unwrap());
+    assert_eq!(tokio::join!(call.into_future(), serving).0.unwrap().text(), "done");
+    assert_eq!(
+        Vec::from_iter(reports.try_iter()),
+        [(1.0, "reading".into()), (2.0, "writing".into())]
+    );
+}
+
+#[tokio::test]
+async fn a_record_of_format_1_with_progress_opens() {
+    const RECORD: &str = r#"{"format":1,"startedMs":0,"task":{"taskId":"t","status":"working","createdAt":"1970-01-01T00:00:00.000Z","lastUpdatedAt":"1970-01-01T00:00:01.000Z","ttlMs":3600000,"statusMessage":"1 of 4"},"responses":{},"committed":false,"progress":{"progress":1.0,"total":4.0}}"#;
+    let store = MemoryStore::new();
+    store.put("task:t", RECORD.into(), Duration::from_secs(60)).await.unwrap();
+    let (client, _) =
+        testing::connect(&sampler::server().store(store).build().unwrap(), Era::Modern).await;
+    let task = client.task("t").status().await.unwrap();
+    assert_eq!(task.status_message.unwrap(), "1 of 4");
+    assert_eq!(task.meta.unwrap()["mcplane/progress"], json!({ "progress": 1.0, "total": 4.0 }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn finished_tasks_that_fill_the_store_leave_room_for_approvals() {
+    let server = sampler::server().store(MemoryStore::with_capacity(20_000)).build().unwrap();
+    let (client, user) = testing::connect(&server, Era::Modern).await;
+    let mut finished = 0;
+    while let Ok(Ok(_)) = tokio::time::timeout(
+        Duration::from_secs(9),
+        client.call::<Value>("required_job", json!({ "ending": "well" })),
+    )
+    .await
+    {
+        finished += 1;
+    }
+    user.accept();
+    assert!(
+        finished > 10
+            && !client.call_tool("refund", json!({ "dollars": 5 })).await.unwrap().failed()
+    );
+}

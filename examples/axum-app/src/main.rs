@@ -41,14 +41,14 @@ async fn require_team(
 }
 
 fn app(board: Arc<Board>) -> Result<(axum::Router, HttpService), ServeError> {
-    let mcp =
-        Server::builder("board", "1.0.0").state(board.clone()).mount(routes![pin]).build()?.http();
-    let app = axum::Router::new()
-        .nest_service("/mcp", mcp.clone())
+    let server =
+        Server::builder("board", "1.0.0").state(board.clone()).mount(routes![pin]).build()?;
+    let app = server
+        .axum_router("/mcp")
         .layer(middleware::from_fn(require_team))
         .route("/board", get(show_board))
         .with_state(board);
-    Ok((app, mcp))
+    Ok((app, server.http()))
 }
 
 #[tokio::main]

@@ -71,10 +71,7 @@ async fn cancel_order(
     reason: String,
 ) -> Result<Json<Refund>> {
     let total = shop.refundable(&order_id).await?;
-    if !ctx.confirm(format!("Cancel {order_id} and refund {total}?")).await? {
-        return Err(Error::tool("The user declined the refund."));
-    }
-    let ctx = ctx.commit().await?;
+    let ctx = ctx.approve(format!("Cancel {order_id} and refund {total}?")).await?;
     Ok(Json(shop.cancel(order_id, reason, ctx.idempotency_key()).await?))
 }
 

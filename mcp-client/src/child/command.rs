@@ -1,20 +1,10 @@
 //! How to start a server.
 
-use std::{
-    ffi::{OsStr, OsString},
-    fmt, io,
-    path::{Path, PathBuf},
-    process::Stdio,
-    sync::Arc,
-    time::Duration,
-};
+use std::{ffi::OsString, fmt, io, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
 use process_wrap::tokio::CommandWrap;
 
-use super::{
-    Child,
-    tail::{OnStderr, Tail},
-};
+use super::{Child, OnStderr, Tail};
 use crate::{ClientError, error::Result};
 
 /// The command line and environment of a stdio server.
@@ -88,15 +78,18 @@ impl Command {
         self
     }
 
-    fn variable(&self, name: &str) -> Option<OsString> {
-        let own = self.env.iter().rfind(|(set, _)| set.eq_ignore_ascii_case(name));
-        own.map(|(_, value)| value.clone()).or_else(|| std::env::var_os(name))
+    /// Finds `npx.cmd` for `npx`. The standard library tries only `.exe`.
+    fn find_on_windows(&self) -> Option<PathBuf> {
+        let own = self.env.iter().rfind(|(name, _)| name.eq_ignore_ascii_case("PATH"));
+        let path = own.map(|(_, path)| path.clone()).or_else(|| std::env::var_os("PATH"))?;
+        // A relative entry would let the working folder choose the program.
+        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+        let path = std::env::join_paths(folders).ok();
+        which::which_in(&self.program, path, std::env::current_dir().ok()?).ok()
     }
 
     pub(crate) fn start(&self) -> Result<Child> {
-        let found = self.variable("PATHEXT").filter(|_| cfg!(windows)).and_then(|endings| {
-            with_ending(&self.program, &self.variable("PATH")?, &endings.to_string_lossy())
-        });
+        let found = cfg!(windows).then(|| self.find_on_windows()).flatten();
         let mut command = CommandWrap::with_new(
             found.as_ref().map_or(&*self.program, |path| path.as_os_str()),
             |command| {
@@ -138,45 +131,9 @@ impl Command {
     }
 }
 
-/// Finds `npx.cmd` for `npx`. The standard library tries only `.exe`.
-fn with_ending(program: &OsStr, path: &OsStr, endings: &str) -> Option<PathBuf> {
-    let is_bare = Path::new(program).components().count() == 1;
-    let folders: Vec<_> = match is_bare {
-        true => std::env::split_paths(path).filter(|folder| folder.is_absolute()).collect(),
-        false => vec![PathBuf::new()],
-    };
-    let candidates = folders.iter().flat_map(|folder| {
-        endings.split(';').filter(|ending| !ending.is_empty()).map(|ending| {
-            let mut name = program.to_owned();
-            name.push(ending.to_ascii_lowercase());
-            folder.join(name)
-        })
-    });
-    candidates.into_iter().find(|candidate| candidate.is_file())
-}
-
 /// Leaves out the arguments and the environment, which may hold secrets.
 impl fmt::Debug for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Command").field("program", &self.program).finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_script_is_found_by_its_ending_in_path_order() {
-        let (first, second) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
-        for file in
-            [first.path().join("npx"), first.path().join("npx.cmd"), second.path().join("npx.exe")]
-        {
-            std::fs::write(file, "").unwrap();
-        }
-        let path = std::env::join_paths([first.path(), second.path()]).unwrap();
-        let find = |name: &str| with_ending(name.as_ref(), &path, ".EXE;.CMD");
-        assert_eq!(find("npx"), Some(first.path().join("npx.cmd")));
-        assert_eq!(find("uvx"), None);
     }
 }

@@ -10,12 +10,11 @@ use mcplane_core::{
 };
 use serde_json::json;
 
-use super::session::{Greeting, Session};
+use super::{Greeting, OpenConnection};
 use crate::{
     ClientError, Subscription,
-    connection::{Connection, Options},
+    connection::{Connection, Gap, Options},
     error::Result,
-    routing::Gap,
     subscription::Listener,
 };
 
@@ -23,7 +22,7 @@ pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<
     let (settings, peer) = (&connection.settings, &connection.peer);
     let params = InitializeParams::new(
         revision.as_str(),
-        settings.handler.capabilities(),
+        settings.capabilities(&*settings.handler),
         settings.info.clone(),
     );
     let id = peer.next_id();
@@ -53,7 +52,7 @@ pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<
 }
 
 pub(super) async fn request(
-    session: &Session,
+    session: &OpenConnection,
     method: &str,
     params: &str,
     options: &Options,
@@ -68,7 +67,7 @@ pub(super) async fn request(
 }
 
 /// Opens a session in place of the one that ended after so many `revivals`, unless that is done.
-async fn revive(session: &Session, revivals: u64) -> Result<()> {
+async fn revive(session: &OpenConnection, revivals: u64) -> Result<()> {
     // A caller that gave up halfway would leave a session without its subscriptions.
     let session = session.itself.upgrade().ok_or(ClientError::SessionEnded)?;
     tokio::spawn(async move { reopen(&session, revivals).await })
@@ -76,7 +75,7 @@ async fn revive(session: &Session, revivals: u64) -> Result<()> {
         .unwrap_or(Err(ClientError::SessionEnded))
 }
 
-async fn reopen(session: &Session, revivals: u64) -> Result<()> {
+async fn reopen(session: &OpenConnection, revivals: u64) -> Result<()> {
     let (connection, _alone) = (&session.connection, session.reviving.lock().await);
     if session.revivals.load(Ordering::Acquire) != revivals {
         return Ok(());
@@ -97,7 +96,7 @@ async fn reopen(session: &Session, revivals: u64) -> Result<()> {
 }
 
 /// Acts on what an HTTP transport learns from the session's stream of changes.
-async fn mend(session: &Session, listener: &Listener) -> std::convert::Infallible {
+async fn mend(session: &OpenConnection, listener: &Listener) -> std::convert::Infallible {
     let Some(routing) = &session.connection.routing else { return std::future::pending().await };
     let mut gaps = routing.gaps.subscribe();
     loop {
@@ -122,7 +121,7 @@ fn announces(server: &ServerCapabilities, change: &Change) -> bool {
         }
 }
 
-async fn about_resource(session: &Session, method: &str, change: &Change) -> Result<()> {
+async fn about_resource(session: &OpenConnection, method: &str, change: &Change) -> Result<()> {
     let Change::Resource(uri) = change else { return Ok(()) };
     request(session, method, &json!({ "uri": uri }).to_string(), &Options::default())
         .await
@@ -130,7 +129,7 @@ async fn about_resource(session: &Session, method: &str, change: &Change) -> Res
 }
 
 pub(super) async fn subscribe(
-    session: &Arc<Session>,
+    session: &Arc<OpenConnection>,
     mut changes: Vec<Change>,
 ) -> Result<Subscription> {
     changes.retain(|change| announces(&session.greeting.capabilities, change));

@@ -11,20 +11,19 @@ use mcplane_core::{
 };
 use serde_json::json;
 
-use super::session::{Greeting, Reply, Session};
+use super::{CallOutcome, Greeting, OpenConnection};
 use crate::{
     ClientError, Subscription,
-    connection::{Connection, Options},
+    connection::{Connection, Options, Settings, without},
     decode,
     error::Result,
     handler::Answerer,
-    settings::Settings,
     subscription::Listener,
 };
 
 /// The members of `_meta` that every request carries.
 pub(super) fn meta(settings: &Settings, handler: &dyn Answerer, revision: Revision) -> String {
-    let can = handler.capabilities();
+    let can = settings.capabilities(handler);
     let mut members = json!({
         meta::PROTOCOL_VERSION: revision.as_str(),
         meta::CLIENT_CAPABILITIES: if settings.follows_tasks { can.with_tasks() } else { can },
@@ -42,7 +41,7 @@ pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<
         connection.peer.next_id(),
         meta(&connection.settings, &*connection.settings.handler, revision),
     );
-    let message = Connection::encode(&id, method::DISCOVER, "{}", [&*meta]);
+    let message = Connection::encode(Some(&id), method::DISCOVER, "{}", [&*meta]);
     let result = connection.peer.request(id, message).await.uncancellable().await?;
     let result: DiscoverResult = decode::result(method::DISCOVER, &result)?;
     let offered = result.supported_versions.iter().filter_map(|version| Revision::parse(version));
@@ -63,16 +62,16 @@ pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<
 }
 
 pub(super) async fn request(
-    session: &Session,
+    session: &OpenConnection,
     method: &str,
     params: &str,
     options: &Options,
-) -> Result<Reply> {
+) -> Result<CallOutcome> {
     let (connection, mut retry) = (&session.connection, None::<String>);
     // What a caller adds to `_meta` may change the result.
     let slot = connection.inbox.cache.slot(method, params).filter(|_| options.meta.is_empty());
     if let Some(fresh) = slot.as_ref().and_then(|slot| slot.get()) {
-        return Ok(Reply::Result(fresh));
+        return Ok(CallOutcome::Result(fresh));
     }
     let limit = connection.settings.limits.input_rounds;
     let own_meta = options
@@ -87,9 +86,9 @@ pub(super) async fn request(
         match ResultType::of(&result).map_err(|cause| ClientError::unreadable(method, cause))? {
             ResultType::Complete => {
                 slot.filter(|_| round == 0).into_iter().for_each(|slot| slot.fill(&result));
-                return Ok(Reply::Result(result));
+                return Ok(CallOutcome::Result(result));
             }
-            ResultType::Task => return decode::result(method, &result).map(Reply::Task),
+            ResultType::Task => return decode::result(method, &result).map(CallOutcome::Task),
             ResultType::InputRequired if round == limit => break,
             ResultType::InputRequired => {
                 let asking = decode::result(method, &result)?;
@@ -102,14 +101,14 @@ pub(super) async fn request(
 
 /// The parameters for the next round.
 async fn with_answers(
-    session: &Session,
+    session: &OpenConnection,
     params: &str,
     asking: InputRequiredResult,
     options: &Options,
 ) -> Result<String> {
     let answers =
         session.answers(asking.input_requests.unwrap_or_default(), &options.handler).await?;
-    let mut params = params.as_bytes().to_vec();
+    let mut params = without(params, &["inputResponses", "requestState"]).into_bytes();
     if !answers.is_empty() {
         encode::extend_object(&mut params, &format!(r#""inputResponses":{}"#, json!(answers)));
     }
@@ -120,7 +119,7 @@ async fn with_answers(
 }
 
 pub(super) async fn subscribe(
-    session: &Arc<Session>,
+    session: &Arc<OpenConnection>,
     changes: Vec<Change>,
 ) -> Result<Subscription> {
     let listener = Listener::new(changes);
@@ -142,7 +141,7 @@ pub(super) async fn subscribe(
 }
 
 /// Listens until the server ends the subscription. A stream that breaks is opened again.
-async fn keep_listening(session: &Session, listener: &Arc<Listener>) -> Result<()> {
+async fn keep_listening(session: &OpenConnection, listener: &Arc<Listener>) -> Result<()> {
     const PAUSES: std::ops::Range<Duration> = Duration::from_millis(100)..Duration::from_secs(30);
     let connection = &session.connection;
     let filter = SubscriptionFilter::from_iter(listener.wanted.iter().cloned());
@@ -152,18 +151,18 @@ async fn keep_listening(session: &Session, listener: &Arc<Listener>) -> Result<(
         let _registered = connection.inbox.listeners.add(Some(id.clone()), listener.clone());
         let mut granted = listener.granted.subscribe();
         let is_retry = granted.borrow().is_some();
-        let message = Connection::encode(&id, method::LISTEN, &params, [&*session.meta]);
+        let message = Connection::encode(Some(&id), method::LISTEN, &params, [&*session.meta]);
         let mut listening = connection.peer.request(id, message).await;
         let outcome = tokio::select! {
-                    biased;
-                    _ = granted.changed(), if is_retry => {
-                        pause = PAUSES.start;
-                        connection.inbox.cache.clear();
-        listener.missed_changes();
-                        listening.await
-                    }
-                    outcome = &mut listening => outcome,
-                };
+            biased;
+            _ = granted.changed(), if is_retry => {
+                pause = PAUSES.start;
+                connection.inbox.cache.clear();
+                listener.missed_changes();
+                listening.await
+            }
+            outcome = &mut listening => outcome,
+        };
         let is_passing =
             listener.granted.borrow().is_some() && connection.peer.pending().closed().is_none();
         match outcome.map_err(ClientError::from) {

@@ -2,18 +2,17 @@
 
 use std::{io, sync::Arc};
 
-use mcplane_core::{header, jsonrpc::RequestId, sse, types::RpcError};
+use mcplane_core::{header, json, jsonrpc::RequestId, sse, types::RpcError};
 use mcplane_runtime::{Link, task::lock};
 use reqwest::{Response, header::HeaderMap};
 
 use super::{
-    events, old_sse,
-    remote::{Ended, Remote},
-    response,
+    events,
+    transport::{Ended, Remote},
 };
 use crate::{
     ClientError,
-    error::{Result, broken},
+    error::{Result, broken, unreachable},
 };
 
 pub(super) struct Request {
@@ -45,10 +44,10 @@ impl Request {
                 Ok(response) => {
                     let may_be_old =
                         self.opens && matches!(response.status().as_u16(), 400 | 404 | 405);
-                    let refusal = response::refusal(response).await;
+                    let refusal = refusal(response).await;
                     if may_be_old
                         && refusal.code() != Some(RpcError::UNSUPPORTED_VERSION)
-                        && let Some(stream) = old_sse::connect(&remote, &link).await
+                        && let Some(stream) = events::connect(&remote, &link).await
                     {
                         drop(place);
                         let outcome =
@@ -84,7 +83,7 @@ impl Request {
             return self.follow(remote, link, response).await;
         }
         let (status, limit) = (response.status(), link.max_message_bytes());
-        let body = response::body(response, limit).await?;
+        let body = body(response, limit).await?;
         if body.len() > limit {
             return Err(ClientError::Protocol(format!(
                 "the response exceeds the limit of {limit} bytes"
@@ -98,7 +97,7 @@ impl Request {
         if !link.awaits(&self.id) {
             return Ok(());
         }
-        Err(response::rpc_error(&copy).map(ClientError::Rpc).unwrap_or_else(|| {
+        Err(rpc_error(&copy).map(ClientError::Rpc).unwrap_or_else(|| {
             ClientError::Protocol(format!(
                 "the server answered with HTTP status {status} and no MCP response; check its URL"
             ))
@@ -132,5 +131,42 @@ impl Request {
                 }
             };
         }
+    }
+}
+
+/// The body, or as much of it as is just over `limit`.
+pub(super) async fn body(response: Response, limit: usize) -> Result<Vec<u8>> {
+    mcplane_web::body(response, limit).await.map_err(unreachable)
+}
+
+/// The error of a JSON-RPC response, whatever its id.
+pub(super) fn rpc_error(body: &[u8]) -> Option<Box<RpcError>> {
+    serde_json::from_str(json::member(str::from_utf8(body).ok()?, "error")?).ok()
+}
+
+/// The error that a response without success stands for.
+pub(super) async fn refusal(response: Response) -> ClientError {
+    const READ: usize = 64 << 10;
+    let status = response.status().as_u16();
+    if response.status().is_redirection() {
+        let location = response
+            .headers()
+            .get(reqwest::header::LOCATION)
+            .and_then(|location| location.to_str().ok());
+        let location =
+            json::quote(location.unwrap_or_default().split(['?', '#']).next().unwrap_or_default());
+        let message = format!(
+            "it redirects to {location}. Only 307 and 308 within one origin are followed; if you trust that address, connect to it"
+        );
+        return ClientError::Http { status, message };
+    }
+    let body = body(response, READ).await.unwrap_or_default();
+    match rpc_error(&body) {
+        Some(error) if matches!(status, 400 | 404) => ClientError::Rpc(error),
+        Some(error) => ClientError::Http { status, message: error.message },
+        None => ClientError::Http {
+            status,
+            message: String::from_utf8_lossy(&body).trim().chars().take(200).collect(),
+        },
     }
 }

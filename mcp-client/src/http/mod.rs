@@ -1,12 +1,172 @@
-//! Streamable HTTP, and the HTTP+SSE of 2024-11-05, as a transport.
+//! Streamable HTTP, and the HTTP+SSE of 2024-11-05: where a server is, and how to reach it.
 
-mod dispatcher;
-mod endpoint;
 mod events;
 mod exchange;
-mod headers;
-mod old_sse;
-mod remote;
-mod response;
+mod transport;
 
-pub use self::endpoint::Http;
+use std::{fmt, io, sync::Arc};
+
+use mcplane_web::Network;
+use reqwest::{
+    Url,
+    header::{HeaderMap, HeaderName, HeaderValue},
+    redirect,
+};
+use tokio::sync::Semaphore;
+
+use self::transport::Remote;
+#[cfg(feature = "auth")]
+use crate::oauth::{self, Authorizer, OAuth};
+use crate::{
+    ClientError,
+    connection::{Routing, Settings},
+    error::{Result, unreachable},
+};
+
+/// The address of an HTTP server, with what it takes to reach it. A URL converts into one.
+#[derive(Clone)]
+#[must_use]
+pub struct Http {
+    url: String,
+    headers: Vec<(String, String)>,
+    network: Network,
+    #[cfg(feature = "auth")]
+    oauth: Option<OAuth>,
+}
+
+fn invalid(message: String) -> ClientError {
+    ClientError::Transport(Arc::new(io::Error::new(io::ErrorKind::InvalidInput, message)))
+}
+
+impl Http {
+    /// The endpoint at `url`, such as `https://example.com/mcp`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self {
+            url: url.into(),
+            headers: Vec::new(),
+            network: Network::default(),
+            #[cfg(feature = "auth")]
+            oauth: None,
+        }
+    }
+
+    /// Sends a header with every request, and to no other origin.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Goes through this proxy. By default `HTTP_PROXY`, `HTTPS_PROXY` and `NO_PROXY` decide, but
+    /// not for loopback.
+    pub fn proxy(mut self, url: impl Into<String>) -> Self {
+        self.network.proxy = Some(Some(url.into()));
+        self
+    }
+
+    /// Goes through no proxy, whatever the environment says.
+    pub fn no_proxy(mut self) -> Self {
+        self.network.proxy = Some(None);
+        self
+    }
+
+    /// Trusts the certificate authorities in a PEM file's contents, beside those of the system.
+    pub fn trust(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.network.authorities.push(pem.into());
+        self
+    }
+
+    /// Logs in when the server demands it.
+    #[cfg(feature = "auth")]
+    pub fn oauth(mut self, oauth: OAuth) -> Self {
+        self.oauth = Some(oauth);
+        self
+    }
+
+    /// Forgets this server's logins, asks their issuers to revoke them, and says whether there were any.
+    #[cfg(feature = "auth")]
+    pub async fn log_out(&self) -> Result<bool> {
+        let Some(oauth) = &self.oauth else { return Ok(false) };
+        oauth::log_out(oauth, &self.parsed_url()?, self.network.clone()).await
+    }
+
+    fn default_headers(&self) -> Result<HeaderMap> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            // A wrong name may be a whole header, secret and all.
+            let key = HeaderName::try_from(name)
+                .map_err(|_| invalid("a header's name is not a valid one".into()))?;
+            let mut value = HeaderValue::try_from(value).map_err(|_| {
+                invalid(format!(
+                    "the value of the header {name} has a line break or a control character"
+                ))
+            })?;
+            value.set_sensitive(true);
+            headers.append(key, value);
+        }
+        Ok(headers)
+    }
+
+    fn parsed_url(&self) -> Result<Url> {
+        let url = Url::parse(&self.url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        url.ok_or_else(|| {
+            invalid("the server's URL must be like http://host/mcp or https://host/mcp".into())
+        })
+    }
+
+    pub(crate) fn transport(self, settings: &Settings) -> Result<(Remote, Arc<Routing>)> {
+        let (url, routing) = (self.parsed_url()?, Arc::<Routing>::default());
+        let builder = self
+            .network
+            .client(&url)
+            .map_err(invalid)?
+            .default_headers(self.default_headers()?)
+            .redirect(within(&url));
+        let remote = Remote {
+            client: builder.build().map_err(unreachable)?,
+            #[cfg(feature = "auth")]
+            authorizer: self.oauth.map(|oauth| {
+                Authorizer::new(
+                    oauth,
+                    url.clone(),
+                    self.network,
+                    settings.info.name.clone(),
+                    routing.clone(),
+                )
+            }),
+            url,
+            routing: routing.clone(),
+            places: Semaphore::new(
+                settings.limits.running_requests.clamp(1, Semaphore::MAX_PERMITS),
+            ),
+            offered_session: Default::default(),
+            old_endpoint: Default::default(),
+        };
+        Ok((remote, routing))
+    }
+}
+
+/// Follows only redirects that keep the origin and the method, since any header may be a credential.
+fn within(url: &Url) -> redirect::Policy {
+    let origin = url.origin();
+    redirect::Policy::custom(move |attempt| {
+        let keeps_method = matches!(attempt.status().as_u16(), 307 | 308);
+        if keeps_method && attempt.url().origin() == origin && attempt.previous().len() <= 5 {
+            attempt.follow()
+        } else {
+            attempt.stop()
+        }
+    })
+}
+
+impl<T: Into<String>> From<T> for Http {
+    fn from(url: T) -> Self {
+        Self::new(url)
+    }
+}
+
+/// Leaves out everything, as even the URL may hold a secret.
+impl fmt::Debug for Http {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Http").finish_non_exhaustive()
+    }
+}

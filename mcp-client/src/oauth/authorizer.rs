@@ -20,12 +20,12 @@ use super::{
     failure,
     grant::{Account, unstored},
     login::{Tokens, unite},
-    token::Counter,
+    token::TokenEndpoint,
 };
 use crate::{
     ClientError,
+    connection::Routing,
     error::{Result, unreachable},
-    routing::Routing,
 };
 
 /// How often one request is sent. A refused one has not run.
@@ -259,9 +259,13 @@ async fn revoke(oauth: &OAuth, login: &Login, fetcher: &Fetcher) -> Result<()> {
     let issuer = &Issuer::discover(fetcher, login.issuer()).await.map_err(failure)?;
     let url = Issuer::needs(fetcher, &issuer.revocation_endpoint, "revocation_endpoint")
         .map_err(failure)?;
-    let counter =
-        Counter { fetcher, issuer, client: &client.credentials(oauth, login.issuer())?, key: None };
-    Ok(counter
+    let endpoint = TokenEndpoint {
+        fetcher,
+        issuer,
+        client: &client.credentials(oauth, login.issuer())?,
+        key: None,
+    };
+    Ok(endpoint
         .submit(&url, &[("token", tokens.refresh.as_ref().unwrap_or(&tokens.access))])
         .await
         .map(drop)?)

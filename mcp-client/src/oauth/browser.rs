@@ -1,13 +1,14 @@
 //! Sends the user to an issuer, and takes the code with which their browser comes back.
 
-use std::{collections::HashMap, net::Ipv4Addr, time::Duration};
+use std::{collections::HashMap, net::Ipv4Addr, sync::OnceLock, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
 use mcplane_core::json::quote;
 use mcplane_web::oauth::Issuer;
 use reqwest::Url;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{TcpListener, TcpStream},
     time::timeout,
 };
@@ -19,7 +20,7 @@ const USER_TIME: Duration = Duration::from_secs(600);
 /// Browsers open connections that they never use.
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 const MOST_CONNECTIONS: usize = 16;
-const LONGEST_REQUEST: u64 = 64 << 10;
+const LONGEST_REQUEST: usize = 64 << 10;
 
 /// The listener that a browser is sent back to.
 pub(super) struct Callback {
@@ -68,15 +69,15 @@ impl Callback {
                 .map_err(|error| failure(format!("the browser cannot be opened: {error}")))
         };
         let mut opening = std::pin::pin!(futures_util::FutureExt::fuse(opening));
-        let (mut visits, mut patience) =
+        let (mut connections, mut patience) =
             (FuturesUnordered::new(), std::pin::pin!(tokio::time::sleep(USER_TIME)));
         loop {
             tokio::select! {
                 biased;
-                Some(visit) = visits.next() => if let Ok(Some(outcome)) = visit { return outcome },
+                Some(served) = connections.next() => if let Ok(Some(outcome)) = served { return outcome },
                 opened = &mut opening => opened?,
-                accepted = self.listener.accept(), if visits.len() < MOST_CONNECTIONS => {
-                    visits.push(timeout(REQUEST_TIME, visit(accepted.map_err(failure)?.0, state, issuer)));
+                accepted = self.listener.accept(), if connections.len() < MOST_CONNECTIONS => {
+                    connections.push(timeout(REQUEST_TIME, serve(accepted.map_err(failure)?.0, state, issuer)));
                 }
                 () = &mut patience => return Err(failure(format!("nobody logged in within {USER_TIME:?}"))),
             }
@@ -85,26 +86,25 @@ impl Callback {
 }
 
 /// Answers one request. Any without our `state` is from some other page, and decides nothing.
-async fn visit(mut socket: TcpStream, state: &str, issuer: &Issuer) -> Option<Result<String>> {
-    let mut lines = BufReader::new((&mut socket).take(LONGEST_REQUEST)).lines();
-    let first = lines.next_line().await.ok()??;
-    while !lines.next_line().await.ok()??.is_empty() {}
-    let url = Url::parse("http://localhost").ok()?.join(first.split(' ').nth(1)?).ok()?;
-    let query: HashMap<_, _> = url.query_pairs().into_owned().collect();
-    let outcome = query.get("state").filter(|given| *given == state).map(|_| judge(&query, issuer));
-    let (status, text) = match outcome {
-        Some(Ok(_)) => ("200 OK", "The application has your login. You can close this page."),
-        Some(Err(_)) => ("400 Bad Request", "The login failed. The application says why."),
-        None => ("404 Not Found", "This is no part of the login."),
-    };
-    let head = "Content-Type: text/plain\r\nCache-Control: no-store\r\nConnection: close";
-    let _ = socket
-        .write_all(
-            format!("HTTP/1.1 {status}\r\n{head}\r\nContent-Length: {}\r\n\r\n{text}", text.len())
-                .as_bytes(),
-        )
-        .await;
-    outcome
+async fn serve(socket: TcpStream, state: &str, issuer: &Issuer) -> Option<Result<String>> {
+    let outcome = OnceLock::new();
+    let answer = service_fn(|request: Request<Incoming>| {
+        let query = request.uri().query().unwrap_or_default().as_bytes();
+        let query: HashMap<_, _> = url::form_urlencoded::parse(query).into_owned().collect();
+        let is_ours = query.get("state").is_some_and(|given| given == state);
+        let (status, text) = match is_ours.then(|| outcome.get_or_init(|| judge(&query, issuer))) {
+            Some(Ok(_)) => (200, "The application has your login. You can close this page."),
+            Some(Err(_)) => (400, "The login failed. The application says why."),
+            None => (404, "This is no part of the login."),
+        };
+        let response = Response::builder().status(status).header("content-type", "text/plain");
+        std::future::ready(response.header("cache-control", "no-store").body(text.to_owned()))
+    });
+    let mut settings = http1::Builder::new();
+    settings.keep_alive(false).half_close(true).max_buf_size(LONGEST_REQUEST);
+    // The login stands even if the browser does not wait for the page.
+    let _ = settings.serve_connection(TokioIo::new(socket), answer).await;
+    outcome.into_inner()
 }
 
 /// `iss` comes first: nothing else in another issuer's response may be believed or shown.

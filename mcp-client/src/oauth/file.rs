@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mcplane_runtime::{file::patiently, task::BoxFuture};
+use mcplane_runtime::{file::retry_while_locked, task::BoxFuture};
 use serde_json::{Value, json};
 
 use super::{Login, TokenStore};
@@ -57,7 +57,7 @@ fn take_lock(path: &Path, ending: &str) -> io::Result<File> {
 }
 
 fn read(path: &Path) -> io::Result<Vec<Login>> {
-    let bytes = match patiently(|| fs::read(path)) {
+    let bytes = match retry_while_locked(|| fs::read(path)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         bytes => bytes?,
     };
@@ -87,7 +87,7 @@ fn change(path: &Path, edit: impl FnOnce(&mut Vec<Login>) -> io::Result<()>) -> 
     file.write_all(format!("{:#}\n", json!({ "format": 1, "logins": logins })).as_bytes())?;
     file.sync_all()?;
     drop(file);
-    patiently(|| fs::rename(&draft, path))
+    retry_while_locked(|| fs::rename(&draft, path))
 }
 
 impl FileTokens {

@@ -16,7 +16,7 @@ use super::{
     random, registration,
     settings::{Flow, Opener, Supplier},
     sha256,
-    token::{Counter, Refused},
+    token::{Refused, TokenEndpoint},
 };
 use crate::error::Result;
 
@@ -75,9 +75,9 @@ impl Account {
         scopes: &[String],
     ) -> Result<Tokens, Refused> {
         let Realm { fetcher, issuer, resource, name, .. } = &*self.realm;
-        let counter =
-            Counter { fetcher, issuer, client: &client.credentials(&self.oauth, name)?, key };
-        counter.tokens(&[fields, &[("resource", resource.as_str())]].concat(), scopes).await
+        let endpoint =
+            TokenEndpoint { fetcher, issuer, client: &client.credentials(&self.oauth, name)?, key };
+        endpoint.tokens(&[fields, &[("resource", resource.as_str())]].concat(), scopes).await
     }
 
     /// Tokens in place of `used`: newer ones from the store, or refreshed ones.
@@ -257,7 +257,7 @@ impl Account {
             ("resource", &self.realm.resource),
             ("scope", scope),
         ];
-        Ok(Counter { fetcher, issuer, client: &provider.credentials, key: None }
+        Ok(TokenEndpoint { fetcher, issuer, client: &provider.credentials, key: None }
             .tokens(&fields, &[])
             .await?
             .access)

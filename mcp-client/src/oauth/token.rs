@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// A client at an issuer.
-pub(super) struct Counter<'a> {
+pub(super) struct TokenEndpoint<'a> {
     pub fetcher: &'a Fetcher,
     pub issuer: &'a Issuer,
     pub client: &'a Credentials,
@@ -60,7 +60,7 @@ pub(super) fn unreachable(cause: String) -> ClientError {
     broken(io::ErrorKind::ConnectionRefused, format!("the authorization server failed: {cause}"))
 }
 
-impl Counter<'_> {
+impl TokenEndpoint<'_> {
     pub async fn submit(
         &self,
         url: &Url,

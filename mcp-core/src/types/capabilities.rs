@@ -1,6 +1,6 @@
 //! What each side can do.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::JsonObject;
 use crate::jsonrpc::RpcError;
@@ -123,6 +123,18 @@ impl ClientCapabilities {
         self
     }
 
+    /// Adds an extension, with its settings as a JSON object.
+    #[must_use]
+    pub fn with_extension(mut self, id: impl Into<String>, settings: impl Into<Value>) -> Self {
+        self.extensions.get_or_insert_default().insert(id.into(), settings.into());
+        self
+    }
+
+    /// The settings of the extension `id`, if the client has it.
+    pub fn extension(&self, id: &str) -> Option<&Value> {
+        self.extensions.as_ref()?.get(id)
+    }
+
     /// Whether the client shows forms.
     pub fn has_forms(&self) -> bool {
         self.elicitation.as_ref().is_some_and(|modes| modes.form.is_some() || modes.url.is_none())
@@ -131,6 +143,13 @@ impl ClientCapabilities {
     /// Whether the client sends its user to URLs.
     pub fn has_urls(&self) -> bool {
         self.elicitation.as_ref().is_some_and(|modes| modes.url.is_some())
+    }
+}
+
+impl ServerCapabilities {
+    /// The settings of the extension `id`, if the server has it.
+    pub fn extension(&self, id: &str) -> Option<&Value> {
+        self.extensions.as_ref()?.get(id)
     }
 }
 

@@ -19,9 +19,41 @@ mod task;
 mod tool;
 
 pub use self::{
-    annotations::*, cache::*, capabilities::*, completion::*, content::*, elicitation::*, input::*,
-    lifecycle::*, logging::*, progress::*, prompt::*, resource::*, roots::*, sampling::*,
-    subscription::*, task::*, tool::*,
+    annotations::{Annotations, Icon, Role},
+    cache::{CacheHint, CacheScope, ListParams},
+    capabilities::{
+        ClientCapabilities, ElicitationCapability, ListCapability, ResourcesCapability,
+        SamplingCapability, ServerCapabilities,
+    },
+    completion::{
+        CompleteParams, CompleteResult, Completion, CompletionContext, PartialArgument, Reference,
+    },
+    content::{
+        Content, EmbeddedResource, MediaContent, TextContent, ToolResultContent, ToolUseContent,
+    },
+    elicitation::{ElicitAction, ElicitMode, ElicitParams, ElicitResult},
+    input::{InputRequest, InputRequiredResult},
+    lifecycle::{
+        CancelledParams, DiscoverResult, EmptyResult, Implementation, InitializeParams,
+        InitializeResult,
+    },
+    logging::{LogLevel, LogMessage, SetLevelParams},
+    progress::Progress,
+    prompt::{
+        GetPromptParams, GetPromptResult, ListPromptsResult, Prompt, PromptArgument, PromptMessage,
+    },
+    resource::{
+        ListResourceTemplatesResult, ListResourcesResult, ReadResourceResult, Resource,
+        ResourceContents, ResourceParams, ResourceTemplate,
+    },
+    roots::{ListRootsResult, Root},
+    sampling::{
+        CreateMessageParams, CreateMessageResult, ModelHint, ModelPreferences, SamplingMessage,
+        StopReason, ToolChoice,
+    },
+    subscription::{Change, ListenParams, SubscriptionFilter},
+    task::{Task, TaskProgress, TaskStatus},
+    tool::{CallToolParams, CallToolResult, ListToolsResult, Tool, ToolAnnotations},
 };
 pub use crate::jsonrpc::{RequestId, RpcError};
 

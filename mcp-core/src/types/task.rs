@@ -58,6 +58,49 @@ impl Task {
     pub const EXTENSION: &str = "io.modelcontextprotocol/tasks";
 }
 
+/// How far a task has come. The protocol has only `statusMessage` for that, so mcplane adds the
+/// figures in the task's `_meta`.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct TaskProgress {
+    /// How much is done.
+    pub progress: f64,
+    /// How much there is to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub total: Option<f64>,
+    /// What is happening.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+impl TaskProgress {
+    const KEY: &str = "mcplane/progress";
+
+    /// A report whose message is cut to 1,024 characters, since it is stored.
+    pub fn new(progress: f64, total: Option<f64>, message: Option<String>) -> Self {
+        Self { progress, total, message: message.map(|message| format!("{message:.1024}")) }
+    }
+
+    /// The figures that a task carries, if its server is one of mcplane's.
+    pub fn of(task: &Task) -> Option<Self> {
+        serde_json::from_value(task.meta.as_ref()?.get(Self::KEY)?.clone()).ok()
+    }
+
+    /// Puts the figures in a task's `_meta`.
+    pub fn attach_to(&self, mut task: Task) -> Task {
+        task.meta.get_or_insert_default().insert(Self::KEY.into(), serde_json::json!(self));
+        task
+    }
+
+    /// The report as a `statusMessage`.
+    pub fn words(&self) -> String {
+        match (&self.message, self.total) {
+            (Some(message), _) => message.clone(),
+            (None, Some(total)) => format!("{} of {total}", self.progress),
+            (None, None) => format!("{} done", self.progress),
+        }
+    }
+}
+
 impl TaskStatus {
     /// Whether the task will not change again.
     pub fn is_final(&self) -> bool {

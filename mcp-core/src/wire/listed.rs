@@ -34,9 +34,4 @@ impl Listed {
     pub fn json(&self, revision: Revision) -> &[u8] {
         self.legacy.as_ref().filter(|_| revision.era() == Era::Legacy).unwrap_or(&self.modern)
     }
-
-    /// Whether legacy peers get the tool's output wrapped in an object.
-    pub fn wraps_output(&self) -> bool {
-        self.legacy.is_some()
-    }
 }

@@ -15,10 +15,16 @@ pub use self::{
     input::{Unaskable, input_request, sampling_result},
     listed::Listed,
     notification::{decode_change, encode_change, subscription_id, subscription_meta},
-    result::{ResultObject, ResultType, Stamp, error, has_cache_hints, resource_result},
+    result::{ResultObject, ResultType, Stamp, error, list_hints, list_result, resource_result},
     tool::{tool, wraps_output},
 };
-use crate::Revision;
+use crate::{
+    Revision,
+    types::{JsonObject, Task},
+};
+
+/// The revision that a peer is taken to speak until it has named one.
+pub const BEFORE_HANDSHAKE: Revision = crate::Era::Legacy.newest();
 
 /// Whether a peer may send an array of messages.
 pub fn has_batches(revision: Revision) -> bool {
@@ -26,8 +32,26 @@ pub fn has_batches(revision: Revision) -> bool {
 }
 
 /// Whether a call may become a task. The experimental tasks of 2025-11-25 are another thing.
-pub fn has_tasks(revision: Revision) -> bool {
+fn has_tasks(revision: Revision) -> bool {
     revision >= Revision::V2026_07_28
+}
+
+/// Takes the extensions that `revision` cannot carry out of either side's capabilities.
+pub fn extensions(extensions: &mut Option<JsonObject>, revision: Revision) {
+    if !has_tasks(revision) {
+        extensions.take_if(|all| all.shift_remove(Task::EXTENSION).is_some() && all.is_empty());
+    }
+}
+
+/// Whether a client of `revision` may send `name`. A method that is not the protocol's own always may.
+pub fn has_method(revision: Revision, name: &str) -> bool {
+    use crate::method::*;
+    match name {
+        INITIALIZE | PING | SET_LEVEL | SUBSCRIBE | UNSUBSCRIBE => has_handshake(revision),
+        DISCOVER | LISTEN => !has_handshake(revision),
+        GET_TASK | UPDATE_TASK | CANCEL_TASK => has_tasks(revision),
+        _ => true,
+    }
 }
 
 /// Whether HTTP requests repeat their method, target and marked arguments in headers.

@@ -1,6 +1,6 @@
 //! What every modern response carries and no legacy one does.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
@@ -8,8 +8,9 @@ use crate::{
     jsonrpc::{Field, Payload, RequestId, RpcError, encode},
     meta,
     types::{
-        CacheScope, CallToolResult, CompleteResult, Content, DiscoverResult, EmptyResult,
-        GetPromptResult, Implementation, InputRequiredResult, JsonObject, ReadResourceResult, Task,
+        CacheHint, CacheScope, CallToolResult, CompleteResult, Content, DiscoverResult,
+        EmptyResult, GetPromptResult, Implementation, InputRequiredResult, JsonObject,
+        ReadResourceResult, Task, Tool,
     },
 };
 
@@ -109,7 +110,7 @@ impl Stamp {
         encode::result(id, |out| {
             encode::append(out, &result);
             if modern {
-                self.press(out, R::TYPE, has_meta);
+                self.add_modern_members(out, R::TYPE, has_meta);
             }
         })
     }
@@ -156,12 +157,12 @@ impl Stamp {
         encode::result(id, |out| {
             write(out);
             if revision.era() == Era::Modern {
-                self.press(out, ResultType::Complete, false);
+                self.add_modern_members(out, ResultType::Complete, false);
             }
         })
     }
 
-    fn press(&self, out: &mut Vec<u8>, kind: ResultType, has_meta: bool) {
+    fn add_modern_members(&self, out: &mut Vec<u8>, kind: ResultType, has_meta: bool) {
         encode::extend_object(out, kind.member());
         if !has_meta {
             encode::extend_object(out, &self.meta_member);
@@ -170,8 +171,31 @@ impl Stamp {
 }
 
 /// Whether lists and reads carry `ttlMs` and `cacheScope`.
-pub fn has_cache_hints(revision: Revision) -> bool {
+fn has_cache_hints(revision: Revision) -> bool {
     revision.era() == Era::Modern
+}
+
+/// Gives a page of a list, as JSON, the cache hints that `revision` demands.
+pub fn list_hints(page: &mut Vec<u8>, hint: &CacheHint, revision: Revision) {
+    if has_cache_hints(revision) {
+        let hints = format!(r#""ttlMs":{},"cacheScope":{}"#, hint.ttl_ms(), json!(hint.scope));
+        encode::extend_object(page, &hints);
+    }
+}
+
+/// Fits a page of a list that was made as a JSON object to `revision`. It keeps hints of its own.
+pub fn list_result(page: &mut JsonObject, hint: &CacheHint, revision: Revision) {
+    for (member, value) in [("ttlMs", json!(hint.ttl_ms())), ("cacheScope", json!(hint.scope))] {
+        match has_cache_hints(revision) {
+            true => drop(page.entry(member).or_insert(value)),
+            false => drop(page.shift_remove(member)),
+        }
+    }
+    for entry in page.get_mut("tools").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Ok(tool) = Tool::deserialize(&*entry) {
+            *entry = json!(super::tool(&tool, revision.era()));
+        }
+    }
 }
 
 /// Gives a read the cache hints that `revision` demands, or takes those that it lacks.

@@ -11,7 +11,9 @@ use crate::{
 
 /// Whether legacy peers get the tool's output inside `{"result": …}`.
 pub fn wraps_output(tool: &Tool) -> bool {
-    tool.output_schema.as_ref().is_some_and(|schema| schema.get("type") != Some(&"object".into()))
+    tool.output_schema
+        .as_ref()
+        .is_some_and(|schema| schema.get("type").is_none_or(|kind| kind != "object"))
 }
 
 /// The definition of a tool as peers of `era` get it.

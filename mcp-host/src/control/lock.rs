@@ -11,7 +11,7 @@ use std::{
 
 use mcplane_client::Client;
 use mcplane_core::json;
-use mcplane_runtime::file::patiently;
+use mcplane_runtime::file::retry_while_locked;
 use serde_json::{Value, json};
 
 use super::{
@@ -44,7 +44,7 @@ impl LockFile {
 
     /// A file that cannot be read is an error, since taking it as empty would unpin everything.
     pub(crate) fn read(&self) -> io::Result<Pins> {
-        let text = match patiently(|| fs::read_to_string(&self.0)) {
+        let text = match retry_while_locked(|| fs::read_to_string(&self.0)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Pins::new()),
             text => text.map_err(|error| self.fault(error.kind(), error))?,
         };
@@ -107,7 +107,7 @@ impl LockFile {
             draft.write_all(json::visible(&text).as_bytes())?;
             draft.as_file().sync_all()?;
             let draft = draft.into_temp_path();
-            patiently(|| fs::rename(&draft, &path))
+            retry_while_locked(|| fs::rename(&draft, &path))
         };
         Ok(write().map_err(|error| self.fault(error.kind(), error))?)
     }

@@ -1,7 +1,6 @@
 //! What a handler can do besides return.
 
-mod ask;
-mod form;
+mod question;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
@@ -13,10 +12,7 @@ use mcplane_core::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-pub use self::{
-    ask::{Answer, Question},
-    form::{Choice, Form, FormField},
-};
+pub use self::question::{Answer, Choice, Form, FormField, Question};
 use crate::{Caller, ContextError, Request, replay::Round, state::Need};
 
 /// In an outbox, this stands for the end of the connection and not of the stream.
@@ -26,7 +22,8 @@ pub(crate) const HANG_UP: &[u8] = b"";
 /// A handler's link to its caller and its server.
 ///
 /// A handler that asks a question is run again from its start once the answer has come, so read,
-/// ask, and only then act. [`commit`](Self::commit) is the line between asking and acting.
+/// ask, and only then act. [`approve`](Self::approve) asks and then draws the line between asking and
+/// acting. After other questions, [`commit`](Self::commit) draws it.
 pub struct Context<Stage = Asking> {
     pub(crate) round: Arc<Round>,
     stage: PhantomData<Stage>,
@@ -55,6 +52,33 @@ mod sealed {
     pub trait Sealed {}
     impl Sealed for super::Asking {}
 }
+
+/// A number of things that are done or to do. It is anything that converts into an `f64`, and the
+/// wide integers. `Kind` only keeps those two apart.
+#[diagnostic::on_unimplemented(message = "progress is counted in numbers, and `{Self}` is none")]
+pub trait Amount<Kind> {
+    /// The number.
+    fn amount(self) -> f64;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Into<f64>> Amount<f64> for T {
+    fn amount(self) -> f64 {
+        self.into()
+    }
+}
+
+macro_rules! wide_amounts {
+    ($($wide:ty),*) => {$(
+        impl Amount<usize> for $wide {
+            fn amount(self) -> f64 {
+                self as f64
+            }
+        }
+    )*};
+}
+
+wide_amounts!(i64, isize, u64, usize);
 
 impl Context {
     pub(crate) fn new(round: Arc<Round>) -> Self {
@@ -122,6 +146,11 @@ impl<Stage> Context<Stage> {
         &self.round.request
     }
 
+    /// The server, for adding and removing routes.
+    pub fn server(&self) -> crate::Server {
+        self.round.server.clone()
+    }
+
     /// Who makes the request: its subject, scopes and claims. There is none on stdio.
     pub fn caller(&self) -> Option<&Caller> {
         self.request().caller()
@@ -130,7 +159,7 @@ impl<Stage> Context<Stage> {
     /// The server's state of type `T`. A `&T` parameter is the same, and is checked at `build()`.
     pub fn state<T: ?Sized + Send + Sync + 'static>(&self) -> Result<Arc<T>, ContextError> {
         let missing = || ContextError::internal(Need::of::<T>().advice());
-        self.round.shared.state.get().ok_or_else(missing)
+        self.round.shared().state.get().ok_or_else(missing)
     }
 
     /// Whether nobody waits for this run any more. A plain `fn` cannot be stopped, so it may look.
@@ -140,43 +169,70 @@ impl<Stage> Context<Stage> {
 
     /// Reports that `done` of `total` is done, if the client asked for progress. Give 0 for a
     /// total that is not known. A value no greater than the last is not sent.
-    pub async fn progress(&self, done: impl Into<f64>, total: impl Into<f64>) {
-        self.report(done.into(), total.into(), None).await;
+    ///
+    /// Each is a number of any type, such as `ctx.progress(index, items.len())`.
+    pub async fn progress<D, T>(&self, done: impl Amount<D>, total: impl Amount<T>) {
+        self.report(done.amount(), total.amount(), None).await;
     }
 
     /// Like [`progress`](Self::progress), with words for what is happening.
-    pub async fn progress_with(
+    pub async fn progress_with<D, T>(
         &self,
-        done: impl Into<f64>,
-        total: impl Into<f64>,
+        done: impl Amount<D>,
+        total: impl Amount<T>,
         message: impl Into<String>,
     ) {
-        self.report(done.into(), total.into(), Some(message.into())).await;
+        self.report(done.amount(), total.amount(), Some(message.into())).await;
     }
 
     async fn report(&self, done: f64, total: f64, message: Option<String>) {
-        let token = self.request().field(Field::ProgressToken);
-        if let Some(token) = token.and_then(RequestId::from_raw)
-            && done.is_finite()
-            && self.round.advance(done)
-        {
-            let mut progress = Progress::new(token, done);
-            (progress.total, progress.message) = (total.is_normal().then_some(total), message);
-            self.notify(encode::notification(method::PROGRESS, &progress)).await;
+        if !done.is_finite() || !self.round.advance(done) {
+            return;
         }
+        let (total, token) =
+            (total.is_normal().then_some(total), self.request().field(Field::ProgressToken));
+        if let Some(supervisor) = self.round.supervisor.get() {
+            if self.round.is_live() {
+                supervisor.progress(done, total, message).await;
+            }
+        } else if let Some(token) = token.and_then(RequestId::from_raw) {
+            let mut progress = Progress::new(token, done);
+            (progress.total, progress.message) = (total, message);
+            self.send(encode::notification(method::PROGRESS, &progress)).await;
+        }
+    }
+
+    /// Sends the client a notification of your own, such as an extension's, while it waits for the
+    /// response to this request. `params` is a struct, a `json!` object or `()`.
+    ///
+    /// Like a log, it is not sent again when a handler is replayed. It fails in a task, whose client
+    /// is no longer listening.
+    pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<(), ContextError> {
+        let refuse = |cause: &dyn fmt::Display| {
+            ContextError::internal(format!("the notification `{method}` cannot be sent: {cause}"))
+        };
+        if let Some(keeper) = method::reserved_by(method) {
+            return Err(refuse(&format_args!("its name is reserved by {keeper}")));
+        }
+        if self.round.supervisor.get().is_some() {
+            return Err(refuse(&"a task can only report progress"));
+        }
+        let params = crate::response::object(&params).map_err(|error| refuse(&error))?;
+        self.send(encode::notification(method, &params)).await;
+        Ok(())
     }
 
     /// Sends the client a log, if it wants this level. Never log a secret.
     pub async fn log(&self, level: LogLevel, data: impl Into<Value>) {
         if self.request().call.terms.log_level.is_some_and(|lowest| level >= lowest) {
-            self.notify(encode::notification(method::LOG, &LogMessage::new(level, data))).await;
+            self.send(encode::notification(method::LOG, &LogMessage::new(level, data))).await;
         }
     }
 
-    async fn notify(&self, message: Vec<u8>) {
+    async fn send(&self, message: Vec<u8>) {
         let outbox = self.request().call.peer.outbox();
         outbox.room().await;
-        if self.round.is_live() {
+        if self.round.is_live() && self.round.supervisor.get().is_none() {
             outbox.push(message);
         }
     }
@@ -185,16 +241,14 @@ impl<Stage> Context<Stage> {
     /// Only 2025-11-25 provides for that; anywhere else this does nothing.
     #[cfg(feature = "http")]
     pub async fn release_connection(&self) {
-        if self.request().http().is_some()
-            && mcplane_core::wire::has_priming_events(self.request().revision())
-        {
-            self.notify(HANG_UP.into()).await;
+        if self.request().is_http() && self.request().call.terms.can_hang_up {
+            self.send(HANG_UP.into()).await;
         }
     }
 
     /// Tells every client that watches `uri` that its contents have changed.
     pub async fn resource_updated(&self, uri: impl Into<String>) {
-        self.round.shared.publish(&Change::Resource(uri.into()));
+        self.round.shared().publish(&Change::Resource(uri.into()));
     }
 }
 

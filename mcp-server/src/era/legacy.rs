@@ -17,24 +17,24 @@ use mcplane_runtime::{ExchangeError, task::lock};
 use super::Answer;
 use crate::{
     Error, Request, Result, Server,
-    hub::Watcher,
     replay::{Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
+    subscribers::Watcher,
 };
 
 /// The most that a session keeps of its `initialize`.
 const HANDSHAKE_BYTES: usize = 64 << 10;
 
 /// What a server knows of a client that has shaken hands.
-pub(crate) struct Session {
+pub(crate) struct Handshake {
     pub revision: Revision,
     pub handshake: Arc<str>,
     pub log_level: Mutex<LogLevel>,
     pub watcher: Watcher,
 }
 
-impl Session {
+impl Handshake {
     /// Answers `initialize`.
     pub fn open(server: &Server, incoming: &Incoming) -> Result<(Self, Vec<u8>), Box<RpcError>> {
         let invalid =
@@ -60,7 +60,7 @@ impl Session {
 
     pub fn new(server: &Server, revision: Revision, handshake: Arc<str>) -> Self {
         let (watcher, offered) =
-            (Watcher::new(server.shared().hub.clone()), server.registry().offered);
+            (Watcher::new(server.shared().subscribers.clone()), server.offered());
         let lists = [Change::Tools, Change::Prompts, Change::Resources];
         lists.into_iter().filter(|list| offered.covers(list)).for_each(|list| watcher.watch(list));
         Self { revision, handshake, log_level: Mutex::new(LogLevel::Info), watcher }
@@ -68,11 +68,24 @@ impl Session {
 
     pub fn terms(&self) -> Terms {
         let (log_level, handshake) = (Some(*lock(&self.log_level)), Some(self.handshake.clone()));
-        Terms { revision: self.revision, log_level, handshake }
+        Terms {
+            revision: self.revision,
+            log_level,
+            handshake,
+            holds_all_rounds: true,
+            has_mirrors: wire::has_routing_headers(self.revision),
+            can_hang_up: wire::has_priming_events(self.revision),
+        }
     }
 
     pub fn accepts_batches(&self) -> bool {
         wire::has_batches(self.revision)
+    }
+
+    /// Whether its event streams open with an id from which they can be resumed.
+    #[cfg(feature = "http")]
+    pub fn primes_streams(&self) -> bool {
+        wire::has_priming_events(self.revision)
     }
 
     /// Answers a request that concerns the session alone, and so runs no code of the author's.
@@ -82,10 +95,10 @@ impl Session {
             method::SET_LEVEL => {
                 request.parse().map(|params: SetLevelParams| *lock(&self.log_level) = params.level)
             }
-            method::UNSUBSCRIBE if server.registry().offered.resources => request
+            method::UNSUBSCRIBE if server.offered().resources => request
                 .named_target("uri")
                 .map(|uri| self.watcher.unwatch(&Change::Resource(uri.to_owned()))),
-            method::LISTEN | method::GET_TASK | method::UPDATE_TASK | method::CANCEL_TASK => {
+            other if !wire::has_method(self.revision, other) => {
                 Err(RpcError::method_not_found(request.method()).into())
             }
             _ => return None,
@@ -156,7 +169,8 @@ pub(crate) fn without_session(server: &Server, incoming: &Incoming) -> Answer {
     if incoming.method == method::PING && legacy {
         return Ok(empty(incoming));
     }
-    let is_known = matches!(incoming.method, std::borrow::Cow::Borrowed(_));
+    let is_known = method::known(&incoming.method).is_some()
+        || server.method(&incoming.method, false).is_some();
     if !is_known || (incoming.method == method::DISCOVER && !modern) {
         return Err(RpcError::method_not_found(&incoming.method).into());
     }

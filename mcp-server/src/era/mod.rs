@@ -12,14 +12,24 @@ use mcplane_core::{
     jsonrpc::encode,
     method,
     types::{
-        JsonObject, ListCapability, RequestId, ResourcesCapability, RpcError, ServerCapabilities,
-        Task,
+        CacheHint, CacheScope, EmptyResult, JsonObject, ListCapability, RequestId,
+        ResourcesCapability, RpcError, ServerCapabilities,
     },
     wire,
 };
-use mcplane_runtime::task::catch_panic;
+use mcplane_runtime::{
+    Peer,
+    task::{BoxFuture, catch_panic},
+};
 
-use crate::{Error, Request, Result, Server, middleware::Next, replay::Turn, response::Outcome};
+use crate::{
+    Error, Request, Result, Server,
+    middleware::Next,
+    replay::Turn,
+    request::{Incoming, Notified, Resumed},
+    response::Outcome,
+    source::Kind,
+};
 
 /// An encoded response, or the error to answer with.
 pub(crate) type Answer = Result<Vec<u8>, Box<RpcError>>;
@@ -45,27 +55,80 @@ fn unsupported(server: &Server, requested: &str, advice: &str) -> Box<RpcError> 
 }
 
 fn capabilities(server: &Server, revision: Revision) -> ServerCapabilities {
-    let offered = server.registry().offered;
+    let offered = server.offered();
     let list = || ListCapability::new().list_changed(true);
     let mut capabilities = ServerCapabilities::new().logging(JsonObject::new());
     capabilities.tools = offered.tools.then(list);
     capabilities.prompts = offered.prompts.then(list);
     capabilities.resources =
         offered.resources.then(|| ResourcesCapability::new().subscribe(true).list_changed(true));
-    capabilities.extensions = (offered.tasks.is_some() && wire::has_tasks(revision))
-        .then(|| JsonObject::from_iter([(Task::EXTENSION.to_owned(), JsonObject::new().into())]));
+    let registry = server.shared().catalog.registry();
+    let extensions = registry.extensions.iter().map(|it| (it.id.clone(), it.settings.clone()));
+    capabilities.extensions = Some(JsonObject::from_iter(extensions)).filter(|all| !all.is_empty());
+    wire::extensions(&mut capabilities.extensions, revision);
     capabilities.completions = offered.completions.then(JsonObject::new);
     capabilities
 }
 
 /// The server's one entry point: a round of a request, through the middleware to its handler.
 async fn pass(server: &Server, request: &Request, turn: Option<Box<Turn>>) -> Result<Outcome> {
-    let running = pin!(Next::new(server.0.clone(), turn).run(request.clone()));
-    let outcome = catch_panic(running).await.map_err(Error::panic)??.0;
+    let mut passed = request.clone();
+    if let Some(journal) = turn.as_ref().map(|turn| &turn.journal).filter(|it| it.rounds > 0) {
+        passed.insert(Resumed { call: journal.call.clone(), rounds: journal.rounds });
+    }
+    let running = pin!(Next::new(server.clone(), turn).run(passed));
+    let response = catch_panic(running).await.map_err(Error::panic)?;
+    let outcome = match response.map_err(|error| server.shared().map_error(error))?.0 {
+        made @ Outcome::Object(_) => retyped(server, request, made)?,
+        outcome => outcome,
+    };
     if let Outcome::Suspended(asking) = &outcome {
         asking.check_rounds(server.shared().limits.input_rounds)?;
     }
     Ok(outcome)
+}
+
+/// A result that was made as JSON, as its method's own type.
+fn retyped(server: &Server, request: &Request, made: Outcome) -> Result<Outcome> {
+    let mut outcome = made.typed(request.method())?;
+    if let (Outcome::Tool { wraps, .. }, Some(name)) = (&mut outcome, request.target()) {
+        let registry = server.shared().catalog.registry();
+        *wraps = registry.get(Kind::Tool, name).is_some_and(|it| it.definition.wraps_output());
+    }
+    Ok(outcome)
+}
+
+/// Has a notification's handler take it. `session` is the one that it came in, if any.
+pub(crate) fn notify(
+    server: &Server,
+    incoming: Incoming,
+    session: Option<&legacy::Handshake>,
+    peer: Peer,
+) -> Option<BoxFuture<'static, ()>> {
+    let terms = match session {
+        Some(session) if !modern::is_modern(server, &incoming, None) => session.terms(),
+        _ => modern::notification_terms(server, &incoming)?,
+    };
+    let (server, mut request) = (server.clone(), Request::new(incoming, terms, peer));
+    request.insert(Notified);
+    Some(Box::pin(async move {
+        if let Err(error) = pass(&server, &request, None).await {
+            let (method, error) =
+                (request.method(), error.for_request(server.shared().masks_errors));
+            crate::error::warn(
+                &format!("the notification `{method}` failed: {error}").replace('\n', " "),
+            );
+        }
+    }))
+}
+
+/// How long lists stay fresh. They are private if they may depend on who asks.
+fn list_hint(server: &Server) -> CacheHint {
+    let mut hint = server.shared().list_cache.clone();
+    if server.hides_items() || !server.shared().catalog.registry().sources.is_empty() {
+        hint.scope = CacheScope::PRIVATE;
+    }
+    hint
 }
 
 /// Encodes the end of a request in the form of its revision.
@@ -92,7 +155,24 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
         }
         Ok(Outcome::Completion(result)) => stamp.result(id, revision, *result),
         Ok(Outcome::Task(task)) => stamp.result(id, revision, *task),
-        Ok(Outcome::Page(page)) => stamp.raw_result(id, revision, &page),
+        Ok(Outcome::Page(mut page)) => {
+            wire::list_hints(&mut page, &list_hint(server), revision);
+            stamp.raw_result(id, revision, &page)
+        }
+        Ok(Outcome::Object(mut members)) => {
+            use method::{LIST_PROMPTS, LIST_RESOURCES, LIST_TEMPLATES, LIST_TOOLS};
+            if matches!(
+                request.method(),
+                LIST_TOOLS | LIST_RESOURCES | LIST_TEMPLATES | LIST_PROMPTS
+            ) {
+                wire::list_result(&mut members, &list_hint(server), revision);
+            }
+            let mut result = EmptyResult::new();
+            result.meta =
+                members.shift_remove("_meta").and_then(|it| serde_json::from_value(it).ok());
+            result.extra = *members;
+            stamp.result(id, revision, result)
+        }
         Ok(Outcome::Watch(_) | Outcome::Suspended(_)) => stamp.raw_result(id, revision, b"{}"),
         Err(mut error) => {
             wire::error(&mut error, revision);

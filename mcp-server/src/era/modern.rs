@@ -16,11 +16,11 @@ use mcplane_core::{
 use super::Answer;
 use crate::{
     Request, Result, Server,
-    hub::Watcher,
     replay::{self, Journal, Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
     seal::Binding,
+    subscribers::Watcher,
 };
 
 /// Whether a request asks to be served without a session, itself or by the `version` beside it.
@@ -54,13 +54,29 @@ pub(crate) fn terms(server: &Server, incoming: &Incoming) -> Result<Terms, Box<R
         Some(_) => return Err(super::unsupported(server, &version, " without `initialize`")),
         None => return Err(super::unsupported(server, &version, "")),
     };
-    use method::{INITIALIZE, PING, SET_LEVEL, SUBSCRIBE, UNSUBSCRIBE};
-    if matches!(&*incoming.method, INITIALIZE | PING | SET_LEVEL | SUBSCRIBE | UNSUBSCRIBE) {
+    if !wire::has_method(revision, &incoming.method) {
         return Err(Box::new(RpcError::method_not_found(&incoming.method)));
     }
     let log_level = incoming.params.field(Field::LogLevel).map(serde_json::from_str).transpose();
     let log_level = log_level.map_err(|_| missing(meta::LOG_LEVEL, "if at all, as a log level"))?;
-    Ok(Terms { revision, log_level, handshake: None })
+    Ok(Terms { log_level, ..plain_terms(revision) })
+}
+
+fn plain_terms(revision: Revision) -> Terms {
+    Terms {
+        revision,
+        log_level: None,
+        handshake: None,
+        holds_all_rounds: false,
+        has_mirrors: wire::has_routing_headers(revision),
+        can_hang_up: wire::has_priming_events(revision),
+    }
+}
+
+/// The terms of a notification outside a session, which need not have a request's `_meta`.
+pub(super) fn notification_terms(server: &Server, incoming: &Incoming) -> Option<Terms> {
+    let newest = server.shared().revisions.last().filter(|it| it.era() == Era::Modern)?;
+    Some(terms(server, incoming).unwrap_or_else(|_| plain_terms(*newest)))
 }
 
 /// Answers any request but `subscriptions/listen`.
@@ -158,7 +174,7 @@ pub(crate) async fn listen(server: &Server, request: &Request, closing: impl Fut
         refusal => return super::respond(server, request, refusal),
     };
     let (id, outbox) = (request.id(), request.call.peer.outbox());
-    let watcher = Watcher::new(server.shared().hub.clone());
+    let watcher = Watcher::new(server.shared().subscribers.clone());
     granted.iter().for_each(|change| watcher.watch(change.clone()));
     let granted = ListenParams::new(SubscriptionFilter::from_iter(granted));
     outbox.push(encode::notification(

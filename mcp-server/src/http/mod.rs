@@ -1,30 +1,70 @@
-//! Streamable HTTP: one endpoint for both eras.
+//! Streamable HTTP: one endpoint for both eras, and how it winds down.
+//!
+//! `listener` accepts connections, and `service` takes each request. `guard` decides whether to let
+//! it in, `message` reads it and writes its response, and `modern` or `legacy` serves it.
 
-mod access;
-mod admission;
-mod body;
-mod challenge;
-mod endpoint;
-#[cfg(feature = "auth")]
-mod gate;
-mod get;
-mod hearing;
-mod intake;
+#[cfg(feature = "axum")]
+mod axum;
+mod guard;
 mod legacy;
-mod listen;
+mod listener;
+mod message;
 mod modern;
-mod numbers;
-mod refusal;
-mod remote;
-mod reply;
-mod response;
 mod service;
-mod session;
-mod sessions;
-mod shutdown;
-mod socket;
-mod stream;
-mod visit;
 
-pub use self::{body::HttpBody, service::HttpService};
-pub(crate) use self::{endpoint::Endpoint, hearing::Hearing};
+pub(crate) use self::legacy::replicas::OtherReplicas;
+use self::{
+    guard::{capacity::Capacity, origin::Access},
+    legacy::table::Sessions,
+};
+pub use self::{message::body::HttpBody, service::HttpService};
+use crate::Server;
+
+#[derive(Default)]
+pub(crate) struct Endpoint {
+    pub access: Access,
+    #[cfg(feature = "auth")]
+    pub auth: Option<crate::auth::Auth>,
+    pub(crate) capacity: Capacity,
+    pub(crate) sessions: Sessions,
+}
+
+impl Endpoint {
+    /// What is wrong with its settings.
+    pub fn problems(&self) -> Vec<String> {
+        let problems = self.access.problems().into_iter();
+        #[cfg(feature = "auth")]
+        let problems = problems.chain(self.auth.iter().flat_map(|auth| auth.problems()));
+        problems.collect()
+    }
+}
+
+/// Says that the server is not ready, and gives a balancer its time to notice.
+pub(crate) async fn linger(server: &Server) {
+    server.endpoint().capacity.become_unready();
+    tokio::time::sleep(server.shared().limits.unready_time).await;
+}
+
+/// Lets calls and tasks finish, then ends those that are left and every stream.
+pub(crate) async fn drain(server: &Server) {
+    let capacity = &server.endpoint().capacity;
+
+    // Only a replica can still get answers, by way of the others.
+    let with_questions = server.shared().replica().is_some();
+    let calls_end =
+        async { (capacity.calls_end(with_questions).await, server.shared().tasks.ended().await) };
+    let _ = tokio::time::timeout(server.shared().limits.drain_time, calls_end).await;
+    capacity.close();
+    let committed_end =
+        async { (server.shared().tasks.stop().await, server.shared().committed.closed().await) };
+    let _ = tokio::time::timeout(server.shared().limits.commit_time, committed_end).await;
+    if let Some(replica) = server.shared().replica() {
+        replica.flush().await;
+    }
+}
+
+impl Server {
+    fn endpoint(&self) -> &Endpoint {
+        &self.shared().endpoint
+    }
+}

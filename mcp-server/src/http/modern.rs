@@ -16,13 +16,10 @@ use mcplane_runtime::{
     task::{BoxFuture, poll_once},
 };
 
-use super::{
-    body::{Source, write_event},
-    endpoint::Endpoint,
-    intake::Post,
-    refusal::Refusal,
-    reply,
-    response::Response,
+use super::message::{
+    body::{EventSource, write_event},
+    request::Post,
+    response::{self, Refusal, Response},
 };
 use crate::{
     Request,
@@ -86,15 +83,16 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
     let mut work: BoxFuture<'static, Answer> = if listens {
         let place = accepts
             .demand_events()
-            .and_then(|()| Endpoint::of(&server).admission.stream(&server.shared().limits))
+            .and_then(|()| server.endpoint().capacity.stream(&server.shared().limits))
             .map_err(|it| it.of(&id))?;
         Box::pin(async move {
             let _held = (place, weight);
-            modern::listen(&owner, &request, Endpoint::of(&owner).admission.closed()).await
+            modern::listen(&owner, &request, owner.endpoint().capacity.closed()).await
         })
     } else {
-        let accepted = Endpoint::of(&server)
-            .admission
+        let accepted = server
+            .endpoint()
+            .capacity
             .call(&server.shared().limits)
             .map_err(|refusal| refusal.of(&id))?;
         Box::pin(async move {
@@ -105,11 +103,11 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
     let answer = match poll_once(&mut work).await {
         Poll::Ready(answer) => answer,
         Poll::Pending => {
-            let mut work = if listens { work } else { reply::until_closed(&server, work) };
-            match Box::pin(reply::ends_quietly(&mut work, peer.outbox(), accepts)).await {
+            let mut work = if listens { work } else { response::until_closed(&server, work) };
+            match Box::pin(response::ends_quietly(&mut work, peer.outbox(), accepts)).await {
                 Some(answer) => answer,
                 None => {
-                    return Ok(reply::events(
+                    return Ok(response::events(
                         &server,
                         Events { id, peer, listens, is_replaceable, work: Some(work) },
                     ));
@@ -118,7 +116,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
         }
     };
     if peer.outbox().waiting() > 0 {
-        return Ok(reply::events(
+        return Ok(response::events(
             &server,
             Events { id, peer, listens, is_replaceable, work: Some(Box::pin(async { answer })) },
         ));
@@ -127,7 +125,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
         Err(error) if let Some(status) = status_of(&error) => {
             Err(Refusal::error(status, Some(id), error))
         }
-        answer => Ok(reply::lone(accepts, era::encoded(&id, answer))),
+        answer => Ok(response::lone(accepts, era::encoded(&id, answer))),
     }
 }
 
@@ -142,7 +140,7 @@ struct Events {
     work: Option<BoxFuture<'static, Answer>>,
 }
 
-impl Source for Events {
+impl EventSource for Events {
     /// A subscription just ends, so that its client opens it again.
     fn last_event(&self) -> Option<Bytes> {
         let error = RpcError::internal("The token expired before the request had finished");

@@ -13,16 +13,14 @@ use mcplane_core::jsonrpc::{Frame, Message};
 use mcplane_runtime::task::BoxFuture;
 
 use super::{
-    access,
-    body::HttpBody,
-    challenge,
-    endpoint::Endpoint,
-    get,
-    intake::{self, Post},
-    legacy, modern,
-    refusal::Refusal,
-    response::Response,
-    shutdown,
+    guard::{self, origin},
+    legacy,
+    message::{
+        body::HttpBody,
+        request::{self, Post},
+        response::{Refusal, Response},
+    },
+    modern,
 };
 use crate::{Caller, Server, request::Incoming};
 
@@ -47,23 +45,23 @@ impl Server {
 impl HttpService {
     /// Whether it wants new requests. It does not once it has been told to stop.
     pub fn is_ready(&self) -> bool {
-        Endpoint::of(&self.server).admission.is_ready()
+        self.server.endpoint().capacity.is_ready()
     }
 
     /// After `Limits::unready_time`, it refuses new calls, gives running ones `Limits::drain_time`, and ends every stream. Await it
     /// in an app's graceful shutdown, which open streams would otherwise hold up for ever.
     pub async fn shutdown(&self) {
-        shutdown::linger(&self.server).await;
-        Endpoint::of(&self.server).admission.refuse_new();
-        shutdown::drain(&self.server).await;
+        super::linger(&self.server).await;
+        self.server.endpoint().capacity.refuse_new();
+        super::drain(&self.server).await;
     }
 
     async fn admit(&self, _parts: &mut Parts) -> Result<(), Refusal> {
         #[cfg(feature = "auth")]
         if let Some(auth) =
-            Endpoint::of(&self.server).auth.as_ref().filter(|_| _parts.method != Method::OPTIONS)
+            self.server.endpoint().auth.as_ref().filter(|_| _parts.method != Method::OPTIONS)
         {
-            return Box::pin(super::gate::admit(auth, _parts)).await;
+            return Box::pin(super::guard::bearer::admit(auth, _parts)).await;
         }
         Ok(())
     }
@@ -71,8 +69,8 @@ impl HttpService {
     /// The answer to a request for a well-known document.
     pub(super) fn document(&self, _parts: &Parts) -> Option<Response> {
         #[cfg(feature = "auth")]
-        if let Some(auth) = &Endpoint::of(&self.server).auth {
-            return super::gate::metadata(auth, _parts);
+        if let Some(auth) = &self.server.endpoint().auth {
+            return super::guard::bearer::metadata(auth, _parts);
         }
         None
     }
@@ -81,7 +79,7 @@ impl HttpService {
         if let Some(document) = self.document(&parts) {
             return document;
         }
-        let cors = match Endpoint::of(&self.server).access.check(&parts, self.is_local) {
+        let cors = match self.server.endpoint().access.check(&parts, self.is_local) {
             Ok(cors) => cors,
             Err(refusal) => return refusal.into(),
         };
@@ -90,21 +88,21 @@ impl HttpService {
         let caller = parts.extensions.get::<Caller>().cloned();
         let outcome = match parts.method {
             _ if let Err(refusal) = admitted => Err(refusal),
-            Method::POST => match intake::read(&self.server, parts, body).await {
+            Method::POST => match request::read(&self.server, parts, body).await {
                 Ok((post, frame)) => post_frame(post, frame).await,
                 Err(refusal) => Err(refusal),
             },
-            Method::GET => Box::pin(get::get(&self.server, &parts)).await,
+            Method::GET => Box::pin(legacy::get(&self.server, &parts)).await,
             Method::DELETE => Box::pin(legacy::delete(&self.server, &parts)).await,
-            Method::OPTIONS => Ok(access::preflight(&parts, cors.is_some())),
+            Method::OPTIONS => Ok(origin::preflight(&parts, cors.is_some())),
             _ => Err(Refusal::method_not_allowed("This endpoint takes POST, GET and DELETE")),
         };
         let mut response = outcome.unwrap_or_else(Into::into);
         if let Some(expiry) = caller.as_ref().and_then(Caller::expiry) {
             response.body_mut().end_at(expiry);
         }
-        challenge::write(&self.server, caller.as_ref(), &mut response);
-        access::share_with(cors, &mut response);
+        guard::write(&self.server, caller.as_ref(), &mut response);
+        origin::share_with(cors, &mut response);
         response
     }
 }

@@ -17,9 +17,13 @@ use crate::{Request, Response, Result};
 /// How many keys have an allowance of their own. Beyond that, newcomers share one.
 const KEYS: usize = 10_000;
 
+/// How many calls that have asked a question are remembered. Beyond that, each round counts.
+const CALLS: usize = 100_000;
+
 type KeyOf = Box<dyn Fn(&Request) -> String + Send + Sync>;
 
-/// Refuses calls, reads, prompts and completions beyond a rate. Lists are not counted.
+/// Refuses calls, reads, prompts, completions and your own methods beyond a rate. Lists are not
+/// counted, and a call that asks questions counts once.
 ///
 /// A refusal is the error `RpcError::BUSY`, with `retryAfterMs` in its data.
 pub struct RateLimit {
@@ -30,6 +34,15 @@ pub struct RateLimit {
     /// Keys are kept as hashes, so that a long one costs nothing.
     hasher: RandomState,
     allowances: Mutex<Allowances>,
+    continued: Mutex<Continued>,
+}
+
+/// The calls that have been let through again, so that a round is free only the first time it is sent.
+#[derive(Default)]
+struct Continued {
+    /// The last round of each call, and when its sealed state expires at the latest.
+    rounds: HashMap<u64, (usize, Instant)>,
+    swept: Option<Instant>,
 }
 
 struct Allowances {
@@ -47,6 +60,7 @@ impl RateLimit {
             key_of: None,
             hasher: RandomState::new(),
             allowances: Mutex::new(Allowances { whole_at: HashMap::new(), swept: Instant::now() }),
+            continued: Mutex::default(),
         }
     }
 
@@ -55,6 +69,31 @@ impl RateLimit {
     pub fn per(mut self, key: impl Fn(&Request) -> String + Send + Sync + 'static) -> Self {
         self.key_of = Some(Box::new(key));
         self
+    }
+
+    /// Whether a round goes on with a call that has been counted. `life` is that of sealed state.
+    fn is_free(&self, request: &Request, life: Duration) -> bool {
+        let Some(resumed) = request.resumed() else { return false };
+        if request.call.terms.holds_all_rounds {
+            return true;
+        }
+        // A prompt's round reads each of its resources.
+        let call = self.hasher.hash_one((&resumed.call, request.target()));
+        let (now, mut continued) = (Instant::now(), lock(&self.continued));
+        let Continued { rounds, swept } = &mut *continued;
+        if rounds.len() >= CALLS && swept.is_none_or(|swept| now - swept >= Duration::from_secs(1))
+        {
+            rounds.retain(|_, (_, expiry)| *expiry > now);
+            *swept = Some(now);
+        }
+        let is_new = match rounds.get(&call) {
+            Some((last, _)) => *last < resumed.rounds,
+            None => rounds.len() < CALLS,
+        };
+        if is_new {
+            rounds.insert(call, (resumed.rounds, after(now, life)));
+        }
+        is_new
     }
 
     /// Counts a request, or says how long it must wait.
@@ -81,7 +120,13 @@ impl RateLimit {
 impl Middleware for RateLimit {
     async fn call(&self, request: Request, next: Next) -> Result<Response> {
         use method::{CALL_TOOL, COMPLETE, GET_PROMPT, READ_RESOURCE};
-        if matches!(request.method(), CALL_TOOL | READ_RESOURCE | GET_PROMPT | COMPLETE) {
+        let is_counted =
+            matches!(request.method(), CALL_TOOL | READ_RESOURCE | GET_PROMPT | COMPLETE)
+                || next
+                    .server
+                    .method(request.method(), request.is_notification())
+                    .is_some_and(|it| !it.is_built_in);
+        if is_counted && !self.is_free(&request, next.server.shared().limits.input_time) {
             let key = self.key_of.as_ref().map(|key_of| self.hasher.hash_one(key_of(&request)));
             if let Err(wait) = self.take(key) {
                 let wait = wait.as_micros().div_ceil(1000) as u64;

@@ -8,7 +8,7 @@ use mcplane_runtime::{
 use tracing::Instrument;
 
 use super::{Middleware, Next};
-use crate::{Request, Response, Result, route::Kind};
+use crate::{Request, Response, Result, source::Kind};
 
 /// Runs each request in a `tracing` span that follows OpenTelemetry's conventions for MCP, and logs
 /// its outcome. With the `otel` feature the span joins the caller's trace, and its duration goes to
@@ -40,8 +40,9 @@ impl Middleware for Trace {
             return next.run(request).await;
         }
         let kind = if request.method() == method::CALL_TOOL { Kind::Tool } else { Kind::Prompt };
-        let name =
-            request.target().filter(|name| next.chain.catalog.registry().get(kind, name).is_some());
+        let name = request
+            .target()
+            .filter(|name| next.server.shared().catalog.registry().get(kind, name).is_some());
         let facts = Facts {
             side: Side::Server,
             method: request.method(),

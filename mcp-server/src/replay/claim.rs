@@ -6,7 +6,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::{ContextError, shared::Shared};
+use crate::{ContextError, server::Shared};
 
 /// The format version of a claim, which is all that its record holds.
 const RECORD: &[u8] = b"1";
@@ -14,8 +14,8 @@ const RECORD: &[u8] = b"1";
 /// How far the clocks of replicas may differ.
 const SKEW: Duration = Duration::from_secs(60);
 
-const ALREADY_USED: &str = "This request was sent before, and its approval has been used. \
-    Nothing was done again. To repeat the action, make a new call.";
+const ALREADY_USED: &str = "This request was sent before. Its question has been answered already, \
+    and that approval has been used. Nothing was done again. To repeat the action, make a new call.";
 
 fn key(call: &str) -> String {
     format!("claim:{call}")
@@ -50,7 +50,7 @@ pub(super) async fn take(
     }
     #[cfg(feature = "http")]
     if let Some(replica) = shared.replica()
-        && !crate::replica::since::covers(replica, _asked_ms).await.map_err(unavailable)?
+        && !crate::replica::store_age::covers(replica, _asked_ms).await.map_err(unavailable)?
     {
         return Err(ContextError::refusal(
             "The server's store has restarted since this was asked, and cannot tell whether the approval was used. Nothing was done now. Check, and make a new call.",

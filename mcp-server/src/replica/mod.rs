@@ -1,44 +1,255 @@
-//! One of several servers that share a store and a bus.
+//! One of several servers that share a store and a bus: telling the others, and listening to them.
 
-pub(crate) mod keys;
-mod link;
 mod message;
-pub(crate) mod since;
-mod work;
+pub(crate) mod store_age;
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    collections::HashMap,
+    io,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
-use tokio::task::JoinSet;
+use mcplane_core::types::Change;
+use mcplane_runtime::{
+    ChangeQueue,
+    task::{BoxFuture, lock, poll_once},
+};
+use tokio::{
+    sync::{oneshot, watch},
+    task::JoinSet,
+    time::timeout,
+};
 
-pub(crate) use self::{link::Replica, message::Message, work::Audience};
-use crate::{Bus, Store};
+pub(crate) use self::message::Message;
+use crate::{Bus, Store, random};
 
 /// Dropping it ends the replica's work.
 pub(crate) struct Member {
     link: Arc<Replica>,
-    audience: OnceLock<Arc<dyn Audience>>,
+    handler: OnceLock<Arc<dyn BusHandler>>,
     work: OnceLock<JoinSet<()>>,
 }
 
 impl Member {
     pub fn new(bus: Box<dyn Bus>, store: Arc<dyn Store>) -> Self {
         let link = Arc::new(Replica::new(bus, store));
-        Self { link, audience: OnceLock::new(), work: OnceLock::new() }
+        Self { link, handler: OnceLock::new(), work: OnceLock::new() }
     }
 
-    /// Has `audience` hear the others: at once in a runtime, or else from the first use in one.
-    pub fn join(&self, audience: impl Audience) {
-        self.audience.get_or_init(|| Arc::new(audience));
+    /// Has `handler` hear the others: at once in a runtime, or else from the first use in one.
+    pub fn join(&self, handler: impl BusHandler) {
+        self.handler.get_or_init(|| Arc::new(handler));
         self.link();
     }
 
     pub fn link(&self) -> &Arc<Replica> {
         if self.work.get().is_none()
-            && let Some(audience) = self.audience.get()
+            && let Some(handler) = self.handler.get()
             && tokio::runtime::Handle::try_current().is_ok()
         {
-            self.work.get_or_init(|| work::start(&self.link, audience));
+            self.work.get_or_init(|| start(&self.link, handler));
         }
         &self.link
+    }
+}
+
+/// How many changes may wait for the bus. Past it, the others are told that everything has changed.
+const MOST_WAITING: usize = 10_000;
+/// How long a request waits for this replica to join the bus.
+const JOINING: Duration = Duration::from_secs(2);
+pub(crate) const EVERYONE: &str = "all";
+
+/// A message and its payload.
+type Received = (Message, Vec<u8>);
+
+pub(crate) struct Replica {
+    pub(crate) bus: Box<dyn Bus>,
+    pub(crate) store: Arc<dyn Store>,
+    /// 24 bits, which the ids of its questions and streams carry. Two that share it only get each
+    /// other's messages too.
+    pub id: u64,
+    /// Tells its own messages from all others.
+    pub(crate) name: String,
+    pub(crate) changes: ChangeQueue,
+    pub(crate) has_lost_changes: AtomicBool,
+    /// How many changes have been taken from the queue and not yet sent.
+    pub(crate) sending: AtomicUsize,
+    pub(crate) is_live: watch::Sender<bool>,
+    /// Those who wait for a reply, by ticket. Each holds a place among the open streams.
+    pub(crate) replies: Mutex<HashMap<u64, oneshot::Sender<Received>>>,
+}
+
+pub(crate) fn topic(replica: u64) -> String {
+    format!("replica:{replica}")
+}
+
+impl Replica {
+    pub(crate) fn new(bus: Box<dyn Bus>, store: Arc<dyn Store>) -> Self {
+        let (changes, has_lost_changes, sending, is_live, replies) = Default::default();
+        let (id, name) = (random::number() >> 28, random::id());
+        Self { bus, store, id, name, changes, has_lost_changes, sending, is_live, replies }
+    }
+
+    /// Waits a little, unless this replica hears the others already.
+    pub async fn joined(&self) -> io::Result<()> {
+        let mut is_live = self.is_live.subscribe();
+        match timeout(JOINING, is_live.wait_for(|is_live| *is_live)).await {
+            Ok(_) => Ok(()),
+            Err(_) => Err(io::Error::new(io::ErrorKind::NotConnected, "the bus cannot be reached")),
+        }
+    }
+
+    /// Queues a change for the others, so that no call waits for the bus.
+    pub fn announce(&self, change: &Change) {
+        match self.changes.waiting() < MOST_WAITING {
+            true => self.changes.push(change),
+            false => self.has_lost_changes.store(true, SeqCst),
+        }
+    }
+
+    /// Waits a little for the queued changes to leave.
+    pub async fn flush(&self) {
+        let emptied = async {
+            while self.changes.waiting() + self.sending.load(SeqCst) > 0 {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = timeout(JOINING, emptied).await;
+    }
+
+    pub async fn tell_all(&self, message: Message) -> io::Result<()> {
+        self.bus.publish(EVERYONE, message.encode(&self.name, &[])).await.map(drop)
+    }
+
+    /// Says whether that replica is there.
+    pub async fn tell(&self, replica: u64, message: Message, payload: &[u8]) -> io::Result<bool> {
+        self.bus.publish(&topic(replica), message.encode(&self.name, payload)).await
+    }
+
+    /// Sends the message that `make` gives for a ticket, and waits for the reply with that ticket.
+    pub async fn ask(
+        &self,
+        replica: u64,
+        patience: Duration,
+        make: impl FnOnce(u64) -> Message,
+    ) -> io::Result<Option<Received>> {
+        struct Waiting<'a>(&'a Replica, u64);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                lock(&self.0.replies).remove(&self.1);
+            }
+        }
+        self.joined().await?;
+        let (waiting, (sender, reply)) = (Waiting(self, random::number()), oneshot::channel());
+        lock(&self.replies).insert(waiting.1, sender);
+        if !self.tell(replica, make(waiting.1), &[]).await? {
+            return Ok(None);
+        }
+        Ok(timeout(patience, reply).await.ok().and_then(Result::ok))
+    }
+}
+
+const RETRY: Duration = Duration::from_millis(200);
+const MOST_AT_ONCE: usize = 256;
+
+/// Whatever acts on the messages of the other replicas.
+pub(crate) trait BusHandler: Send + Sync + 'static {
+    fn take<'a>(&'a self, message: Message, payload: &'a [u8]) -> BoxFuture<'a, ()>;
+
+    /// Makes up for messages that may have been lost.
+    fn catch_up(&self) -> BoxFuture<'_, ()>;
+}
+
+pub(crate) fn start(link: &Arc<Replica>, handler: &Arc<dyn BusHandler>) -> JoinSet<()> {
+    let mut work = JoinSet::new();
+    work.spawn(send(link.clone()));
+    work.spawn(listen(link.clone(), handler.clone()));
+    work
+}
+
+async fn send(link: Arc<Replica>) {
+    while let Some(first) = link.changes.next().await {
+        link.sending.store(1, SeqCst);
+        let mut changes = vec![first];
+        while changes.len() < MOST_AT_ONCE
+            && let std::task::Poll::Ready(Some(change)) =
+                poll_once(&mut std::pin::pin!(link.changes.next())).await
+        {
+            changes.push(change);
+        }
+        let message = || Message::Changed(changes.iter().cloned().collect());
+        while link.tell_all(message()).await.is_err() {
+            tokio::time::sleep(RETRY).await;
+        }
+        if link.has_lost_changes.swap(false, SeqCst) {
+            while link.tell_all(Message::Gap).await.is_err() {
+                tokio::time::sleep(RETRY).await;
+            }
+        }
+        link.sending.store(0, SeqCst);
+    }
+}
+
+async fn listen(link: Arc<Replica>, handler: Arc<dyn BusHandler>) {
+    let (mut has_joined, mut has_failed) = (false, false);
+    loop {
+        let error = hear(&link, &*handler, &mut has_joined, has_failed).await.err();
+        if link.is_live.send_replace(false) || !has_failed {
+            tracing::error!(
+                error = error.map(tracing::field::display),
+                "this replica cannot hear the others, and keeps trying"
+            );
+        }
+        has_failed = true;
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+/// Joins the bus, and acts on its messages until there is a gap.
+async fn hear(
+    link: &Replica,
+    handler: &dyn BusHandler,
+    has_joined: &mut bool,
+    is_late: bool,
+) -> io::Result<()> {
+    let own = topic(link.id);
+    let (mut all, mut own) =
+        tokio::try_join!(link.bus.subscribe(EVERYONE), link.bus.subscribe(&own))?;
+    store_age::mark(link, *has_joined).await?;
+    *has_joined = true;
+    link.is_live.send_replace(true);
+    if is_late {
+        handler.catch_up().await;
+        tracing::warn!("this replica hears the others, and its subscribers are told to refresh");
+    }
+    let mut renewals = tokio::time::interval(store_age::RENEW_EVERY);
+    loop {
+        let bytes = tokio::select! {
+            bytes = all.recv() => bytes,
+            bytes = own.recv() => bytes,
+            _ = renewals.tick() => {
+                store_age::mark(link, false).await?;
+                continue;
+            }
+        };
+        let Some(bytes) = bytes else { return Ok(()) };
+        let Some((_, message, payload)) =
+            Message::decode(&bytes).filter(|(sender, ..)| *sender != link.name)
+        else {
+            continue;
+        };
+
+        match message {
+            Message::Events { ticket, .. } => {
+                if let Some(waiter) = lock(&link.replies).remove(&ticket) {
+                    let _ = waiter.send((message, payload.to_vec()));
+                }
+            }
+            message => handler.take(message, payload).await,
+        }
     }
 }

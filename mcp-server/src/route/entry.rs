@@ -1,148 +1,163 @@
-//! A route that has been checked and made ready to serve.
+//! Checks a route, and makes it ready to serve.
+
+use std::sync::Arc;
 
 use mcplane_core::{
-    Revision,
     header::Mirror,
-    types::{JsonObject, Prompt, PromptArgument, Tool},
+    json, method,
+    types::{CacheHint, JsonObject, Prompt, PromptArgument, Resource, Tool},
     uri_template::UriTemplate,
-    wire,
 };
 use serde_json::{Value, json};
 
-use super::{Item, Offer, Route, invalid_arguments};
+use super::{Handler, Helper, Route, Runner, Subject};
 use crate::{
-    Result,
     schema::{Checker, publish, shape},
+    source::{Checkers, Cursor, Definition, Offer, Page},
     state::State,
 };
 
-/// The four lists that a server has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    Tool,
-    Resource,
-    Template,
-    Prompt,
-}
-
-impl Kind {
-    pub fn of(item: Item<'_>) -> Self {
-        match item {
-            Item::Tool(_) => Self::Tool,
-            Item::Resource(_) => Self::Resource,
-            Item::Template(_) => Self::Template,
-            Item::Prompt(_) => Self::Prompt,
-        }
-    }
-
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Tool => "tool",
-            Self::Resource => "resource",
-            Self::Template => "resource template",
-            Self::Prompt => "prompt",
-        }
-    }
-}
-
+/// A tool, resource or prompt that is ready to serve.
 pub(crate) struct Entry {
-    pub route: Route,
+    pub definition: Definition,
+    pub handler: Handler,
     /// Its place in its list, which outlasts the removal of others.
     pub serial: u64,
-    input: Checker,
-    pub output: Option<Checker>,
     pub template: Option<UriTemplate>,
-    /// The arguments that HTTP requests repeat in headers.
-    #[cfg_attr(not(feature = "http"), expect(dead_code))]
-    pub mirrors: Vec<Mirror>,
     /// The values of each argument that has only a few.
     pub choices: Vec<(String, Vec<String>)>,
-    /// The definition as JSON, and again for legacy peers if that differs.
-    listed: wire::Listed,
+    pub completers: Vec<(String, Helper<String, Vec<String>>)>,
+    pub lister: Option<Helper<Cursor, Page<Resource>>>,
+    pub cache: CacheHint,
+    pub runner: Option<Runner>,
 }
 
 impl Entry {
-    /// Checks a route, or says what is wrong with it.
-    pub fn new(mut route: Route, state: &State) -> Result<Self, String> {
-        if let Some(need) = route.needs.iter().find(|need| !(need.is_met)(state)) {
+    pub fn completes(&self) -> bool {
+        !self.choices.is_empty() || !self.completers.is_empty()
+    }
+}
+
+/// A method or notification beyond the core protocol that is ready to serve.
+pub(crate) struct Method {
+    pub name: String,
+    pub is_notification: bool,
+    pub is_built_in: bool,
+    pub handler: Handler,
+    pub params: Checker,
+    pub scopes: Vec<String>,
+}
+
+pub(crate) enum Ready {
+    Entry(Box<Entry>),
+    Method(Box<Method>),
+}
+
+impl Route {
+    pub(super) fn noun_and_id(&self) -> (&'static str, &str) {
+        match &self.subject {
+            Subject::Item(offer) => (offer.item().kind().noun(), offer.item().id()),
+            Subject::Method { name, is_notification: true, .. } => ("notification", name),
+            Subject::Method { name, .. } => ("method", name),
+        }
+    }
+
+    /// What the errors of `build()` call it.
+    pub(crate) fn describe(&self) -> String {
+        let (noun, id) = self.noun_and_id();
+        format!("{noun} `{id}`")
+    }
+
+    /// Makes it ready, or says what is wrong with it.
+    pub(crate) fn check(mut self, state: &State) -> Result<Ready, String> {
+        if let Some(need) = self.needs.iter().find(|need| !(need.is_met)(state)) {
             return Err(need.advice());
         }
-        let (input, published) = match (route.input, &route.offer) {
-            (Some(source), _) => {
-                let shaped = shape::input(source, route.allows_unknown)?;
+        self.problem.map_or(Ok(()), Err)?;
+        let (input, published) = match (self.input, &self.subject) {
+            (Some(input), _) => {
+                let shaped = shape::input(input, self.allows_unknown)?;
                 (Checker::derived(&shaped)?, publish::input(shaped))
             }
-            (None, Offer::Tool(tool, _)) => (hand_written(tool)?, tool.input_schema.clone()),
+            (None, Subject::Item(Offer::Tool(tool))) => {
+                (hand_written(tool)?, tool.input_schema.clone())
+            }
             (None, _) => (Checker::new(&json!(true))?, JsonObject::new()),
         };
         let fields = published.get("properties").and_then(Value::as_object);
         let fields = fields.cloned().unwrap_or_default();
         let (mut output, mut template, mirrors) = (None, None, Mirror::all(&published)?);
-        match &mut route.offer {
-            Offer::Tool(tool, _) => {
+        match &mut self.subject {
+            Subject::Item(Offer::Tool(tool)) => {
                 check_tool_name(&tool.name)?;
                 tool.input_schema = published;
-                output = output_checker(tool, route.output)?;
+                output = output_checker(tool, self.output)?;
             }
-            Offer::Prompt(prompt, _) => list_arguments(prompt, &published, &fields),
-            Offer::Template(definition, _) => {
+            Subject::Item(Offer::Prompt(prompt)) => list_arguments(prompt, &published, &fields),
+            Subject::Item(Offer::Template(definition)) => {
                 let parsed =
                     UriTemplate::parse(&definition.uri_template).map_err(|e| e.to_string())?;
                 check_variables(&parsed, &published, &fields)?;
                 template = Some(parsed);
             }
-            Offer::Resource(resource, _) if resource.uri.contains(['{', '}']) => {
+            Subject::Item(Offer::Resource(resource)) if resource.uri.contains(['{', '}']) => {
                 return Err("its URI is a template; use `Route::template`".into());
             }
-            Offer::Resource(..) => {}
+            Subject::Method { name, is_notification, is_built_in: false } => {
+                check_method_name(name, *is_notification).map_err(|problem| {
+                    format!("{problem}; give {} another", self.handler.origin)
+                })?;
+            }
+            Subject::Item(Offer::Resource(_)) | Subject::Method { .. } => {}
         }
-        check_options(&route, template.as_ref())?;
-        let choices = match route.offer {
-            Offer::Tool(..) => Vec::new(),
-            _ => fields
-                .iter()
-                .filter_map(|(name, field)| Some((name.clone(), choices(field)?)))
-                .collect(),
+        check_options(&self, template.as_ref())?;
+        let Self { subject, handler, completers, lister, cache, runner, scopes, .. } = self;
+        let offer = match subject {
+            Subject::Item(offer) => offer,
+            Subject::Method { name, is_notification, is_built_in } => {
+                let method =
+                    Method { name, is_notification, is_built_in, handler, params: input, scopes };
+                return Ok(Ready::Method(Box::new(method)));
+            }
         };
-        let listed = listed(route.offer.item());
-        Ok(Self { route, serial: 0, input, output, template, mirrors, choices, listed })
-    }
-
-    pub fn item(&self) -> Item<'_> {
-        self.route.offer.item()
-    }
-
-    pub fn listed(&self, revision: Revision) -> &[u8] {
-        self.listed.json(revision)
-    }
-
-    /// Whether legacy peers get its output wrapped in an object.
-    pub fn wraps_output(&self) -> bool {
-        self.listed.wraps_output()
-    }
-
-    pub fn completes(&self) -> bool {
-        !self.choices.is_empty() || !self.route.completers.is_empty()
-    }
-
-    /// Converts and checks arguments whose JSON text is `size` bytes long.
-    pub fn admit(&self, mut arguments: JsonObject, size: usize) -> Result<Value> {
-        if !matches!(self.route.offer, Offer::Tool(..)) {
-            self.input.unpad(&mut arguments);
-        }
-        let mut arguments = arguments.into();
-        let problems = self.input.admit(&mut arguments, size);
-        if problems.is_empty() { Ok(arguments) } else { Err(invalid_arguments(&problems)) }
+        let completable = fields.iter().filter(|_| !matches!(offer, Offer::Tool(_)));
+        let choices =
+            completable.filter_map(|(name, field)| Some((name.clone(), choices(field)?))).collect();
+        let checkers = Checkers {
+            input: Ok(input).into(),
+            output: Ok(output).into(),
+            mirrors: Ok(mirrors).into(),
+        };
+        let definition = Definition::new(offer, scopes, Arc::new(checkers));
+        let entry = Entry {
+            definition,
+            handler,
+            serial: 0,
+            template,
+            choices,
+            completers,
+            lister,
+            cache,
+            runner,
+        };
+        Ok(Ready::Entry(Box::new(entry)))
     }
 }
 
-fn listed(item: Item<'_>) -> wire::Listed {
-    match item {
-        Item::Tool(tool) => wire::Listed::tool(tool),
-        Item::Resource(resource) => wire::Listed::new(resource),
-        Item::Template(template) => wire::Listed::new(template),
-        Item::Prompt(prompt) => wire::Listed::new(prompt),
+fn check_method_name(name: &str, is_notification: bool) -> Result<(), String> {
+    if let Some(keeper) = method::reserved_by(name) {
+        return Err(format!("the name is reserved by {keeper}"));
     }
+    if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(format!(
+            "the name {} is not ASCII without spaces, like \"counter/version\"",
+            json::quote(name)
+        ));
+    }
+    if !is_notification && name.starts_with("notifications/") {
+        return Err("the name is that of a notification, which `#[notification]` handles".into());
+    }
+    Ok(())
 }
 
 fn hand_written(tool: &Tool) -> Result<Checker, String> {
@@ -209,8 +224,10 @@ fn check_variables(
 }
 
 fn check_options(route: &Route, template: Option<&UriTemplate>) -> Result<(), String> {
-    let completable: Vec<&str> = match &route.offer {
-        Offer::Prompt(prompt, _) => prompt.arguments.iter().flatten().map(|a| &*a.name).collect(),
+    let completable: Vec<&str> = match &route.subject {
+        Subject::Item(Offer::Prompt(prompt)) => {
+            prompt.arguments.iter().flatten().map(|a| &*a.name).collect()
+        }
         _ => template.into_iter().flat_map(UriTemplate::variables).collect(),
     };
     if let Some((name, _)) =
@@ -218,10 +235,10 @@ fn check_options(route: &Route, template: Option<&UriTemplate>) -> Result<(), St
     {
         return Err(format!("`{name}` is not an argument that clients can complete"));
     }
-    if route.task.engine.is_some() && !matches!(route.offer, Offer::Tool(..)) {
+    if route.runner.is_some() && !matches!(route.subject, Subject::Item(Offer::Tool(_))) {
         return Err("only a tool can run as a task".into());
     }
-    if route.instances.is_some() && !matches!(route.offer, Offer::Template(..)) {
+    if route.lister.is_some() && template.is_none() {
         return Err("only a resource template has instances to list".into());
     }
     crate::caller::check_scopes(&route.scopes)

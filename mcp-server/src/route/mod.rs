@@ -1,226 +1,295 @@
-//! Tools, resources and prompts, each joined to its handler.
+//! Tools, resources, prompts and methods, each joined to its handler.
 
 mod entry;
-pub mod expansion;
 mod output;
 mod router;
 
-use std::any::TypeId;
+use std::{any::TypeId, fmt, panic::Location, sync::Arc};
 
-use mcplane_core::types::{
-    CacheHint, CallToolResult, Prompt, ReadResourceResult, Resource, ResourceTemplate, Tool,
-};
+use mcplane_core::types::{CacheHint, Prompt, Resource, ResourceTemplate, Tool};
 use mcplane_runtime::task::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub(crate) use self::{
-    entry::{Entry, Kind},
-    output::Body,
+    entry::{Entry, Method, Ready},
+    output::{Body, Output},
+    router::Extension,
 };
 pub use self::{
-    output::{IntoPromptResult, IntoResourceResult, IntoToolResult, Json, Message},
+    output::{
+        IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult, Json, Message,
+    },
     router::Router,
 };
 use crate::{
-    Context, Error, Result,
-    schema::{self, Problem, shape},
+    Context, Result,
+    middleware::Layers,
+    replay::Round,
+    response::Outcome,
+    schema::{self, Unreadable, shape},
+    source::{Cursor, Offer, Page},
     state::Need,
-    tasks,
 };
 
-/// The definition of something that a server offers.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub enum Item<'a> {
-    /// A tool.
-    Tool(&'a Tool),
-    /// A resource with a fixed URI.
-    Resource(&'a Resource),
-    /// A family of resources.
-    Template(&'a ResourceTemplate),
-    /// A prompt.
-    Prompt(&'a Prompt),
-}
-
-impl<'a> Item<'a> {
-    /// What requests call it: the name of a tool or prompt, the URI or template of a resource.
-    pub fn id(self) -> &'a str {
-        match self {
-            Self::Tool(tool) => &tool.name,
-            Self::Resource(resource) => &resource.uri,
-            Self::Template(template) => &template.uri_template,
-            Self::Prompt(prompt) => &prompt.name,
-        }
-    }
-}
-
-/// A handler with its types erased. It takes `I` from the request.
-pub(crate) type Handler<I, O> =
+/// A lister or completer with its types erased. It takes `I` from the request.
+pub(crate) type Helper<I, O> =
     Box<dyn Fn(Context, I) -> BoxFuture<'static, Result<O>> + Send + Sync>;
 
-/// A definition and the handler that serves it.
-pub(crate) enum Offer {
-    Tool(Box<Tool>, Handler<Value, Box<CallToolResult>>),
-    Resource(Box<Resource>, Handler<Value, Option<ReadResourceResult>>),
-    Template(Box<ResourceTemplate>, Handler<Value, Option<ReadResourceResult>>),
-    Prompt(Box<Prompt>, Handler<Value, Vec<Message>>),
+pub(crate) type Running = BoxFuture<'static, Result<Output>>;
+
+/// The author's function, with its types erased.
+pub(crate) struct Handler {
+    start: Box<dyn Fn(Context, Value) -> Result<Running, Unreadable> + Send + Sync>,
+    /// Only reads arguments, to find the place of one that does not fit its type.
+    reads: schema::Reads,
+    /// The middleware of the routers that it is in, the outermost first.
+    pub layers: Layers,
+    pub origin: Origin,
 }
 
-impl Offer {
-    pub fn item(&self) -> Item<'_> {
-        match self {
-            Self::Tool(tool, _) => Item::Tool(tool),
-            Self::Resource(resource, _) => Item::Resource(resource),
-            Self::Template(template, _) => Item::Template(template),
-            Self::Prompt(prompt, _) => Item::Prompt(prompt),
+impl Handler {
+    #[track_caller]
+    fn new<A, F>(
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+        convert: impl Fn(F::Output) -> Result<Output> + Copy + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + 'static,
+        F: Future + Send + 'static,
+    {
+        let start = move |context, arguments| -> Result<Running, _> {
+            let takes_none = TypeId::of::<A>() == TypeId::of::<()>();
+            let running =
+                handler(context, schema::read(if takes_none { Value::Null } else { arguments })?);
+            Ok(Box::pin(async move { convert(running.await) }))
+        };
+        let origin = Origin { function: None, place: Location::caller() };
+        Self { start: Box::new(start), reads: schema::reads::<A>, layers: Layers::new(), origin }
+    }
+
+    /// Makes the function's future, from the checked arguments that `admit` gives.
+    pub fn start(&self, round: &Arc<Round>, admit: impl Fn() -> Result<Value>) -> Result<Running> {
+        (self.start)(Context::new(round.clone()), admit()?)
+            .map_err(|unreadable| unreadable.explain(admit, self.reads))
+    }
+}
+
+/// Where a route was written, for the errors of `build()`.
+pub(crate) struct Origin {
+    pub function: Option<&'static str>,
+    place: &'static Location<'static>,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (file, line) = (self.place.file(), self.place.line());
+        match self.function {
+            Some(function) => write!(f, "the function `{function}` ({file}:{line})"),
+            None => write!(f, "the route at {file}:{line}"),
         }
     }
 }
 
-/// One tool, resource or prompt with its handler: what `#[tool]` and its kin expand to.
-///
-/// A handler takes a [`Context`] and its arguments: a struct, or `()` for none.
-#[must_use]
-pub struct Route {
-    pub(crate) offer: Offer,
-    /// Where the schemas come from, unless the definition holds them.
-    input: Option<shape::Source>,
-    output: Option<shape::Source>,
-    allows_unknown: bool,
-    needs: Vec<Need>,
-    pub(crate) completers: Vec<(String, Handler<String, Vec<String>>)>,
-    pub(crate) instances: Option<Handler<(), Vec<Resource>>>,
-    pub(crate) cache: CacheHint,
-    pub(crate) task: TaskUse,
-    pub(crate) scopes: Vec<String>,
+/// What a route serves.
+pub(crate) enum Subject {
+    Item(Offer),
+    Method { name: String, is_notification: bool, is_built_in: bool },
 }
 
-/// Whether and when a tool's call becomes a task.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct TaskUse {
-    pub engine: Option<&'static tasks::Engine>,
-    pub required: bool,
+/// Starts one round of a tool's handler, unless its arguments are refused.
+pub(crate) type Attempt =
+    Box<dyn Fn(Arc<Round>) -> Result<BoxFuture<'static, Result<Outcome>>> + Send + Sync>;
+
+/// How an extension runs a tool's calls in the server's place, as that of tasks does.
+#[derive(Clone, Copy)]
+pub(crate) struct Runner {
+    pub extension: fn() -> Extension,
+    pub run: fn(Self, Arc<Round>, Attempt) -> BoxFuture<'static, Result<Outcome>>,
+    /// Whether a client without the extension is refused.
+    pub is_required: bool,
+    /// Whether the extension takes over only when the handler commits.
     pub asks_first: bool,
 }
 
-fn erase<A, F, O>(
-    handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
-    convert: impl Fn(F::Output) -> Result<O> + Copy + Send + Sync + 'static,
-) -> Handler<Value, O>
-where
-    A: DeserializeOwned + 'static,
-    F: Future + Send + 'static,
-    O: Send + 'static,
-{
-    Box::new(move |context, arguments| {
-        let takes_none = TypeId::of::<A>() == TypeId::of::<()>();
-        match serde_path_to_error::deserialize(if takes_none { Value::Null } else { arguments }) {
-            Ok(arguments) => {
-                let running = handler(context, arguments);
-                Box::pin(async move { convert(running.await) })
-            }
-            Err(error) => refuse(error),
-        }
-    })
+/// One tool, resource, prompt or method with its handler: what `#[tool]` and its kin expand to.
+///
+/// A handler takes a [`Context`] and its arguments: a struct, or `()` for none. A closure that owns
+/// what it captures goes through [`cloning`].
+///
+/// ```
+/// # use mcplane_core::types::Tool;
+/// # use mcplane_server::{Route, Server, cloning};
+/// let region = String::from("eu");
+/// let route = Route::tool(Tool::named("region"), cloning(async move |_ctx, ()| region));
+/// Server::builder("ops", "1.0.0").mount(route).build().unwrap();
+/// ```
+#[must_use]
+pub struct Route {
+    pub(crate) subject: Subject,
+    pub(crate) handler: Handler,
+    /// Where the schemas come from, unless the definition holds them.
+    input: Option<shape::Input>,
+    output: Option<shape::Source>,
+    allows_unknown: bool,
+    pub(crate) needs: Vec<Need>,
+    completers: Vec<(String, Helper<String, Vec<String>>)>,
+    lister: Option<Helper<Cursor, Page<Resource>>>,
+    cache: CacheHint,
+    pub(crate) runner: Option<Runner>,
+    scopes: Vec<String>,
+    /// A mistake in one of a macro's options, for `build()` to report.
+    pub(crate) problem: Option<&'static str>,
 }
 
-/// For what passes the schema and not the type, such as a malformed date.
-fn refuse<O: Send + 'static>(
-    error: serde_path_to_error::Error<serde_json::Error>,
-) -> BoxFuture<'static, Result<O>> {
-    let path = error.path().to_string();
-    let problem = Problem::new(path.trim_matches('.').to_owned(), error.into_inner().to_string());
-    Box::pin(std::future::ready(Err(invalid_arguments(&[problem]))))
+/// Makes a handler of a closure that owns what it captures, by cloning the closure for each call.
+///
+/// A handler is called many times, so on its own it cannot move a captured value into its future.
+/// [`Route`] has an example.
+pub fn cloning<A, F>(
+    handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
+) -> impl Fn(Context, A) -> F + Send + Sync + 'static {
+    move |ctx, arguments| handler.clone()(ctx, arguments)
 }
 
-pub(crate) fn invalid_arguments(problems: &[Problem]) -> Error {
-    Error::invalid_arguments(schema::report("Invalid arguments", problems))
-}
-
+// The compiler quotes the line of a bound that a closure does not meet, so each says what to write.
 impl Route {
-    fn new(offer: Offer, input: Option<shape::Source>) -> Self {
+    fn new(subject: Subject, handler: Handler, input: Option<shape::Input>) -> Self {
         Self {
-            offer,
+            subject,
+            handler,
             input,
             output: None,
             allows_unknown: false,
             needs: Vec::new(),
             completers: Vec::new(),
-            instances: None,
+            lister: None,
             cache: CacheHint::default(),
-            task: TaskUse::default(),
+            runner: None,
             scopes: Vec::new(),
+            problem: None,
         }
     }
 
     /// A tool whose schemas are derived from the handler's types.
-    pub fn tool<A, F>(tool: Tool, handler: impl Fn(Context, A) -> F + Send + Sync + 'static) -> Self
+    #[track_caller]
+    pub fn tool<A, F>(
+        tool: Tool,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+    ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoToolResult> + Send + 'static,
     {
         let route = Self::tool_with_schema(tool, handler);
-        Self { input: Some(shape::source::<A>()), output: F::Output::schema(), ..route }
+        Self { input: Some(shape::Input::of::<A>()), output: F::Output::schema(), ..route }
     }
 
     /// A tool whose schemas are written by hand. They are published as they are, and enforced.
+    #[track_caller]
     pub fn tool_with_schema<A, F>(
         tool: Tool,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
     ) -> Self
     where
         A: DeserializeOwned + 'static,
         F: Future<Output: IntoToolResult> + Send + 'static,
     {
-        Self::new(
-            Offer::Tool(
-                Box::new(tool),
-                erase(handler, |output| output.into_tool_result().map(Box::new)),
-            ),
-            None,
-        )
+        let handler = Handler::new(handler, |output| output.into_tool_result().map(Output::tool));
+        Self::new(Subject::Item(Offer::Tool(Box::new(tool))), handler, None)
     }
 
     /// A resource with a fixed URI.
+    #[track_caller]
     pub fn resource<F>(
         mut resource: Resource,
-        handler: impl Fn(Context, ()) -> F + Send + Sync + 'static,
+        handler: impl Fn(Context, ()) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
     ) -> Self
     where
         F: Future<Output: IntoResourceResult> + Send + 'static,
     {
         resource.mime_type = resource.mime_type.or(F::Output::MIME_TYPE.map(Into::into));
-        let handler = erase(handler, F::Output::into_resource_result);
-        Self::new(Offer::Resource(Box::new(resource), handler), Some(shape::source::<()>()))
+        let handler =
+            Handler::new(handler, |output| output.into_resource_result().map(Output::resource));
+        let subject = Subject::Item(Offer::Resource(Box::new(resource)));
+        Self::new(subject, handler, Some(shape::Input::of::<()>()))
     }
 
     /// A family of resources. The handler's arguments are the template's variables.
+    #[track_caller]
     pub fn template<A, F>(
         mut template: ResourceTemplate,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoResourceResult> + Send + 'static,
     {
         template.mime_type = template.mime_type.or(F::Output::MIME_TYPE.map(Into::into));
-        let handler = erase(handler, F::Output::into_resource_result);
-        Self::new(Offer::Template(Box::new(template), handler), Some(shape::source::<A>()))
+        let handler =
+            Handler::new(handler, |output| output.into_resource_result().map(Output::resource));
+        let subject = Subject::Item(Offer::Template(Box::new(template)));
+        Self::new(subject, handler, Some(shape::Input::of::<A>()))
     }
 
     /// A prompt. Its arguments are derived from the handler's, unless the definition lists them.
+    #[track_caller]
     pub fn prompt<A, F>(
         prompt: Prompt,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoPromptResult> + Send + 'static,
     {
-        let handler = erase(handler, F::Output::into_prompt_result);
-        Self::new(Offer::Prompt(Box::new(prompt), handler), Some(shape::source::<A>()))
+        let handler =
+            Handler::new(handler, |output| output.into_prompt_result().map(Output::Messages));
+        let subject = Subject::Item(Offer::Prompt(Box::new(prompt)));
+        Self::new(subject, handler, Some(shape::Input::of::<A>()))
+    }
+
+    /// A method of your own, such as an extension's. The handler's arguments are the members of the
+    /// request's parameters, but for `_meta`. It cannot ask the client questions.
+    #[track_caller]
+    pub fn method<A, F>(
+        name: impl Into<String>,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        F: Future<Output: IntoMethodResult> + Send + 'static,
+    {
+        let handler =
+            Handler::new(handler, |output| output.into_method_result().map(Output::object));
+        let subject =
+            Subject::Method { name: name.into(), is_notification: false, is_built_in: false };
+        Self::new(subject, handler, Some(shape::Input::of::<A>()))
+    }
+
+    /// A notification of your own that clients may send. It is like a [`method`](Self::method), but
+    /// the client gets no answer, so a failure is only logged.
+    #[track_caller]
+    pub fn notification<A, F>(
+        name: impl Into<String>,
+        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema + 'static,
+        F: Future<Output: IntoMethodResult> + Send + 'static,
+    {
+        let name = name.into();
+        let subject =
+            Subject::Method { name: name.clone(), is_notification: true, is_built_in: false };
+        Self { subject, ..Self::method(name, handler) }
+    }
+
+    /// Lets a method of one of mcplane's own extensions have a reserved name.
+    pub(crate) fn built_in(mut self) -> Self {
+        if let Subject::Method { is_built_in, .. } = &mut self.subject {
+            *is_built_in = true;
+        }
+        self
     }
 
     /// Makes `build()` fail unless the server has state of type `T`.
@@ -250,36 +319,33 @@ impl Route {
     where
         F: Future<Output = Result<Vec<String>>> + Send + 'static,
     {
-        let completer: Handler<_, _> = Box::new(move |ctx, typed| Box::pin(completer(ctx, typed)));
+        let completer: Helper<_, _> = Box::new(move |ctx, typed| Box::pin(completer(ctx, typed)));
         self.completers.push((argument.into(), completer));
         self
     }
 
-    /// Lists the instances of a template in `resources/list`. Keep their order stable.
-    pub fn list<F>(mut self, lister: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    /// Lists all the instances of a template in `resources/list`. The lister runs again for each
+    /// page, so for a long list use [`list_pages`](Self::list_pages).
+    pub fn list<F>(self, lister: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Vec<Resource>>> + Send + 'static,
     {
-        self.instances = Some(Box::new(move |ctx, ()| Box::pin(lister(ctx))));
+        self.list_pages(move |ctx, _| {
+            let listing = lister(ctx);
+            async { listing.await.map(Page::new) }
+        })
+    }
+
+    /// Lists the instances of a template in `resources/list`, one [`Page`] at a time.
+    pub fn list_pages<F>(
+        mut self,
+        lister: impl Fn(Context, Cursor) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<Page<Resource>>> + Send + 'static,
+    {
+        self.lister = Some(Box::new(move |ctx, cursor| Box::pin(lister(ctx, cursor))));
         self
-    }
-
-    /// Runs this tool as a task for clients that follow tasks, and as an ordinary call for others.
-    pub fn task(mut self) -> Self {
-        self.task.engine = Some(&tasks::ENGINE);
-        self
-    }
-
-    /// Runs this tool as a task, and refuses clients that do not follow tasks.
-    pub fn task_required(mut self) -> Self {
-        self.task.required = true;
-        self.task()
-    }
-
-    /// Starts this tool's task only when it commits, so that it asks before the task exists.
-    pub fn ask_first(mut self) -> Self {
-        self.task.asks_first = true;
-        self.task()
     }
 
     /// Says how long a read of this resource stays fresh.
@@ -289,8 +355,8 @@ impl Route {
     }
 }
 
-impl std::fmt::Debug for Route {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Route").field(&self.offer.item().id()).finish()
+impl fmt::Debug for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Route").field(&self.noun_and_id().1).finish()
     }
 }

@@ -3,14 +3,15 @@
 use std::borrow::Cow;
 
 use mcplane_core::types::{
-    CallToolResult, Content, PromptMessage, ReadResourceResult, ResourceContents, Role,
+    CallToolResult, Content, JsonObject, PromptMessage, ReadResourceResult, ResourceContents, Role,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Error, Result, schema::shape};
+use crate::{Error, Result, response::Outcome, schema::shape};
 
-/// A value that is sent as JSON: a tool's structured content, with its schema, or a resource.
+/// A value that is sent as JSON: a tool's structured content with its schema, a resource, or a
+/// method's result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Json<T>(pub T);
 
@@ -55,6 +56,41 @@ pub trait IntoResourceResult {
 pub trait IntoPromptResult {
     /// Makes the messages.
     fn into_prompt_result(self) -> Result<Vec<Message>>;
+}
+
+/// What a method may return. It is the request's whole result, which is always a JSON object.
+#[diagnostic::on_unimplemented(
+    message = "a method cannot return `{Self}`",
+    label = "not a JSON object",
+    note = "return `Json<T>` of a struct that derives `Serialize`, or `()`, in a `Result` if it may fail"
+)]
+pub trait IntoMethodResult {
+    /// Makes the result.
+    fn into_method_result(self) -> Result<JsonObject>;
+}
+
+/// What a handler came to, whatever its kind.
+pub(crate) enum Output {
+    Done(Outcome),
+    /// A prompt's messages, in which resources are yet to be read.
+    Messages(Vec<Message>),
+}
+
+impl Output {
+    pub fn tool(result: CallToolResult) -> Self {
+        Self::Done(Outcome::Tool { result: Box::new(result), wraps: false })
+    }
+
+    /// A resource that is not there has no contents.
+    pub fn resource(result: Option<ReadResourceResult>) -> Self {
+        Self::Done(Outcome::Resource(Box::new(
+            result.unwrap_or_else(|| ReadResourceResult::new([])),
+        )))
+    }
+
+    pub fn object(result: JsonObject) -> Self {
+        Self::Done(Outcome::Object(Box::new(result)))
+    }
 }
 
 /// One message of a prompt.
@@ -151,23 +187,13 @@ convert!(prompt: String, &str, Cow<'_, str> => |text| vec![Message::user(Content
 
 impl<T: Serialize + JsonSchema> IntoToolResult for Json<T> {
     fn into_tool_result(self) -> Result<CallToolResult> {
-        let text = serde_json::to_string(&self.0).map_err(Error::internal)?;
-        // An integer beyond 64 bits would be read back rounded. This refuses it.
-        if text.as_bytes().split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() >= 19) {
-            serde_json::to_value(&self.0).map_err(Error::internal)?;
-        }
-        structured(text)
+        let (text, value) = crate::response::text_and_value(&self.0)?;
+        Ok(CallToolResult::new([Content::text(text)]).structured_content(value))
     }
 
     fn schema() -> Option<shape::Source> {
         Some(shape::source::<T>())
     }
-}
-
-/// Goes by way of the text, in which an `f32` has no digits that it did not have.
-fn structured(text: String) -> Result<CallToolResult> {
-    let value: serde_json::Value = serde_json::from_str(&text).map_err(Error::internal)?;
-    Ok(CallToolResult::new([Content::text(text)]).structured_content(value))
 }
 
 impl<T: Serialize> IntoResourceResult for Json<T> {
@@ -207,5 +233,32 @@ impl<T: IntoResourceResult, E: Into<Error>> IntoResourceResult for Result<T, E> 
 impl<T: IntoPromptResult, E: Into<Error>> IntoPromptResult for Result<T, E> {
     fn into_prompt_result(self) -> Result<Vec<Message>> {
         self.map_err(Into::into)?.into_prompt_result()
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl IntoMethodResult for () {
+    fn into_method_result(self) -> Result<JsonObject> {
+        Ok(JsonObject::new())
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl IntoMethodResult for JsonObject {
+    fn into_method_result(self) -> Result<JsonObject> {
+        Ok(self)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> IntoMethodResult for Json<T> {
+    fn into_method_result(self) -> Result<JsonObject> {
+        crate::response::object(&self.0)
+    }
+}
+
+impl<T: IntoMethodResult, E: Into<Error>> IntoMethodResult for Result<T, E> {
+    fn into_method_result(self) -> Result<JsonObject> {
+        self.map_err(Into::into)?.into_method_result()
     }
 }

@@ -1,11 +1,89 @@
-//! Collections of routes.
+//! Collections of routes, sources and extensions, and what applies to all in one.
 
-use super::{Offer, Route};
+use std::{fmt, sync::Arc};
 
-/// Routes, in the order in which they are listed. `routes![…]` makes one.
-#[derive(Debug, Default)]
+use serde_json::Value;
+
+use super::{Route, Subject};
+use crate::{
+    caller,
+    catalog::Catalog,
+    middleware::{Layers, Middleware},
+    source::{DynSource, Mounted, Source, SourceEntry},
+    state::State,
+};
+
+/// Routes and sources, in the order in which they are listed. `routes![…]` makes one, and a
+/// [`Route`] or a [`Source`] converts into one.
+#[derive(Default)]
 #[must_use]
-pub struct Router(pub(crate) Vec<Route>);
+pub struct Router {
+    parts: Parts,
+    /// The middleware and the scopes of everything in it.
+    layers: Layers,
+    scopes: Vec<String>,
+}
+
+#[derive(Default)]
+pub(crate) struct Parts {
+    pub routes: Vec<Route>,
+    pub sources: Vec<SourceMount>,
+    pub extensions: Vec<Extension>,
+}
+
+/// Makes a source once the server's state is known, or says what is wrong with the routes in it.
+type MakeSource = Box<dyn FnOnce(&State) -> Result<Arc<dyn DynSource>, Vec<String>> + Send + Sync>;
+
+pub(crate) struct SourceMount {
+    make: MakeSource,
+    prefix: String,
+    layers: Layers,
+    scopes: Vec<String>,
+}
+
+impl SourceMount {
+    fn new(make: MakeSource) -> Self {
+        Self { make, prefix: String::new(), layers: Layers::new(), scopes: Vec::new() }
+    }
+
+    pub fn check(self, state: &State) -> Result<SourceEntry, Vec<String>> {
+        Ok(SourceEntry::new((self.make)(state)?, self.prefix, self.layers, self.scopes))
+    }
+}
+
+/// A protocol extension, as the server's capabilities announce it.
+#[derive(Clone)]
+pub(crate) struct Extension {
+    pub id: String,
+    pub settings: Value,
+    /// A member of a subscription's filter that only clients with the extension may send.
+    pub filter: Option<&'static str>,
+    /// Makes the methods of an extension that mcplane itself provides. They serve the whole server,
+    /// so no router's middleware or scopes apply to them.
+    pub built_in: Option<fn() -> Vec<Route>>,
+}
+
+impl Extension {
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.id, &self.settings, self.built_in.is_some())
+            == (&other.id, &other.settings, other.built_in.is_some())
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        let is_part = |part: &str| !part.is_empty() && part.bytes().all(|it| it.is_ascii_graphic());
+        let problem = match self.id.split_once('/') {
+            _ if self.built_in.is_none() && self.id == mcplane_core::types::Task::EXTENSION => {
+                "mcplane provides it; give a tool the option `task`"
+            }
+            Some((prefix, name)) if is_part(prefix) && is_part(name) => match self.settings {
+                Value::Object(_) => return None,
+                _ => "its settings must be a JSON object, such as `json!({})`",
+            },
+            _ => "its id must be a prefix, a `/` and a name, such as \"com.example/counter\"",
+        };
+        Some(format!("extension `{}`: {problem}", self.id))
+    }
+}
 
 impl Router {
     /// A router with no routes.
@@ -13,37 +91,118 @@ impl Router {
         Self::default()
     }
 
-    /// Adds a route, or all those of another router.
+    /// Adds a route, a source, or all that another router has.
     pub fn merge(mut self, routes: impl Into<Self>) -> Self {
-        self.0.extend(routes.into().0);
+        let Parts { routes, sources, extensions } = routes.into().into_parts();
+        self.parts.routes.extend(routes);
+        self.parts.sources.extend(sources);
+        for extension in extensions {
+            if !self.parts.extensions.iter().any(|known| known.is_same(&extension)) {
+                self.parts.extensions.push(extension);
+            }
+        }
         self
     }
 
     /// Adds routes whose tools and prompts are named `{prefix}_{name}`.
     ///
-    /// Resources keep their URIs, which their handlers and other tools refer to.
+    /// Resources keep their URIs, which their handlers and other tools refer to. Methods keep their
+    /// names.
     pub fn nest(self, prefix: &str, routes: impl Into<Self>) -> Self {
-        let mut routes = routes.into();
-        for route in &mut routes.0 {
-            let name = match &mut route.offer {
-                Offer::Tool(tool, _) => &mut tool.name,
-                Offer::Prompt(prompt, _) => &mut prompt.name,
-                Offer::Resource(..) | Offer::Template(..) => continue,
-            };
-            *name = format!("{prefix}_{name}");
+        let (mut routes, prefix) = (routes.into(), format!("{prefix}_"));
+        for route in &mut routes.parts.routes {
+            if let Subject::Item(offer) = &mut route.subject {
+                offer.prefix(&prefix);
+            }
         }
+        routes.parts.sources.iter_mut().for_each(|source| source.prefix.insert_str(0, &prefix));
         self.merge(routes)
+    }
+
+    /// Adds middleware for everything in this router, whether that is added before or after.
+    ///
+    /// It wraps each request that names one of the router's items or methods: a call, a read, a
+    /// prompt, a completion or a watch. A prompt that embeds one of its resources passes through it
+    /// as a read. Lists join many routers, so only the server's middleware wraps them.
+    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
+        self.layers.push(Arc::new(middleware));
+        self
+    }
+
+    /// Lists and serves everything in this router only to callers who have all of `scopes`.
+    pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+        caller::extend(&mut self.scopes, scopes);
+        self
+    }
+
+    /// Announces an extension, as [`ServerBuilder::extension`](crate::ServerBuilder::extension)
+    /// does. A crate can so hand out an extension and its methods as one router.
+    pub fn extension(mut self, id: impl Into<String>, settings: impl Into<Value>) -> Self {
+        let (id, settings) = (id.into(), settings.into());
+        self.parts.extensions.push(Extension { id, settings, filter: None, built_in: None });
+        self
+    }
+
+    pub(crate) fn of_extension(extension: Extension) -> Self {
+        Self { parts: Parts { extensions: vec![extension], ..Parts::default() }, ..Self::default() }
+    }
+
+    /// Puts a source in front of this router's tools, resources and prompts, to filter, rename or
+    /// search them. `wrapper` gets them as a [`Mounted`] when the server is built.
+    pub fn wrap<S: Source>(
+        self,
+        wrapper: impl FnOnce(Mounted) -> S + Send + Sync + 'static,
+    ) -> Self {
+        let mut outer = self.into_parts();
+        let is_item = |route: &mut Route| matches!(route.subject, Subject::Item(_));
+        let routes = outer.routes.extract_if(.., is_item).collect();
+        let inner =
+            Parts { routes, sources: std::mem::take(&mut outer.sources), ..Parts::default() };
+        outer.sources.push(SourceMount::new(Box::new(|state| {
+            let catalog = Catalog::default();
+            catalog.add(Self { parts: inner, ..Self::default() }, state)?;
+            Ok(Arc::new(wrapper(Mounted(Arc::new(catalog)))))
+        })));
+        Self { parts: outer, ..Self::default() }
+    }
+
+    /// All that it holds, each with the router's middleware and scopes before its own.
+    pub(crate) fn into_parts(self) -> Parts {
+        let Self { mut parts, layers, scopes } = self;
+        let routes = parts.routes.iter_mut().map(|it| (&mut it.handler.layers, &mut it.scopes));
+        let sources = parts.sources.iter_mut().map(|it| (&mut it.layers, &mut it.scopes));
+        for (own_layers, own_scopes) in routes.chain(sources) {
+            own_layers.splice(..0, layers.iter().cloned());
+            caller::extend(own_scopes, &scopes);
+        }
+        parts
     }
 }
 
 impl From<Route> for Router {
     fn from(route: Route) -> Self {
-        Self(vec![route])
+        let mut router =
+            route.runner.map(|runner| Self::of_extension((runner.extension)())).unwrap_or_default();
+        router.parts.routes.push(route);
+        router
+    }
+}
+
+impl<S: Source> From<S> for Router {
+    fn from(source: S) -> Self {
+        let sources = vec![SourceMount::new(Box::new(|_| Ok(Arc::new(source))))];
+        Self { parts: Parts { sources, ..Parts::default() }, ..Self::default() }
     }
 }
 
 impl FromIterator<Route> for Router {
     fn from_iter<I: IntoIterator<Item = Route>>(routes: I) -> Self {
-        Self(routes.into_iter().collect())
+        routes.into_iter().fold(Self::new(), Self::merge)
+    }
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Router").field(&self.parts.routes).finish()
     }
 }

@@ -184,7 +184,9 @@ impl<'a> Judge<'a> {
             }
             (Rule::Union { branches, exactly_one }, _) => {
                 let enough = if *exactly_one { 2 } else { 1 };
-                match branches.iter().filter(|id| self.passes(**id, value)).take(enough).count() {
+                let graph = self.graph;
+                let possible = branches.iter().filter(|id| graph.wrong_tag(**id, value).is_none());
+                match possible.filter(|id| self.passes(**id, value)).take(enough).count() {
                     0 => return self.explain_union(branches, value, path),
                     passing => passing == 1,
                 }
@@ -202,14 +204,11 @@ impl<'a> Judge<'a> {
     }
 
     fn broken(&mut self, rule: &Rule, value: &Value, path: Path<'_>) -> bool {
-        self.fail(path, &|| match value {
-            Value::Number(number) => format!("expected {}, got {number}", explain::rule(rule)),
+        self.fail(path, &|| match (rule, value) {
+            (_, Value::Number(number)) => format!("expected {}, got {number}", explain::rule(rule)),
+            (Rule::Values(values), _) => explain::choice(values, value),
             _ => format!("expected {}", explain::rule(rule)),
-        });
-        if let Some(problem) = self.problems.as_mut().and_then(|problems| problems.last_mut()) {
-            problem.misses_constant = matches!(rule, Rule::Values(values) if values.len() == 1);
-        }
-        false
+        })
     }
 
     /// Reports the problems of the branch that was probably meant, or else the first of each.
@@ -217,27 +216,26 @@ impl<'a> Judge<'a> {
         if !self.goes_on() {
             return false;
         }
-        let (graph, outer) = (self.graph, self.problems.take());
-        let mut attempts = Vec::new();
-        for id in branches.iter().filter(|id| graph.0[**id].reach.has(Types::of(value))) {
-            self.problems = Some(Vec::new());
-            self.node(*id, value, path);
-            attempts.extend(self.problems.take());
-        }
-        self.problems = outer;
-        let is_meant = |problems: &Vec<Problem>| !problems.iter().any(|p| p.misses_constant);
-        if attempts.iter().any(is_meant) {
-            attempts.retain(is_meant);
-        }
-        if let [meant] = &mut attempts[..] {
-            self.problems.get_or_insert_default().append(meant);
+        let nearest = match explain::nearest_branches(self.graph, branches, value) {
+            Ok(nearest) => nearest,
+            Err((None, message)) => return self.fail(path, &|| message.clone()),
+            Err((Some(name), message)) => {
+                return self.fail(Path::Member(&path, name), &|| message.clone());
+            }
+        };
+        if let [meant] = nearest[..] {
+            self.node(meant, value, path);
             return false;
         }
+        let (outer, mut reasons) = (self.problems.take(), Vec::new());
+        for id in nearest {
+            self.problems = Some(Vec::new());
+            self.node(id, value, path);
+            reasons.extend(self.problems.take().into_iter().flatten().next());
+        }
+        self.problems = outer;
         self.fail(path, &|| {
-            let telling = attempts.iter().filter_map(|problems| {
-                problems.iter().find(|problem| problem.misses_constant).or(problems.first())
-            });
-            let reasons: Vec<_> = telling.map(Problem::to_string).collect();
+            let reasons: Vec<_> = reasons.iter().map(Problem::to_string).collect();
             format!("fits none of the allowed forms ({})", reasons.join("; or "))
         })
     }

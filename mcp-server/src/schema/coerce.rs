@@ -43,6 +43,16 @@ fn convert(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
     {
         *float = integer;
     }
+    for (alias, name) in &node.aliases {
+        match value {
+            Value::String(text) if text == alias => text.clone_from(name),
+            Value::Object(members) if !members.contains_key(name) => {
+                let member = members.shift_remove(alias);
+                members.extend(member.map(|member| (name.clone(), member)));
+            }
+            _ => {}
+        }
+    }
     judge.step(|judge| {
         inside(judge, id, value);
         for rule in &node.rules {
@@ -66,7 +76,8 @@ fn inside(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
         Value::Object(members) => members.retain(|name, member| {
             let Some(schema) = node.declared(name).next().or(node.additional) else { return true };
             let is_unset = member.is_null()
-                && (node.drops_nulls || !graph.0[schema].reach.has(Types::NULL))
+                && ((node.drops_nulls && !graph.0[schema].keeps_null)
+                    || !graph.0[schema].reach.has(Types::NULL))
                 && node.property(name).is_some()
                 && !node.required.contains(name);
             convert(judge, schema, member);
@@ -86,7 +97,13 @@ fn inside(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
 /// Converts for the branch that the value passes, or else the first that it can be made to pass.
 fn union(judge: &mut Judge<'_>, branches: &[NodeId], value: &mut Value) {
     let graph = judge.graph;
-    let real = || branches.iter().copied().filter(|id| graph.0[*id].reach != Types::NULL);
+    // Nothing is converted to a string, so a branch with another string for its tag can never fit.
+    let is_possible = |id: &NodeId| {
+        graph.0[*id].reach != Types::NULL
+            && graph.wrong_tag(*id, value).is_none_or(|(_, tag)| !tag.is_string())
+    };
+    let possible: Vec<_> = branches.iter().copied().filter(is_possible).collect();
+    let real = || possible.iter().copied();
     let lone = real().next().filter(|_| real().count() == 1);
     if let Some(branch) = lone.or_else(|| real().find(|id| judge.passes(*id, value))) {
         return convert(judge, branch, value);

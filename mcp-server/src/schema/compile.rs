@@ -5,7 +5,7 @@ use std::{cmp::Ordering, collections::HashMap};
 use regex_lite::Regex;
 use serde_json::{Number, Value};
 
-use super::number;
+use super::{number, reading};
 
 pub(super) type NodeId = usize;
 
@@ -83,6 +83,10 @@ pub(super) struct Node {
     pub required: Vec<String>,
     /// Whether null for an optional member means "absent" even if the member's type takes null.
     pub drops_nulls: bool,
+    /// Whether null is passed on all the same, where this is the schema of such a member.
+    pub keeps_null: bool,
+    /// The real name of each alias of a member or a variant.
+    pub aliases: Vec<(String, String)>,
     pub prefix: Vec<NodeId>,
     pub items: Option<NodeId>,
     pub rules: Vec<Rule>,
@@ -177,6 +181,29 @@ struct Compiler<'a> {
 }
 
 impl Graph {
+    /// A node, and those that it refers to or is made of, a few steps deep.
+    pub fn parts(&self, id: NodeId) -> impl Iterator<Item = &Node> {
+        let next = |node: &&Node| {
+            node.rules
+                .iter()
+                .find_map(|rule| if let Rule::Also(id) = rule { Some(&self.0[*id]) } else { None })
+        };
+        std::iter::successors(Some(&self.0[id]), next).take(4)
+    }
+
+    /// The member of `value` that marks it as another variant than the branch `id`, and the constant
+    /// that this branch has there. Such a branch need not be looked into.
+    pub fn wrong_tag(&self, id: NodeId, value: &Value) -> Option<(&str, &Value)> {
+        let members = value.as_object()?;
+        self.parts(id).flat_map(|node| &node.properties).find_map(|(name, field)| {
+            let constant = self.0[*field].rules.iter().find_map(|rule| match rule {
+                Rule::Values(values) if values.len() == 1 => values.first(),
+                _ => None,
+            })?;
+            (!number::equal(members.get(name)?, constant)).then_some((name.as_str(), constant))
+        })
+    }
+
     /// The graph, and the first thing in the schema that it does not enforce.
     pub fn compile(root: &Value, derived: bool) -> (Self, Option<String>) {
         let mut compiler =
@@ -329,6 +356,12 @@ impl<'a> Compiler<'a> {
                 if ["/2020-12/", "/draft-07/"].iter().any(|d| value.to_string().contains(d)) => {}
             "$id" if std::ptr::eq(schema, self.root) => {}
             "uniqueItems" => {}
+            reading::KEEPS_NULL if self.derived => node.keeps_null = true,
+            reading::ALIASES if self.derived => {
+                for (alias, name) in value.as_object()? {
+                    node.aliases.push((alias.clone(), name.as_str()?.to_owned()));
+                }
+            }
             _ if keyword.starts_with("x-") || ANNOTATIONS.contains(&keyword) => {}
             _ => return None,
         }

@@ -15,13 +15,11 @@ pub(super) const MOST_PROBLEMS: usize = 100;
 pub struct Problem {
     path: String,
     message: String,
-    /// Whether a constant differs, which in a union means "this is another branch".
-    pub(super) misses_constant: bool,
 }
 
 impl Problem {
     pub(crate) fn new(path: String, message: String) -> Self {
-        Self { path, message, misses_constant: false }
+        Self { path, message }
     }
 }
 
@@ -82,6 +80,9 @@ pub fn nearest<'a>(wrong: &str, known: impl Iterator<Item = &'a str>) -> Option<
 
 pub(super) fn unknown_member(graph: &Graph, id: NodeId, name: &str) -> String {
     let known = || graph.0[id].properties.iter().map(|(name, _)| name.as_str());
+    if let Some((_, real)) = graph.0[id].aliases.iter().find(|(alias, _)| alias == name) {
+        return format!("is another name for `{real}`; give only one of them");
+    }
     match nearest(name, known()) {
         Some(meant) => format!("unknown; did you mean `{meant}`?"),
         None if let Some((pattern, _)) = graph.0[id].patterns.first() => {
@@ -91,6 +92,67 @@ pub(super) fn unknown_member(graph: &Graph, id: NodeId, name: &str) -> String {
         None => {
             format!("unknown; the known ones are `{}`", known().collect::<Vec<_>>().join("`, `"))
         }
+    }
+}
+
+/// What to say of a value that is none of `values`.
+pub(super) fn choice(values: &[Value], value: &Value) -> String {
+    let known = values.iter().filter_map(Value::as_str).filter(|_| values.len() > 1);
+    let meant = value.as_str().and_then(|wrong| nearest(wrong, known));
+    let hint = meant.map(|meant| format!("; did you mean {}?", Value::from(meant)));
+    format!("expected {}{}", one_of(values), hint.unwrap_or_default())
+}
+
+fn one_of(values: &[Value]) -> String {
+    let shown = values.iter().filter(|value| !value.is_null() || values.len() == 1);
+    let shown: Vec<_> = shown.map(Value::to_string).collect();
+    format!("{}{}", if shown.len() == 1 { "" } else { "one of " }, shown.join(", "))
+}
+
+/// The branches of a union that `value` comes nearest to, judged by its own members and no deeper.
+/// If it names a variant that does not exist, the error says so, with the member at fault.
+pub(super) fn nearest_branches<'a>(
+    graph: &'a Graph,
+    branches: &[NodeId],
+    value: &'a Value,
+) -> Result<Vec<NodeId>, (Option<&'a str>, String)> {
+    let mut near: Vec<_> =
+        branches.iter().copied().filter(|id| graph.0[*id].reach.has(Types::of(value))).collect();
+    if near.len() < 2 {
+        return Ok(near);
+    }
+    let Value::Object(members) = value else {
+        let values = |id: &NodeId| {
+            let mut rules = graph.parts(*id).flat_map(|node| &node.rules);
+            rules.find_map(|rule| {
+                if let Rule::Values(values) = rule { Some(values.clone()) } else { None }
+            })
+        };
+        let all: Option<Vec<_>> = near.iter().map(values).collect();
+        return all.map_or(Ok(near), |all| Err((None, choice(&all.concat(), value))));
+    };
+    let tags: Vec<_> = near.iter().filter_map(|id| graph.wrong_tag(*id, value)).collect();
+    if tags.len() < near.len() {
+        near.retain(|id| graph.wrong_tag(*id, value).is_none());
+    } else if tags.iter().all(|(name, _)| *name == tags[0].0) {
+        let constants: Vec<_> = tags.iter().map(|(_, constant)| (*constant).clone()).collect();
+        return Err((Some(tags[0].0), choice(&constants, &value[tags[0].0])));
+    }
+    let names = |id: NodeId| {
+        graph.parts(id).flat_map(|node| &node.properties).map(|(name, _)| name.as_str())
+    };
+    let shared = |id: &NodeId| names(*id).filter(|name| members.contains_key(*name)).count();
+    let most = near.iter().map(shared).max().unwrap_or(0);
+    near.retain(|id| shared(id) == most);
+    let known: Vec<_> = near.iter().flat_map(|id| names(*id)).collect();
+    match members.keys().next().filter(|_| most == 0 && near.len() > 1 && !known.is_empty()) {
+        Some(name) if let Some(meant) = nearest(name, known.iter().copied()) => {
+            Err((Some(name), format!("unknown; did you mean `{meant}`?")))
+        }
+        Some(name) => {
+            Err((Some(name), format!("unknown; the known ones are `{}`", known.join("`, `"))))
+        }
+        None => Ok(near),
     }
 }
 
@@ -119,11 +181,7 @@ pub(super) fn found(value: &Value) -> String {
 /// What a rule asks for, as words that follow "expected".
 pub(super) fn rule(rule: &Rule) -> String {
     match rule {
-        Rule::Values(values) => {
-            let shown = values.iter().filter(|value| !value.is_null() || values.len() == 1);
-            let shown: Vec<_> = shown.map(Value::to_string).collect();
-            format!("{}{}", if shown.len() == 1 { "" } else { "one of " }, shown.join(", "))
-        }
+        Rule::Values(values) => one_of(values),
         Rule::Bound { limit, beyond, exclusive } => match (beyond, exclusive) {
             (Ordering::Less, false) => format!("at least {limit}"),
             (Ordering::Less, true) => format!("more than {limit}"),

@@ -10,16 +10,24 @@ mod explain;
 pub(crate) mod form;
 mod number;
 pub(crate) mod publish;
+mod reading;
 pub(crate) mod shape;
 #[cfg(test)]
 mod tests;
-mod walk;
 
 use serde_json::Value;
 
 use self::compile::Graph;
 pub use self::explain::{Problem, nearest, report};
-pub(crate) use self::number::canonical;
+pub(crate) use self::{
+    number::canonical,
+    reading::{Reads, Unreadable, read, reads},
+};
+
+/// The refusal of a tool's or prompt's arguments.
+pub(crate) fn invalid_arguments(problems: &[Problem]) -> crate::Error {
+    crate::Error::invalid_arguments(report("Invalid arguments", problems))
+}
 
 /// A schema that is ready to judge values.
 pub struct Checker {
@@ -77,9 +85,14 @@ impl Checker {
         coerce::unpad(&self.graph, members);
     }
 
-    /// Converts what can be converted without loss, then checks.
-    pub fn admit(&self, value: &mut Value, size: usize) -> Vec<Problem> {
+    /// Converts what can be converted without loss, and gives each alias its real name.
+    pub fn convert(&self, value: &mut Value, size: usize) {
         coerce::apply(&self.graph, value, size);
+    }
+
+    /// Converts, then checks.
+    pub fn admit(&self, value: &mut Value, size: usize) -> Vec<Problem> {
+        self.convert(value, size);
         self.check(value, size)
     }
 }

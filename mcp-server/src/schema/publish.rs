@@ -3,14 +3,20 @@
 use mcplane_core::{schema::children, types::JsonObject};
 use serde_json::{Value, json};
 
-use super::{number, walk};
+use super::{number, reading, shape};
 
 /// The published form of an input schema. Null is still accepted where it is no longer mentioned.
 pub(crate) fn input(mut schema: Value) -> JsonObject {
-    walk::upward(&mut schema, &mut |schema| {
+    shape::upward(&mut schema, &mut |schema| {
         // Draft-07 lacks it. It is enforced all the same.
         schema.shift_remove("unevaluatedProperties");
-        drop_null(schema);
+        schema.shift_remove(reading::ALIASES);
+        if schema.shift_remove(reading::KEEPS_NULL) == Some(Value::Bool(true)) {
+            // Leaving the member out is not the same as null.
+            schema.retain(|keyword, value| keyword != "default" || !value.is_null());
+        } else {
+            drop_null(schema);
+        }
         simplify(schema);
         children(schema, &mut |keyword, _, child| {
             if matches!(keyword, "properties" | "items") {
@@ -23,11 +29,11 @@ pub(crate) fn input(mut schema: Value) -> JsonObject {
 
 /// The published form of an output schema.
 pub(crate) fn output(mut schema: Value) -> JsonObject {
-    walk::upward(&mut schema, &mut simplify);
+    shape::upward(&mut schema, &mut simplify);
     into_object(schema)
 }
 
-pub(super) fn into_object(schema: Value) -> JsonObject {
+pub(crate) fn into_object(schema: Value) -> JsonObject {
     match schema {
         Value::Object(schema) => schema,
         _ => JsonObject::new(),
@@ -76,7 +82,7 @@ pub(super) fn drop_null(schema: &mut JsonObject) {
     }
     for union in ["anyOf", "oneOf"] {
         let Some(Value::Array(branches)) = schema.get_mut(union) else { continue };
-        branches.retain(|branch| !walk::is_null(branch));
+        branches.retain(|branch| !shape::is_null(branch));
         if let [Value::Object(only)] = &mut branches[..] {
             let only = std::mem::take(only);
             schema.shift_remove(union);

@@ -2,15 +2,29 @@
 
 use mcplane_core::{schema::children, types::JsonObject};
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::walk;
+use super::reading;
 
 /// Gives the schema of one type. It keeps the code that is generic in that type small.
 pub(crate) type Source = fn(SchemaGenerator) -> Schema;
 
 pub(crate) fn source<T: JsonSchema>() -> Source {
     SchemaGenerator::into_root_schema_for::<T>
+}
+
+/// The type of a handler's arguments.
+#[derive(Clone, Copy)]
+pub(crate) struct Input {
+    source: Source,
+    probed: reading::Probed,
+}
+
+impl Input {
+    pub fn of<T: JsonSchema + DeserializeOwned>() -> Self {
+        Self { source: source::<T>(), probed: reading::probed::<T> }
+    }
 }
 
 /// The schema with references inlined, unless they are recursive.
@@ -26,7 +40,7 @@ pub(super) fn generate(source: Source, mut settings: SchemaSettings) -> Value {
 }
 
 /// The schema of a handler's arguments. Unless `open`, its objects refuse unknown members.
-pub(crate) fn input(source: Source, open: bool) -> Result<Value, String> {
+pub(crate) fn input(Input { source, probed }: Input, open: bool) -> Result<Value, String> {
     let mut schema = generate(source, SchemaSettings::draft2020_12().for_deserialize());
     if schema["type"] == "null" {
         schema = json!({ "type": "object" });
@@ -43,11 +57,12 @@ pub(crate) fn input(source: Source, open: bool) -> Result<Value, String> {
     };
     root.shift_remove("description");
     root.entry("properties").or_insert_with(|| json!({}));
-    walk::upward(&mut schema, &mut collapse_enum);
+    reading::annotate(root, probed);
+    upward(&mut schema, &mut collapse_enum);
     if !open {
         // A definition is a part of a larger object only where its reference has company.
         let mut shares_definitions = false;
-        walk::upward(&mut schema, &mut |it| {
+        upward(&mut schema, &mut |it| {
             shares_definitions |= it.contains_key("$ref") && it.contains_key("properties")
         });
         close(&mut schema, false, shares_definitions);
@@ -58,7 +73,7 @@ pub(crate) fn input(source: Source, open: bool) -> Result<Value, String> {
 /// The schema of a value as it is serialised.
 pub(crate) fn output(source: Source) -> Value {
     let mut schema = generate(source, SchemaSettings::draft2020_12().for_serialize());
-    walk::upward(&mut schema, &mut collapse_enum);
+    upward(&mut schema, &mut collapse_enum);
     if schema["type"] == "object" && schema.get("properties").is_none() {
         schema["properties"] = json!({});
     }
@@ -68,7 +83,7 @@ pub(crate) fn output(source: Source) -> Value {
 /// The values of a union of string constants, each with the schema that it came from.
 pub(super) fn choices(variants: &[Value]) -> Option<Vec<(&str, &Value)>> {
     let mut choices = Vec::new();
-    for variant in variants.iter().filter(|variant| !walk::is_null(variant)) {
+    for variant in variants.iter().filter(|variant| !is_null(variant)) {
         let values = match variant.get("const") {
             Some(only) => std::slice::from_ref(only),
             None => variant.get("enum")?.as_array()?,
@@ -86,7 +101,7 @@ fn collapse_enum(schema: &mut JsonObject) {
     let Some(choices) = choices(&variants) else { return };
     let mut values: Vec<Value> = choices.iter().map(|(value, _)| (*value).into()).collect();
     let mut kind = json!("string");
-    if variants.iter().any(walk::is_null) {
+    if variants.iter().any(is_null) {
         values.push(Value::Null);
         kind = json!(["string", "null"]);
     }
@@ -122,4 +137,17 @@ fn close(schema: &mut Value, shared: bool, shares_definitions: bool) {
         };
         close(child, shared, shares_definitions);
     });
+}
+
+/// Calls `visit` with every object schema, the innermost first.
+pub(super) fn upward(schema: &mut Value, visit: &mut dyn FnMut(&mut JsonObject)) {
+    if let Value::Object(schema) = schema {
+        children(schema, &mut |_, _, child| upward(child, visit));
+        visit(schema);
+    }
+}
+
+/// Whether a schema admits null and nothing else.
+pub(super) fn is_null(schema: &Value) -> bool {
+    schema["type"] == "null" || schema.get("const") == Some(&Value::Null)
 }

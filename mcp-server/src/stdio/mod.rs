@@ -14,11 +14,7 @@ use std::{
     thread,
 };
 
-use mcplane_runtime::{
-    Link, Transport,
-    lines::{CHUNK, Intake},
-    task::lock,
-};
+use mcplane_runtime::{Link, Transport, lines, task::lock};
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot},
@@ -65,9 +61,9 @@ impl Transport for Stdio {
     async fn run(self, link: Link) -> io::Result<()> {
         let (Self { input, output }, runtime) = (self, Handle::current());
         let (report, read_error) = oneshot::channel();
-        let reader = link.clone();
+        let (input, reader) = (Reader { input: Arc::new(input), aside: None }, link.clone());
         thread::Builder::new().name("mcplane-stdin".into()).spawn(move || {
-            if let Err(error) = runtime.block_on(read(input, &reader)) {
+            if let Err(error) = runtime.block_on(lines::read(input, &reader)) {
                 let _ = report.send(error);
             }
             reader.end_input();
@@ -78,13 +74,38 @@ impl Transport for Stdio {
     }
 }
 
-async fn read(mut input: platform::Input, link: &Link) -> io::Result<()> {
-    let (mut intake, mut chunk) = (Intake::new(link), vec![0; CHUNK]);
+/// Standard input, for the thread that reads it.
+struct Reader {
+    input: Arc<platform::Input>,
+    /// A read that another thread makes, because this one had to stay free.
+    aside: Option<oneshot::Receiver<io::Result<Vec<u8>>>>,
+}
+
+impl lines::Input for Reader {
+    async fn read_chunk(&mut self, buffer: &mut [u8], may_block: bool) -> io::Result<usize> {
+        let aside = match &mut self.aside {
+            Some(aside) => aside,
+            None if may_block => return read(&self.input, buffer),
+            None => {
+                let (input, mut bytes) = (self.input.clone(), vec![0; buffer.len()]);
+                let (report, aside) = oneshot::channel();
+                thread::Builder::new().name("mcplane-stdin".into()).spawn(move || {
+                    report.send(read(&input, &mut bytes).map(|length| bytes[..length].to_vec()))
+                })?;
+                self.aside.insert(aside)
+            }
+        };
+        let bytes = aside.await.map_err(io::Error::other)?;
+        self.aside = None;
+        bytes?.as_slice().read(buffer)
+    }
+}
+
+fn read(mut input: &platform::Input, buffer: &mut [u8]) -> io::Result<usize> {
     loop {
-        match input.read(&mut chunk) {
-            Ok(length) if intake.take(&chunk[..length]).await => {}
-            Ok(_) => return Ok(()),
-            Err(error) => platform::recover_read(&input, error)?,
+        match input.read(buffer) {
+            Ok(length) => return Ok(length),
+            Err(error) => platform::recover_read(input, error)?,
         }
     }
 }

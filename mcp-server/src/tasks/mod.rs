@@ -1,62 +1,77 @@
-//! Tasks: calls that go on after their response. All that a client sees of one is in the store.
+//! The tasks extension: calls that go on after their response. All that a client sees of one is in
+//! the store.
+//!
+//! It is mounted as an author's extension is, by the first tool that runs as a task. A server with no
+//! such tool does not link its code.
 
 mod record;
 mod runner;
 
-use std::sync::Arc;
-
 use mcplane_core::{
-    jsonrpc::{Field, encode},
+    jsonrpc::Field,
     method,
-    types::{ClientCapabilities, JsonObject, RpcError, TaskStatus},
-    wire,
+    types::{JsonObject, RpcError, Task, TaskStatus},
 };
-use mcplane_runtime::task::BoxFuture;
+use serde_json::json;
 
 use self::record::Record;
-pub(crate) use self::runner::Attempt;
-use crate::{Request, Result, replay::Round, response::Outcome, shared::Shared};
-
-type Answering = BoxFuture<'static, Result<Outcome>>;
-
-/// The way in to this module. Only a server that has tasks refers to it, so no other links its code.
-pub(crate) struct Engine {
-    /// Makes a call a task: at once, or with `true` when its handler has committed.
-    pub start: fn(Arc<Round>, Attempt, bool) -> Answering,
-    /// Answers `tasks/get`, `tasks/update` and `tasks/cancel`.
-    pub answer: fn(Arc<Round>) -> Answering,
-}
-
-pub(crate) static ENGINE: Engine = Engine {
-    start: |round, attempt, asks_first| {
-        Box::pin(async move { runner::start(&round, attempt, asks_first).await })
-    },
-    answer: |round| {
-        Box::pin(async move {
-            answer(&round.shared, &round.request).await.map_err(|error| match error.of_store() {
-                // Each of these requests may be sent again.
-                Some(_) => RpcError::new(RpcError::BUSY, error.for_request(true).message).into(),
-                None => error,
-            })
-        })
-    },
+pub(crate) use self::runner::Runners;
+use crate::{
+    Context, Json, Request, Result, Route,
+    route::{Extension, Runner},
+    server::Shared,
 };
 
-/// Whether this request's client can be given a task.
-pub(crate) fn are_followed(request: &Request) -> bool {
-    wire::has_tasks(request.revision()) && request.client_capabilities().has_tasks()
-}
-
-pub(crate) fn ensure_followed(request: &Request) -> Result<()> {
-    if are_followed(request) {
-        return Ok(());
+pub(crate) fn extension() -> Extension {
+    Extension {
+        id: Task::EXTENSION.into(),
+        settings: json!({}),
+        filter: Some("taskIds"),
+        built_in: Some(methods),
     }
-    let message = "This request needs the tasks extension, which the client has not declared";
-    Err(RpcError::missing_capability(message, &ClientCapabilities::new().with_tasks()).into())
 }
 
-async fn answer(shared: &Shared, request: &Request) -> Result<Outcome> {
-    ensure_followed(request)?;
+fn methods() -> Vec<Route> {
+    let handler = async |ctx: Context, ()| {
+        answer(ctx.round.shared(), ctx.request()).await.map_err(|error| match error.of_store() {
+            // Each of these requests may be sent again.
+            Some(_) => RpcError::new(RpcError::BUSY, error.for_request(true).message).into(),
+            None => error,
+        })
+    };
+    let names = [method::GET_TASK, method::UPDATE_TASK, method::CANCEL_TASK];
+    names.map(|name| Route::method(name, handler).allow_unknown().built_in()).into()
+}
+
+impl Route {
+    /// Runs this tool as a task for clients that follow tasks, and as an ordinary call for others.
+    pub fn task(self) -> Self {
+        self.with_runner(|_| {})
+    }
+
+    /// Runs this tool as a task, and refuses clients that do not follow tasks.
+    pub fn task_required(self) -> Self {
+        self.with_runner(|runner| runner.is_required = true)
+    }
+
+    /// Starts this tool's task only when it commits, so that it asks before the task exists.
+    pub fn ask_first(self) -> Self {
+        self.with_runner(|runner| runner.asks_first = true)
+    }
+
+    fn with_runner(mut self, adjust: fn(&mut Runner)) -> Self {
+        adjust(self.runner.get_or_insert(Runner {
+            extension,
+            run: |options, round, attempt| Box::pin(runner::start(options, round, attempt)),
+            is_required: false,
+            asks_first: false,
+        }));
+        self
+    }
+}
+
+async fn answer(shared: &Shared, request: &Request) -> Result<Json<Option<Task>>> {
+    request.require_extension(Task::EXTENSION)?;
     let id = request.named_target("taskId")?;
     // Another caller's task is refused like one that does not exist.
     let is_theirs = |record: &Record| record.owner == request.principal();
@@ -88,9 +103,7 @@ async fn answer(shared: &Shared, request: &Request) -> Result<Outcome> {
         // Its runner would notice within a second anyway.
         #[cfg(feature = "http")]
         let _ = shared.tell_replicas(crate::replica::Message::Task(id.to_owned())).await;
-        return Ok(Outcome::Page(b"{}".into()));
+        return Ok(Json(None));
     }
-    let mut task = Vec::new();
-    encode::append(&mut task, &record.into_task());
-    Ok(Outcome::Page(task))
+    Ok(Json(Some(record.into_task())))
 }

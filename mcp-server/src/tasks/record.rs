@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use mcplane_core::types::{JsonObject, RpcError, Task, TaskStatus};
+use mcplane_core::types::{JsonObject, RpcError, Task, TaskProgress, TaskStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, random, shared::Shared, store::now_ms};
+use crate::{Error, Result, random, server::Shared, store::now_ms};
 
 const FORMAT: u32 = 1;
 /// How long after its replica has died a task fails.
@@ -28,6 +28,9 @@ pub(super) struct Record {
     /// On a replica: until when its runner has vouched for it, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     lease_ms: Option<u64>,
+    /// The figures behind its `statusMessage`. A replica that does not know them leaves them out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    progress: Option<TaskProgress>,
 }
 
 fn key(id: &str) -> String {
@@ -53,6 +56,7 @@ impl Record {
             responses: JsonObject::new(),
             committed,
             lease_ms,
+            progress: None,
         };
         let (key, bytes) = (key(&record.task.task_id), record.bytes());
         shared.store.put(&key, bytes, record.time_left()).await.map_err(Error::store)?;
@@ -109,7 +113,22 @@ impl Record {
     /// The task as a client gets it. The longer it has run, the less often it is worth polling.
     pub fn into_task(self) -> Task {
         let interval = (self.age().as_millis() / 10).clamp(50, 5000) as i64;
-        self.task.poll_interval_ms(interval)
+        let task = self.task.poll_interval_ms(interval);
+        match self.progress {
+            Some(progress) => progress.attach_to(task),
+            None => task,
+        }
+    }
+
+    /// Says how far the task has come, unless it has ended or has come further.
+    pub fn report(&mut self, progress: &TaskProgress) -> bool {
+        let is_news = !self.task.status.is_final()
+            && self.progress.as_ref().is_none_or(|last| last.progress < progress.progress);
+        if is_news {
+            (self.task.status_message, self.progress) =
+                (Some(progress.words()), Some(progress.clone()));
+        }
+        is_news
     }
 
     /// Takes the answers to open questions, and ignores any others.
@@ -146,6 +165,7 @@ impl Record {
         let is_open = !self.task.status.is_final();
         if is_open {
             (self.task.status, self.task.input_requests) = (status, None);
+            self.task.status_message = None;
             self.responses.clear();
         }
         is_open

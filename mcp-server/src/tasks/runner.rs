@@ -1,40 +1,135 @@
-//! Runs a task's handler, round after round, and keeps its record up to date.
+//! Runs the handlers of this process's tasks, round after round, and keeps their records up to date.
 
 use std::{
+    collections::HashMap,
     future::poll_fn,
-    sync::{Arc, atomic::Ordering},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
     task::Poll,
     time::Duration,
 };
 
 use mcplane_core::{
-    types::{JsonObject, RpcError, TaskStatus},
+    types::{JsonObject, RpcError, Task, TaskProgress, TaskStatus},
     wire,
 };
 use mcplane_runtime::task::{BoxFuture, catch_panic, lock};
 use serde_json::json;
-use tokio::sync::{Notify, watch};
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tracing::Instrument;
 
 use super::record::Record;
 use crate::{
-    ContextError, Error, Result,
-    replay::{Round, Suspension, Turn},
+    ContextError, Error, Result, Server,
+    replay::{Round, Supervisor, Suspension, Turn},
     response::Outcome,
-    shared::Shared,
+    route::{Attempt, Runner},
+    server::Shared,
 };
+
+/// The tasks that run in this process: counting, waking and stopping them.
+#[derive(Default)]
+pub(crate) struct Runners {
+    pub places_taken: AtomicUsize,
+    pub bells: Mutex<HashMap<String, Arc<Notify>>>,
+    /// Each runner holds a receiver.
+    pub stopping: watch::Sender<bool>,
+}
+
+impl Runners {
+    /// Resolves when no task runs here.
+    #[cfg(feature = "http")]
+    pub async fn ended(&self) {
+        self.stopping.closed().await;
+    }
+
+    /// Fails the tasks that have not committed, and waits for the others.
+    #[cfg(feature = "http")]
+    pub async fn stop(&self) {
+        self.stopping.send_replace(true);
+        lock(&self.bells).values().for_each(|bell| bell.notify_one());
+        self.ended().await;
+    }
+
+    /// Tells a task's runner, if it is here, that its record has changed.
+    pub fn wake(&self, id: &str) {
+        lock(&self.bells).get(id).inspect(|bell| bell.notify_one());
+    }
+}
 
 /// How often a runner looks for what another server, or time, did to its record.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 const ATTEMPTS_TO_FINISH: u32 = 60;
 
+/// How often progress is written at once. What comes sooner waits for the runner's next look.
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+
 /// One round of a tool's handler.
 type Running = BoxFuture<'static, Result<Outcome>>;
-pub(crate) type Attempt = Box<dyn Fn(Arc<Round>) -> Running + Send + Sync>;
+
+/// What a task's handler reports to.
+struct TaskSupervisor {
+    server: Server,
+    id: String,
+    /// The last report that is not in the record yet, and when one was last written.
+    unwritten: Mutex<(Option<TaskProgress>, Option<Instant>)>,
+}
+
+impl Supervisor for TaskSupervisor {
+    /// A commit and a cancellation exclude each other.
+    fn commit(&self) -> BoxFuture<'_, Result<(), ContextError>> {
+        Box::pin(async move {
+            let commit = |record: &mut Record| {
+                record.committed = !record.task.status.is_final();
+                record.committed
+            };
+            match Record::change(self.server.shared(), &self.id, commit).await {
+                Ok(Some(record)) if record.committed => Ok(()),
+                Ok(_) => Err(ContextError::refusal("The task was cancelled, or has expired")),
+                Err(error) => Err(ContextError::internal(error.to_string())),
+            }
+        })
+    }
+
+    fn progress(
+        &self,
+        done: f64,
+        total: Option<f64>,
+        message: Option<String>,
+    ) -> BoxFuture<'_, ()> {
+        let mut unwritten = lock(&self.unwritten);
+        unwritten.0 = Some(TaskProgress::new(done, total, message));
+        let is_due = unwritten.1.is_none_or(|written| written.elapsed() >= REPORT_EVERY);
+        Box::pin(async move {
+            if is_due {
+                self.write_progress().await;
+            }
+            // A handler that only reports must not keep its runner from hearing a cancellation.
+            tokio::task::coop::consume_budget().await;
+        })
+    }
+}
+
+impl TaskSupervisor {
+    async fn write_progress(&self) {
+        let Some(progress) = lock(&self.unwritten).0.take() else { return };
+        if let Err(error) =
+            Record::change(self.server.shared(), &self.id, |it| it.report(&progress)).await
+        {
+            tracing::warn!(%error, "a task's progress cannot be recorded");
+        }
+        lock(&self.unwritten).1 = Some(Instant::now());
+    }
+}
 
 /// A place among the running tasks. It gets its id when its record exists.
-struct Runner {
+struct RunningTask {
     shared: Arc<Shared>,
     /// The round in which the call became a task.
     first: Arc<Round>,
@@ -44,29 +139,32 @@ struct Runner {
     stopping: watch::Receiver<bool>,
 }
 
-impl Drop for Runner {
+impl Drop for RunningTask {
     fn drop(&mut self) {
         lock(&self.shared.tasks.bells).remove(&self.id);
         self.shared.tasks.places_taken.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
-pub(super) async fn start(
-    round: &Arc<Round>,
-    attempt: Attempt,
-    asks_first: bool,
-) -> Result<Outcome> {
-    let (shared, first) = (round.shared.clone(), round.clone());
+/// Makes a call a task, if its client follows tasks.
+pub(super) async fn start(options: Runner, round: Arc<Round>, attempt: Attempt) -> Result<Outcome> {
+    match round.request.require_extension(Task::EXTENSION) {
+        Err(refusal) if options.is_required => return Err(refusal),
+        Err(_) => return attempt(round)?.await,
+        Ok(_) => {}
+    }
+    let (mut running, asks_first) = (attempt(round.clone())?, options.asks_first);
+    let (shared, first) = (round.server.0.clone(), round.clone());
     let (taken, limit) =
         (shared.tasks.places_taken.fetch_add(1, Ordering::Relaxed), shared.limits.tasks);
     let stopping = shared.tasks.stopping.subscribe();
     let mut runner =
-        Runner { shared, first, attempt, id: String::new(), bell: Arc::default(), stopping };
+        RunningTask { shared, first, attempt, id: String::new(), bell: Arc::default(), stopping };
     if taken >= limit {
         let message = format!("Too many tasks are running (the limit is {limit}); try again later");
         return Err(RpcError::new(RpcError::BUSY, message).into());
     }
-    let mut running = (runner.attempt)(round.clone());
+
     if asks_first {
         let before_commit = poll_fn(|cx| match running.as_mut().poll(cx) {
             Poll::Pending if round.is_committed() => Poll::Ready(None),
@@ -80,36 +178,23 @@ pub(super) async fn start(
         Record::create(&runner.shared, runner.first.request.principal(), asks_first).await?;
     runner.id.clone_from(&record.task.task_id);
     lock(&runner.shared.tasks.bells).insert(runner.id.clone(), runner.bell.clone());
-    runner.adopt(round);
-    tokio::spawn(runner.run(running).in_current_span());
+    let (server, id) = (round.server.clone(), runner.id.clone());
+    let supervisor = Arc::new(TaskSupervisor { server, id, unwritten: Mutex::default() });
+    let _ = round.supervisor.set(supervisor.clone());
+    tokio::spawn(runner.run(running, supervisor).in_current_span());
     Ok(Outcome::Task(Box::new(record.into_task())))
 }
 
-impl Runner {
-    /// Makes a round a part of this task. Its commit and a cancellation then exclude each other.
-    fn adopt(&self, round: &Round) {
-        let (shared, id) = (self.shared.clone(), self.id.clone());
-        round.mute();
-        let _ = round.before_commit.set(Box::new(move || {
-            let (shared, id) = (shared.clone(), id.clone());
-            Box::pin(async move {
-                let commit = |record: &mut Record| {
-                    record.committed = !record.task.status.is_final();
-                    record.committed
-                };
-                match Record::change(&shared, &id, commit).await {
-                    Ok(Some(record)) if record.committed => Ok(()),
-                    Ok(_) => Err(ContextError::refusal("The task was cancelled, or has expired")),
-                    Err(error) => Err(ContextError::internal(error.to_string())),
-                }
-            })
-        }));
-    }
-
+impl RunningTask {
     /// Waits until the record is gone or final, or else `is_ready`.
-    async fn watch(&self, is_ready: fn(&Record) -> bool) -> Option<Record> {
+    async fn watch(
+        &self,
+        supervisor: &TaskSupervisor,
+        is_ready: fn(&Record) -> bool,
+    ) -> Option<Record> {
         loop {
             let _ = tokio::time::timeout(LOOK_EVERY, self.bell.notified()).await;
+            supervisor.write_progress().await;
             let stops = *self.stopping.borrow();
             let stop = |record: &mut Record| {
                 let ends = stops && !record.committed && record.end(TaskStatus::FAILED);
@@ -128,19 +213,20 @@ impl Runner {
         }
     }
 
-    async fn run(self, mut running: Running) {
+    async fn run(self, mut running: Running, supervisor: Arc<TaskSupervisor>) {
         let outcome = loop {
             let outcome = tokio::select! {
                 biased;
                 outcome = catch_panic(running) => outcome.unwrap_or_else(|panic| Err(Error::panic(panic))),
-                _ = self.watch(|_| false) => return,
+                _ = self.watch(&supervisor, |_| false) => return,
             };
             let Ok(Outcome::Suspended(asking)) = outcome else { break outcome };
-            match self.ask(*asking).await {
+            match self.ask(*asking, &supervisor).await {
                 Ok(Some(turn)) => {
                     let round = self.first.another(Some(turn));
-                    self.adopt(&round);
-                    running = (self.attempt)(round);
+                    let _ = round.supervisor.set(supervisor.clone());
+                    running = (self.attempt)(round)
+                        .unwrap_or_else(|error| Box::pin(async { Err(error) }));
                 }
                 Ok(None) => return,
                 Err(error) => break Err(error),
@@ -162,7 +248,11 @@ impl Runner {
     }
 
     /// Puts questions in the record, and waits for all their answers.
-    async fn ask(&self, mut asking: Suspension) -> Result<Option<Box<Turn>>> {
+    async fn ask(
+        &self,
+        mut asking: Suspension,
+        supervisor: &TaskSupervisor,
+    ) -> Result<Option<Box<Turn>>> {
         asking.check_rounds(self.shared.limits.input_rounds)?;
         asking.fit(&self.first.request)?;
         // A key must not stand for two questions in the life of a task.
@@ -179,7 +269,9 @@ impl Runner {
             is_posed
         };
         Record::change(&self.shared, &self.id, pose).await?;
-        let Some(record) = self.watch(|record| record.task.input_requests.is_none()).await else {
+        let Some(record) =
+            self.watch(supervisor, |record| record.task.input_requests.is_none()).await
+        else {
             return Ok(None);
         };
         let unprefixed =

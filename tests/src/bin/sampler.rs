@@ -11,6 +11,16 @@ fn die() {
     std::process::exit(3);
 }
 
+#[tool(destructive)]
+async fn careless(ctx: Context) -> Result<bool> {
+    Ok(ctx.confirm("Go?").await?)
+}
+
+#[tool(destructive)]
+async fn careful(ctx: Context) -> Result<()> {
+    Ok(ctx.approve("Go?").await.map(drop)?)
+}
+
 /// Locks a file for as long as this process lives.
 fn hold(path: &str) {
     let file = std::fs::File::create(path).unwrap();
@@ -70,7 +80,13 @@ async fn main() -> Result<(), ServeError> {
     mcplane::guard_stdio()?;
     tracing_subscriber::fmt().init();
     tracing::info!("logged before serving");
-    mcplane_tests::sampler::server().mount(routes![die, orphan]).build()?.serve_stdio().await?;
+    let mut server =
+        mcplane_tests::sampler::server().mount(routes![die, orphan, careless, careful]);
+    if fault == "impatient" {
+        server = server
+            .limits(mcplane::Limits::default().drain_time(std::time::Duration::from_millis(200)));
+    }
+    server.build()?.serve_stdio().await?;
     if fault == "stubborn" {
         std::future::pending::<()>().await;
     }

@@ -312,3 +312,45 @@ fn unsafe_settings_fail_the_build() {
     let short = problem(ApiKeys::new().key("hunter2", Caller::new("ci")).into());
     assert!(short.contains("at least 16") && !short.contains("hunter2"));
 }
+
+#[tokio::test]
+async fn an_axum_router_has_the_endpoint_and_its_metadata() {
+    let (issuer, listener) = ("https://login.example.com", http::listener().await);
+    let origin = format!("http://{}", listener.local_addr().unwrap());
+    let protected = |path: &str| {
+        let auth = Auth::new(format!("{origin}{path}"), Jwt::new(issuer));
+        auth::server().auth(auth).build().unwrap().axum_router(path)
+    };
+    let open = auth::server().build().unwrap().axum_router("/open");
+    tokio::spawn(
+        axum::serve(listener, open.merge(protected("/mcp")).merge(protected("/team/mcp")))
+            .into_future(),
+    );
+
+    let get = async |path: &str| {
+        send(http::request(
+            Method::GET,
+            &format!("{origin}/.well-known/oauth-protected-resource{path}"),
+        ))
+        .await
+    };
+    assert_eq!(get("").await.1["resource"], format!("{origin}/mcp"));
+    for path in ["/mcp", "/team/mcp"] {
+        let (status, metadata) = get(path).await;
+        assert_eq!(
+            (status, &metadata["resource"], &metadata["authorization_servers"]),
+            (200, &json!(format!("{origin}{path}")), &json!([issuer]))
+        );
+        let (status, header) =
+            challenge(http::post(&format!("{origin}{path}"), &wire::call(1, "whoami", json!({}))))
+                .await;
+        assert!(
+            status == 401 && header.contains(&format!("oauth-protected-resource{path}\"")),
+            "{header}"
+        );
+    }
+    for path in ["/open", "/open/"] {
+        let client = client().connect_http(format!("{origin}{path}")).await.unwrap();
+        assert_eq!(client.call::<i64>("add", json!({ "a": 1, "b": 2 })).await.unwrap(), 3);
+    }
+}

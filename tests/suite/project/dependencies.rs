@@ -77,8 +77,11 @@ fn every_dependency_is_used() {
                 .unwrap()
                 .replace('-', "_");
             // These derives come by the prelude, and their expansions name the crate.
-            let derives =
-                name == "serde" && (code.contains("Deserialize") || code.contains("Serialize"));
+            let derives = match &*name {
+                "serde" => code.contains("Deserialize") || code.contains("Serialize"),
+                "schemars" => code.contains("JsonSchema") || code.contains("derive(Form"),
+                _ => false,
+            };
             if !derives
                 && !code.contains(&format!("{name}::"))
                 && !code.contains(&format!("use {name}"))

@@ -1,11 +1,12 @@
-//! Dependencies between modules point one way.
+//! Modules keep to the layers that the architecture page gives them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
+use regex_lite::Regex;
 use syn::visit::{self, Visit};
 
 use super::{files, root};
@@ -127,10 +128,7 @@ impl Crate {
             {
                 Some(home)
             }
-            _ => here.imports.iter().filter(|(name, _)| name.is_none()).find_map(|(_, glob)| {
-                let source = [module, &[glob.last()?.clone()]].concat();
-                self.0.get(&source)?.items.contains(first).then_some(source)
-            }),
+            _ => None,
         }
     }
 
@@ -143,23 +141,58 @@ impl Crate {
         self.0.iter().map(|(module, mentions)| (module.clone(), used(module, mentions))).collect()
     }
 
-    /// Each use that leads back to its user, among files and among the modules at the top.
-    fn cycles(&self) -> BTreeSet<String> {
-        let (files, mut tops) = (self.uses(), Graph::new());
-        let top = |name: &Name| Name::from_iter(name.first().cloned());
-        for (user, used) in &files {
-            let others = used.iter().map(top).filter(|it| *it != top(user));
+    /// Each use of one module at the top by another.
+    fn uses_at_the_top(&self) -> Graph {
+        let (mut tops, top) = (Graph::new(), |name: &Name| Name::from_iter(name.first().cloned()));
+        for (user, used) in self.uses().iter().filter(|(user, _)| !user.is_empty()) {
+            let others = used.iter().map(top).filter(|it| !it.is_empty() && *it != top(user));
             tops.entry(top(user)).or_default().extend(others);
         }
-        let mut found = BTreeSet::new();
-        for graph in [&files, &tops] {
-            for (user, used) in graph {
-                let circular = used.iter().filter(|it| reaches(graph, it, user));
-                found.extend(circular.map(|it| format!("{} -> {}", user.join("/"), it.join("/"))));
-            }
+        tops
+    }
+
+    /// Each use that leads back to its user.
+    fn cycles(&self) -> Vec<String> {
+        let graph = self.uses_at_the_top();
+        let uses = graph.iter().flat_map(|(user, used)| used.iter().map(move |it| (user, it)));
+        let circular = uses.filter(|(user, used)| reaches(&graph, used, user));
+        circular.map(|(user, used)| format!("{} -> {}", user[0], used[0])).collect()
+    }
+
+    /// Each use of a higher layer, and each module that the crate or its `layers` lack.
+    fn breaches(&self, layers: &Layers) -> Vec<String> {
+        let graph = self.uses_at_the_top();
+        let gone = layers.keys().filter(|name| !graph.contains_key(&vec![name.to_string()]));
+        let mut found: Vec<_> = gone.map(|name| format!("{name} does not exist")).collect();
+        for (user, used) in &graph {
+            let Some(own) = layers.get(&user[0]) else {
+                found.push(format!("{} has no layer", user[0]));
+                continue;
+            };
+            let is_above = |it: &&Name| {
+                own.zip(layers.get(&it[0]).copied().flatten())
+                    .is_some_and(|(own, other)| other < own)
+            };
+            found
+                .extend(used.iter().filter(is_above).map(|it| format!("{} -> {}", user[0], it[0])));
         }
         found
     }
+}
+
+/// The row of each module in a table of layers, from the top. The layer "Any" has no place.
+type Layers = BTreeMap<String, Option<usize>>;
+
+/// The table under the heading that names a crate, if the page has one.
+fn layers(page: &str, name: &str) -> Option<Layers> {
+    let section = page.split_once(&format!("### `{name}`\n"))?.1.split("\n#").next()?;
+    let rows = section.lines().filter_map(|line| line.strip_prefix("| ")?.split_once(" | "));
+    let mut layers = Layers::new();
+    for (row, (layer, modules)) in rows.enumerate() {
+        let modules = modules.split('|').next()?.split('`').skip(1).step_by(2);
+        layers.extend(modules.map(|module| (module.to_owned(), (layer != "Any").then_some(row))));
+    }
+    Some(layers)
 }
 
 fn reaches(graph: &Graph, from: &Name, goal: &Name) -> bool {
@@ -170,34 +203,90 @@ fn reaches(graph: &Graph, from: &Name, goal: &Name) -> bool {
     seen.contains(goal)
 }
 
+/// The source files of a crate but for its tests, by their paths inside `src`.
+fn sources(name: &str) -> Vec<(PathBuf, String)> {
+    let folder = root().join(name).join("src");
+    let paths = files(&folder, "rs").into_iter().filter(|path| !path.ends_with("tests.rs"));
+    let read = |path: PathBuf| {
+        (path.strip_prefix(&folder).unwrap().to_owned(), fs::read_to_string(&path).unwrap())
+    };
+    paths.map(read).collect()
+}
+
+fn crates() -> Vec<String> {
+    let names = fs::read_dir(root()).unwrap().map(|entry| entry.unwrap().file_name());
+    names
+        .filter_map(|name| name.into_string().ok())
+        .filter(|name| name.starts_with("mcp"))
+        .collect()
+}
+
+const LAYERED: [&str; 3] = ["mcp-client", "mcp-runtime", "mcp-server"];
+
 #[test]
-fn no_module_depends_on_itself() {
-    let mut found = String::new();
-    for folder in fs::read_dir(root()).unwrap().map(|entry| entry.unwrap().path()) {
-        let (name, source) = (folder.file_name().unwrap().to_string_lossy(), folder.join("src"));
-        if name.starts_with("mcp") {
-            let mut paths = files(&source, "rs");
-            paths.retain(|path| !path.ends_with("tests.rs"));
-            let texts = paths.iter().map(|path| fs::read_to_string(path).unwrap());
-            let paths = paths.iter().map(|path| path.strip_prefix(&source).unwrap());
-            let cycles = Crate::parse(paths.zip(texts)).cycles();
-            found.extend(cycles.iter().map(|edge| format!("{name}: {edge}\n")));
-        }
+fn modules_keep_to_their_documented_layers() {
+    let page = fs::read_to_string(root().join("docs/architecture.md")).unwrap();
+    let mut found = Vec::new();
+    for name in crates() {
+        let files = sources(&name);
+        let parsed = Crate::parse(files.iter().map(|(path, text)| (&**path, text.clone())));
+        let layers = layers(&page, &name);
+        assert!(layers.is_some() || !LAYERED.contains(&&*name), "{name} has no table of layers");
+        let problems = layers.map_or_else(|| parsed.cycles(), |layers| parsed.breaches(&layers));
+        found.extend(problems.iter().map(|problem| format!("{name}: {problem}")));
     }
-    assert!(found.is_empty(), "these uses are part of a cycle:\n{found}");
+    assert!(found.is_empty(), "{found:#?}");
 }
 
 #[test]
-fn a_cycle_is_found_through_exports_macros_and_folders() {
-    let cycles = |files: &[(&str, &str)]| {
-        let files = files.iter().map(|(path, text)| (Path::new(*path), text.to_string()));
-        Vec::from_iter(Crate::parse(files).cycles())
+fn only_the_era_modules_tell_revisions_apart() {
+    let branch = Regex::new(r"\bEra::|Revision::V|\.era\(\)|wire::(has|ties)_").unwrap();
+    let (mut inside, mut outside) = (0, Vec::new());
+    for name in LAYERED {
+        for (path, text) in sources(name) {
+            let lines =
+                text.lines().filter(|line| !line.trim().starts_with("//") && branch.is_match(line));
+            match path.starts_with("era") {
+                true => inside += lines.count(),
+                false => outside.extend(lines.map(|line| format!("{name} {path:?}: {line}"))),
+            }
+        }
+    }
+    assert!(inside > 0 && outside.is_empty(), "{outside:#?}");
+}
+
+#[test]
+fn everything_is_exported_by_name() {
+    let glob = Regex::new(r"(?m)^\s*pub use [^;]*\*[^;]*;").unwrap();
+    assert!(glob.is_match("    pub use a::{\n b::*,\n};"));
+    for name in crates() {
+        for (path, text) in sources(&name) {
+            assert_eq!(glob.find(&text).map(|it| it.as_str()), None, "in {name} {path:?}");
+        }
+    }
+}
+
+#[test]
+fn a_use_is_found_through_exports_macros_and_folders() {
+    let parse = |files: &[(&str, &str)]| {
+        Crate::parse(files.iter().map(|(path, text)| (Path::new(*path), text.to_string())))
     };
-    let library = ("lib.rs", "pub use self::{a::A, b::*};");
+    let library = ("lib.rs", "pub use self::{a::A, b::B};");
     let a = ("a.rs", "use crate::B; pub struct A(B);");
-    assert_eq!(cycles(&[library, a, ("b.rs", "pub struct B;")]), [""; 0]);
-    let b = ("b.rs", "pub struct B; fn f() { vec![crate::A]; }");
-    assert_eq!(cycles(&[library, a, b]), ["a -> b", "b -> a"]);
+    let table =
+        |rows| layers(&format!("### `x`\n\n| Layer | Modules |\n|---|---|\n{rows}"), "x").unwrap();
+    let layered = table("| Top | `a` |\n| Bottom | `b` |");
+
+    let one_way = parse(&[library, a, ("b.rs", "pub struct B;")]);
+    assert_eq!((one_way.cycles(), one_way.breaches(&layered)), (vec![], vec![]));
+    assert_eq!(
+        one_way.breaches(&table("| Top | `a`, `c` |")),
+        ["c does not exist", "b has no layer"]
+    );
+
+    let by_macro = parse(&[library, a, ("b.rs", "pub struct B; fn f() { vec![crate::A]; }")]);
+    assert_eq!(by_macro.cycles(), ["a -> b", "b -> a"]);
     let (b, inner) = (("b/mod.rs", "pub struct B;"), ("b/c.rs", "type C = super::super::A;"));
-    assert_eq!(cycles(&[library, a, b, inner]), ["a -> b", "b -> a"]);
+    assert_eq!(parse(&[library, a, b, inner]).breaches(&layered), ["b -> a"]);
+    assert_eq!(by_macro.breaches(&table("| Any | `a` |\n| Bottom | `b` |")), [""; 0]);
 }

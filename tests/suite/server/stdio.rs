@@ -1,7 +1,12 @@
 //! A server as a process.
 
-use mcplane_tests::wire::{self, Wire, bounded};
+use mcplane::Limits;
+use mcplane_tests::{
+    sampler,
+    wire::{self, Wire, bounded},
+};
 use serde_json::json;
+use tokio::{io::AsyncWriteExt, time::Instant};
 
 use crate::{SAMPLER, assert_says};
 
@@ -94,4 +99,59 @@ fn sockets_serve_as_well_as_pipes() {
     let line = BufReader::new(ours).lines().next().unwrap().unwrap();
     assert!(wire::text(&serde_json::from_str(&line).unwrap()) == text);
     assert!(child.wait().unwrap().success());
+}
+
+/// Sends `count` calls that never end and closes the input. Gives the codes of the responses.
+async fn flood_and_leave(mut wire: Wire, count: usize) -> Vec<i64> {
+    let calls: String =
+        (0..count).map(|id| format!("{}\n", wire::call(id, "wait", json!({})))).collect();
+    let mut writer = wire.writer.take().unwrap();
+    let writing = async move { writer.write_all(calls.as_bytes()).await.unwrap() };
+    let responses = tokio::join!(writing, wire.finish()).1;
+    responses.iter().map(|response| response["error"]["code"].as_i64().unwrap()).collect()
+}
+
+#[tokio::test]
+async fn the_end_of_input_is_seen_behind_calls_that_never_end() {
+    for count in [1290, 12_900] {
+        let (wire, child) = Wire::spawn(SAMPLER, &["impatient"]);
+        assert_eq!(flood_and_leave(wire, count).await.len(), count);
+        stderr_after_success(child).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_any_stream_such_calls_get_one_drain_time() {
+    let (start, server) = (Instant::now(), sampler::server().build().unwrap());
+    let codes = flood_and_leave(Wire::to(&server), 5000).await;
+    assert_eq!(codes.iter().filter(|code| **code == -32603).count(), 256 + 1024);
+    assert_eq!((codes.len(), start.elapsed().as_secs()), (5000, 11));
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_calls_before_the_end_of_input_are_all_answered() {
+    let limits = Limits::default().running_requests(2).queued_requests(2);
+    let mut wire = Wire::to(&sampler::server().limits(limits).build().unwrap());
+    for id in 0..40 {
+        wire.send(&wire::call(id, "sleep", json!({ "ms": 3000 }))).await;
+    }
+    assert_eq!(wire.finish().await.iter().filter(|it| it["result"].is_object()).count(), 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_committed_task_is_waited_for_once() {
+    let (probe, (mut wire, transport)) = (sampler::Probe::new(), Wire::pair());
+    let serving = tokio::spawn(sampler::with_probe(&probe).build().unwrap().serve(transport));
+    let can = json!({ "io.modelcontextprotocol/clientCapabilities": { "extensions": { "io.modelcontextprotocol/tasks": {} } } });
+    wire.ask(&wire::modern(
+        1,
+        "tools/call",
+        json!({ "name": "job", "arguments": { "commits": true }, "_meta": can }),
+    ))
+    .await;
+    probe.started.notified().await;
+    let start = Instant::now();
+    wire.finish().await;
+    serving.await.unwrap().unwrap();
+    assert_eq!(start.elapsed(), Limits::default().commit_time);
 }

@@ -22,3 +22,22 @@ async fn a_full_store_refuses_and_drops_nothing_before_its_time() {
     tokio::time::advance(ttl).await;
     store.put("b", vec![3; 600], ttl).await.unwrap();
 }
+
+#[tokio::test]
+async fn one_kind_of_record_cannot_starve_another() {
+    const KINDS: [&str; 3] = ["task", "session", "claim"];
+    for flood in KINDS {
+        let (store, ttl) = (MemoryStore::with_capacity(80_000), Duration::from_secs(60));
+        let fill = async |kind: &str| {
+            let mut count = 0;
+            while store.put(&format!("{kind}:{count}"), vec![0; 10], ttl).await.is_ok() {
+                count += 1;
+            }
+            count
+        };
+        assert!(fill(flood).await > 390);
+        for other in KINDS.into_iter().filter(|kind| *kind != flood) {
+            assert!(fill(other).await > 60, "{other} after {flood}");
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! What a server offers, as one caller finds it: the one rule for what it may list and use.
+
+mod registry;
+mod templates;
+
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use mcplane_core::{
+    json,
+    types::{Change, JsonObject, RpcError},
+};
+
+use self::registry::{Checked, Registry};
+pub(crate) use self::registry::{Offered, Owner};
+use crate::{
+    Error, Item, Request, Result, Router,
+    middleware::Layers,
+    replay::{self, Round},
+    route::Entry,
+    schema,
+    source::{Claims, Definition, Kind, SourceEntry},
+    state::State,
+};
+
+pub(crate) type Visibility = Box<dyn Fn(&Request, Item<'_>) -> bool + Send + Sync>;
+
+/// The routes and sources of a server, or of a router that a source wraps.
+#[derive(Default)]
+pub(crate) struct Catalog(RwLock<Registry>);
+
+/// An item that the caller may use, and what serves it.
+pub(crate) enum Found {
+    /// A mounted function, with the variables of its template.
+    Route(Arc<Entry>, JsonObject),
+    Source(Arc<SourceEntry>, Definition),
+}
+
+impl Found {
+    pub fn definition(&self) -> &Definition {
+        match self {
+            Self::Route(entry, _) => &entry.definition,
+            Self::Source(_, definition) => definition,
+        }
+    }
+
+    /// The middleware of the routers that it was mounted in.
+    pub fn layers(&self) -> Layers {
+        match self {
+            Self::Route(entry, _) => entry.handler.layers.clone(),
+            Self::Source(source, _) => source.layers.clone(),
+        }
+    }
+}
+
+/// A request with no caller has every scope on stdio, where whoever started the process is its
+/// only user, and none over HTTP.
+pub(crate) fn has_scopes(request: &Request, scopes: &[String]) -> bool {
+    scopes.is_empty()
+        || request
+            .caller()
+            .map_or(!request.is_http(), |caller| scopes.iter().all(|scope| caller.has_scope(scope)))
+}
+
+/// Lacking only scopes is an error of its own, since the caller can get those.
+pub(crate) fn demand_scopes(request: &Request, scopes: &[String]) -> Result<()> {
+    if has_scopes(request, scopes) { Ok(()) } else { Err(Error::insufficient_scope(scopes)) }
+}
+
+/// Asks the visibility rules about the item `id`, which `definition` defines or is the template of.
+/// Whatever the request is for, they see `id` as its target, so that one rule holds everywhere.
+fn is_visible(round: &Round, definition: &Definition, kind: Kind, id: &str) -> bool {
+    let Some(rule) = &round.shared().visibility else { return true };
+    let target = Some(id).filter(|_| kind != Kind::Template);
+    if round.request.target() == target {
+        return rule(&round.request, definition.item());
+    }
+    rule(&round.request.about(target), definition.item())
+}
+
+/// Whether the item `id` belongs in this caller's lists.
+pub(crate) fn is_listed(round: &Round, definition: &Definition, kind: Kind, id: &str) -> bool {
+    is_visible(round, definition, kind, id)
+        && has_scopes(&round.request, definition.required_scopes())
+}
+
+impl Catalog {
+    pub fn registry(&self) -> RwLockReadGuard<'_, Registry> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn registry_mut(&self) -> RwLockWriteGuard<'_, Registry> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds all of a router or none of it. Gives the lists that have changed, or else every problem.
+    pub fn add(&self, router: Router, state: &State) -> Result<Vec<Change>, Vec<String>> {
+        // Checking runs the author's code, so the registry is not locked yet.
+        let checked = Checked::new(router, state);
+        self.registry_mut().add(checked)
+    }
+
+    pub fn claims(&self) -> Claims {
+        self.registry().claims()
+    }
+
+    /// The mounted tool `name`, if the caller may use it. It is [`find`](Self::find)'s quick part.
+    pub fn mounted_tool(&self, round: &Round, name: &str) -> Result<Option<Arc<Entry>>> {
+        let Some(entry) = self.registry().get(Kind::Tool, name).cloned() else { return Ok(None) };
+        if !is_visible(round, &entry.definition, Kind::Tool, name) {
+            return Err(self.unknown(round, Kind::Tool, name));
+        }
+        demand_scopes(&round.request, entry.definition.required_scopes()).map(|()| Some(entry))
+    }
+
+    /// The item `id`. One that the caller may not see is `None`, like one that does not exist.
+    pub async fn find(&self, round: &Round, kind: Kind, id: &str) -> Result<Option<Found>> {
+        let limit = round.shared().limits.uri_bytes;
+        if !kind.has_name() && id.len() > limit {
+            let message = format!("A URI may have {limit} bytes at most");
+            return Err(RpcError::invalid_params(message).into());
+        }
+        let owner = self.registry().owner(kind, id);
+        let (found, mut scopes) = match owner {
+            None => return Ok(None),
+            Some(Owner::Route(entry, variables)) => (Found::Route(entry, variables), Vec::new()),
+            Some(Owner::Source(source)) => {
+                let own_id = source.own_id(kind, id);
+                let finding = replay::quietly(round, |ctx| source.source().find(ctx, kind, own_id));
+                let Some(definition) = finding.await? else { return Ok(None) };
+                let (definition, scopes) =
+                    (definition.prefixed(&source.prefix), source.scopes.clone());
+                (Found::Source(source, definition), scopes)
+            }
+        };
+        let definition = found.definition();
+        let plain =
+            round.shared().visibility.as_ref().and_then(|_| plain_spelling(&found, kind, id));
+        let mut spellings =
+            [Some(id), plain.as_deref().filter(|plain| *plain != id)].into_iter().flatten();
+        if !spellings.all(|id| is_visible(round, definition, kind, id)) {
+            return Ok(None);
+        }
+        crate::caller::extend(&mut scopes, definition.required_scopes());
+        demand_scopes(&round.request, &scopes).map(|()| Some(found))
+    }
+
+    /// Like [`find`](Self::find), but an item that is not there is an error.
+    pub async fn demand(&self, round: &Round, kind: Kind, id: &str) -> Result<Found> {
+        self.find(round, kind, id).await?.ok_or_else(|| self.unknown(round, kind, id))
+    }
+
+    fn unknown(&self, round: &Round, kind: Kind, id: &str) -> Error {
+        /// How many names are compared with a wrong one.
+        const MOST: usize = 1000;
+        if kind == Kind::Tool && !round.server.offered().tools {
+            return RpcError::method_not_found(round.request.method()).into();
+        }
+        let known: Vec<_> = self.registry().from(kind, 0).take(MOST).cloned().collect();
+        let known = known.iter().map(|entry| &entry.definition);
+        let known = known.filter(|it| is_listed(round, it, kind, it.id())).map(Definition::id);
+        let hint = schema::nearest(id, known).map(|meant| format!("; did you mean \"{meant}\"?"));
+        let message =
+            format!("Unknown {}: {}{}", kind.noun(), json::quote(id), hint.unwrap_or_default());
+        RpcError::invalid_params(message).into()
+    }
+}
+
+/// The URI as a rule's author would write it. `record://%32` and `record://02` reach the same
+/// handler with the same number as `record://2`, so they must not get past a rule on that.
+fn plain_spelling(found: &Found, kind: Kind, uri: &str) -> Option<String> {
+    let uri = (kind == Kind::Resource).then(|| mcplane_core::uri_template::normalise(uri))?;
+    let Found::Route(entry, variables) = found else { return Some(uri) };
+    let Some(template) = &entry.template else { return Some(uri) };
+    let read = entry.definition.admit(variables.clone(), uri.len()).unwrap_or_default();
+    let converted =
+        |name: &str| read.get(name).filter(|it| !it.is_string()).map(ToString::to_string);
+    Some(template.respell(&uri, converted).unwrap_or(uri))
+}

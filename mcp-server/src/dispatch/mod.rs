@@ -1,0 +1,425 @@
+//! What each method does, in every era alike, whether a mounted function or a source serves it.
+
+pub(crate) mod list;
+
+use std::sync::Arc;
+
+use mcplane_core::{
+    method,
+    types::{
+        CacheScope, Change, CompleteParams, CompleteResult, Completion, GetPromptResult,
+        JsonObject, ListenParams, PromptMessage, ReadResourceResult, Role, RpcError,
+    },
+};
+use mcplane_runtime::task::{BoxFuture, lock};
+use serde_json::{Value, json};
+
+use crate::{
+    Context, Error, Item, Message, Response, Result,
+    catalog::{self, Catalog, Found},
+    middleware::through,
+    replay::{self, Round},
+    response::Outcome,
+    route::{Body, Entry, Method, Output, Running},
+    schema,
+    source::{Arguments, Definition, Kind},
+};
+
+/// The end of the server's middleware.
+pub(crate) async fn dispatch(round: Arc<Round>) -> Result<Response> {
+    let catalog = &round.shared().catalog;
+    // A call of a tool is by far the most common, so the others do not add to its future's size.
+    let outcome = match round.request.method() {
+        method::CALL_TOOL => call_tool(catalog, &round).await,
+        _ => Box::pin(other(catalog, &round)).await,
+    };
+    outcome.map(Response)
+}
+
+async fn other(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    let offered = round.server.offered();
+    match round.request.method() {
+        method::LIST_TOOLS if offered.tools => list::answer(round, Kind::Tool).await,
+        method::LIST_PROMPTS if offered.prompts => list::answer(round, Kind::Prompt).await,
+        method::LIST_RESOURCES if offered.resources => list::answer(round, Kind::Resource).await,
+        method::LIST_TEMPLATES if offered.resources => list::answer(round, Kind::Template).await,
+        method::READ_RESOURCE if offered.resources => read_resource(catalog, round).await,
+        method::GET_PROMPT if offered.prompts => get_prompt(catalog, round).await,
+        method::COMPLETE if offered.completions => complete(catalog, round).await,
+        method::SUBSCRIBE if offered.resources => subscribe(catalog, round).await,
+        method::LISTEN => listen(catalog, round).await,
+        name => match round.server.method(name, round.request.is_notification()) {
+            Some(method) => call_method(method, round).await,
+            None => Err(RpcError::method_not_found(name).into()),
+        },
+    }
+}
+
+/// Runs one round of a handler that may ask. If it does, that is its output.
+async fn run(round: &Arc<Round>, handler: Running) -> Result<Output> {
+    let outcome = replay::drive(round, handler).await?;
+    Ok(outcome.unwrap_or_else(|asking| Output::Done(Outcome::Suspended(asking))))
+}
+
+/// Makes what a source does look like a mounted function's handler.
+fn as_handler(method: &'static str, work: BoxFuture<'static, Result<Response>>) -> Running {
+    Box::pin(async move { work.await?.0.typed(method).map(Output::Done) })
+}
+
+/// The checked arguments of a tool or prompt.
+fn admit(definition: &Definition, round: &Round) -> Result<Value> {
+    let sent = round.request.arguments();
+    definition.admit(Arguments::members(sent)?, sent.len())
+}
+
+pub(crate) async fn call_tool(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    let name = round.request.named_target("name")?;
+    match catalog.mounted_tool(round, name)? {
+        Some(entry) if entry.handler.layers.is_empty() && entry.runner.is_none() => {
+            check_mirrors(&entry.definition, round)?;
+            let handler = entry.handler.start(round, || admit(&entry.definition, round))?;
+            run_tool(&entry.definition, round, handler).await
+        }
+        entry => Box::pin(call_indirectly(catalog, round, entry, name)).await,
+    }
+}
+
+/// Calls a tool that a source serves, or that has middleware or a runner of its own.
+async fn call_indirectly(
+    catalog: &Catalog,
+    round: &Arc<Round>,
+    entry: Option<Arc<Entry>>,
+    name: &str,
+) -> Result<Outcome> {
+    let found = match entry {
+        Some(entry) => Found::Route(entry, JsonObject::new()),
+        None => catalog.demand(round, Kind::Tool, name).await?,
+    };
+    check_mirrors(found.definition(), round)?;
+    // An output schema that cannot be enforced must refuse the call before the tool has acted.
+    found.definition().output()?;
+    let (definition, name) = (found.definition().clone(), name.to_owned());
+    let (layers, runner) = match &found {
+        Found::Route(entry, _) => (found.layers(), entry.runner),
+        Found::Source(..) => (found.layers(), None),
+    };
+    let attempt = move |round: Arc<Round>| -> Result<BoxFuture<'static, _>> {
+        let definition = definition.clone();
+        let handler = match &found {
+            Found::Route(entry, _) => entry.handler.start(&round, || admit(&definition, &round))?,
+            Found::Source(source, _) => {
+                let arguments = Arguments::new(round.request.arguments(), definition.clone())?;
+                let (ctx, name) = (Context::new(round.clone()), source.own_id(Kind::Tool, &name));
+                as_handler(method::CALL_TOOL, source.source().call_tool(ctx, name, arguments))
+            }
+        };
+        Ok(Box::pin(async move { run_tool(&definition, &round, handler).await }))
+    };
+    through(layers, round, move |round| async move {
+        match runner {
+            Some(runner) => (runner.run)(runner, round, Box::new(attempt)).await,
+            None => attempt(round)?.await,
+        }
+    })
+    .await
+}
+
+#[cfg(not(feature = "http"))]
+fn check_mirrors(_: &Definition, _: &Round) -> Result<()> {
+    Ok(())
+}
+
+/// Checks the headers that repeat a tool's arguments, on which a proxy may have acted.
+#[cfg(feature = "http")]
+fn check_mirrors(definition: &Definition, round: &Round) -> Result<()> {
+    let Some(parts) = round.request.http().filter(|_| round.request.call.terms.has_mirrors) else {
+        return Ok(());
+    };
+    let mirrors = definition.mirrors()?;
+    if mirrors.is_empty() {
+        return Ok(());
+    }
+    let sent = round.request.arguments();
+    let mut arguments = Arguments::members(sent)?.into();
+    // Under an alias, or inside a string of JSON, an argument must not get past the proxy either.
+    definition.input().inspect(|checker| checker.convert(&mut arguments, sent.len())).ok();
+    let (sent, read) = (Arguments::members(sent)?, schema::publish::into_object(arguments));
+    Ok(mirrors.iter().try_for_each(|mirror| {
+        let argument = mirror.argument(&sent).or_else(|| mirror.argument(&read));
+        crate::headers::check_mirror(&parts.headers, mirror, argument)
+    })?)
+}
+
+/// Runs one round of a tool's handler, and holds its result to the definition.
+async fn run_tool(
+    definition: &Definition,
+    round: &Arc<Round>,
+    handler: Running,
+) -> Result<Outcome> {
+    if definition.has_hint(|hints| hints.read_only_hint) {
+        round.make_read_only();
+    }
+    match run(round, handler).await? {
+        Output::Done(Outcome::Tool { result, .. }) => {
+            definition.check_output(&result, round.shared().limits.response_bytes)?;
+            if definition.has_hint(|hints| hints.destructive_hint)
+                && !result.failed()
+                && round.ended_without_commit()
+            {
+                warn_of_missing_commit(round, definition.id());
+            }
+            Ok(Outcome::Tool { result, wraps: definition.wraps_output() })
+        }
+        Output::Done(outcome @ (Outcome::Suspended(_) | Outcome::Task(_))) => Ok(outcome),
+        _ => Err(wrong_result(round)),
+    }
+}
+
+fn warn_of_missing_commit(round: &Round, tool: &str) {
+    const MOST_TOOLS: usize = 1024;
+    let mut warned = lock(&round.shared().warned_tools);
+    if warned.len() < MOST_TOOLS && warned.insert(tool.to_owned()) {
+        crate::error::warn(&format!(
+            "the destructive tool {} asked a question and never committed, so a cancellation can \
+             stop it halfway. Write `let ctx = ctx.approve(…).await?;`, or call `ctx.commit()` \
+             after its last question and before it acts",
+            mcplane_core::json::quote(tool)
+        ));
+    }
+}
+
+fn wrong_result(round: &Round) -> Error {
+    Error::internal(format!("{} was answered with another method's result", round.request.method()))
+}
+
+pub(crate) async fn read_resource(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    let uri = round.request.named_target("uri")?.to_owned();
+    let found =
+        catalog.find(round, Kind::Resource, &uri).await.map_err(|it| it.of_resource(&uri))?;
+    let found = found.ok_or_else(|| RpcError::resource_not_found(&uri))?;
+    through(found.layers(), round, move |round| async move {
+        let handler = match &found {
+            Found::Route(entry, variables) => entry
+                .handler
+                .start(&round, || entry.definition.admit(variables.clone(), uri.len()))?,
+            Found::Source(source, _) => {
+                let reading =
+                    source.source().read_resource(Context::new(round.clone()), uri.clone());
+                as_handler(method::READ_RESOURCE, reading)
+            }
+        };
+        match run(&round, handler).await.map_err(|error| error.of_resource(&uri))? {
+            Output::Done(Outcome::Resource(result)) if result.contents.is_empty() => {
+                Err(RpcError::resource_not_found(&uri).into())
+            }
+            Output::Done(Outcome::Resource(mut result)) => {
+                fill_in(&mut result, &uri, &found);
+                Ok(Outcome::Resource(result))
+            }
+            Output::Done(asking @ Outcome::Suspended(_)) => Ok(asking),
+            _ => Err(wrong_result(&round)),
+        }
+    })
+    .await
+}
+
+/// Gives a read what its handler has left to the definition.
+fn fill_in(result: &mut ReadResourceResult, uri: &str, found: &Found) {
+    let mime_type = match found.definition().item() {
+        Item::Resource(resource) => resource.mime_type.as_ref(),
+        Item::Template(template) => template.mime_type.as_ref(),
+        _ => None,
+    };
+    for part in result.contents.iter_mut().filter(|part| part.uri.is_empty() || part.uri == uri) {
+        uri.clone_into(&mut part.uri);
+        part.mime_type = part.mime_type.take().or_else(|| mime_type.cloned());
+    }
+    let mut has_scopes = !found.definition().required_scopes().is_empty();
+    match found {
+        Found::Route(entry, _) => {
+            result.ttl_ms.get_or_insert(entry.cache.ttl_ms());
+            result.cache_scope.get_or_insert(entry.cache.scope.clone());
+        }
+        Found::Source(source, _) => has_scopes |= !source.scopes.is_empty(),
+    }
+    if has_scopes {
+        result.cache_scope = Some(CacheScope::PRIVATE);
+    }
+}
+
+pub(crate) async fn get_prompt(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    let name = round.request.named_target("name")?.to_owned();
+    let found = catalog.demand(round, Kind::Prompt, &name).await?;
+    through(found.layers(), round, move |round| async move {
+        let definition = found.definition();
+        let handler = match &found {
+            Found::Route(entry, _) => entry.handler.start(&round, || admit(definition, &round))?,
+            Found::Source(source, _) => {
+                let arguments = Arguments::new(round.request.arguments(), definition.clone())?;
+                let (ctx, name) = (Context::new(round.clone()), source.own_id(Kind::Prompt, &name));
+                as_handler(method::GET_PROMPT, source.source().get_prompt(ctx, name, arguments))
+            }
+        };
+        let mut outcome = match run(&round, handler).await? {
+            Output::Messages(messages) => embed(&round, messages).await?,
+            Output::Done(outcome @ (Outcome::Prompt(_) | Outcome::Suspended(_))) => outcome,
+            Output::Done(_) => return Err(wrong_result(&round)),
+        };
+        if let (Outcome::Prompt(result), Item::Prompt(prompt)) = (&mut outcome, definition.item()) {
+            result.description = result.description.take().or_else(|| prompt.description.clone());
+        }
+        Ok(outcome)
+    })
+    .await
+}
+
+/// Reads the resources in a prompt's messages, each as if the caller had asked for it.
+async fn embed(round: &Arc<Round>, written: Vec<Message>) -> Result<Outcome> {
+    let mut messages = Vec::new();
+    for message in written {
+        let uri = match message.0 {
+            Body::Given(message) => {
+                messages.push(*message);
+                continue;
+            }
+            Body::Resource(uri) => json!(uri).to_string(),
+        };
+        let reader = round.child(round.request.redirect(method::READ_RESOURCE, &[("uri", &uri)]));
+        match read_resource(&round.shared().catalog, &reader).await? {
+            Outcome::Resource(read) => {
+                messages.extend(
+                    read.contents.into_iter().map(|part| PromptMessage::new(Role::User, part)),
+                );
+            }
+            asking @ Outcome::Suspended(_) => return Ok(asking),
+            _ => return Err(wrong_result(&reader)),
+        }
+    }
+    Ok(Outcome::Prompt(Box::new(GetPromptResult::new(messages))))
+}
+
+pub(crate) async fn complete(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    /// The most values that the protocol allows in one result.
+    const MOST: usize = 100;
+    let mut params: CompleteParams = round.request.parse()?;
+    let reference = &mut params.reference;
+    let (kind, id) = match (reference.kind.as_str(), &mut reference.name, &mut reference.uri) {
+        ("ref/prompt", Some(name), _) => (Kind::Prompt, name),
+        ("ref/resource", _, Some(uri)) if uri.contains('{') => (Kind::Template, uri),
+        ("ref/resource", _, Some(uri)) => (Kind::Resource, uri),
+        _ => return Err(RpcError::invalid_params("`ref` must name a prompt or a template").into()),
+    };
+    let found = catalog.demand(round, kind, id).await?;
+    if let Found::Source(source, _) = &found {
+        *id = source.own_id(kind, id);
+    }
+    through(found.layers(), round, move |round| async move {
+        let mut result = match found {
+            Found::Route(entry, _) => {
+                let values = values(&entry, &round, params).await?;
+                let total = values.len() as i64;
+                Box::new(CompleteResult::new(Completion::new(values).total(total).has_more(false)))
+            }
+            Found::Source(source, _) => {
+                let response = replay::quietly(&round, |ctx| source.source().complete(ctx, params));
+                match response.await?.0.typed(method::COMPLETE)? {
+                    Outcome::Completion(result) => result,
+                    _ => return Err(wrong_result(&round)),
+                }
+            }
+        };
+        if result.completion.values.len() > MOST {
+            result.completion.values.truncate(MOST);
+            result.completion.has_more = Some(true);
+        }
+        Ok(Outcome::Completion(result))
+    })
+    .await
+}
+
+/// What a mounted function offers for an argument.
+async fn values(entry: &Entry, round: &Round, params: CompleteParams) -> Result<Vec<String>> {
+    let argument = params.argument;
+    if let Some((_, completer)) = entry.completers.iter().find(|(name, _)| *name == argument.name) {
+        return replay::quietly(round, |ctx| completer(ctx, argument.value)).await;
+    }
+    let typed = argument.value.to_lowercase();
+    let choices = entry.choices.iter().filter(|(name, _)| *name == argument.name);
+    let choices = choices.flat_map(|(_, values)| values);
+    Ok(choices.filter(|value| value.to_lowercase().starts_with(&typed)).cloned().collect())
+}
+
+pub(crate) async fn may_watch(catalog: &Catalog, round: &Arc<Round>, uri: &str) -> Result<bool> {
+    let Some(found) = catalog.find(round, Kind::Resource, uri).await? else {
+        // It may exist later, unless the server hides things from callers.
+        let is_unclaimed = catalog.registry().owner(Kind::Resource, uri).is_none();
+        return Ok(is_unclaimed && !round.server.hides_items());
+    };
+    let (layers, watched) = (found.layers(), uri.to_owned());
+    if layers.is_empty() && matches!(found, Found::Route(..)) {
+        return Ok(true);
+    }
+    let request = round.request.redirect(method::SUBSCRIBE, &[("uri", &json!(uri).to_string())]);
+    let round = round.child(request);
+    let outcome = through(layers, &round, move |round| async move {
+        let mut is_granted = true;
+        if let Found::Source(source, _) = found {
+            is_granted =
+                replay::quietly(&round, |ctx| source.source().watch(ctx, watched.clone())).await?;
+        }
+        Ok(Outcome::Watch(Vec::from_iter(is_granted.then_some(Change::Resource(watched)))))
+    });
+    Ok(matches!(outcome.await?, Outcome::Watch(granted) if !granted.is_empty()))
+}
+
+async fn subscribe(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    let uri = round.request.named_target("uri")?;
+    if !may_watch(catalog, round, uri).await? {
+        return Err(RpcError::resource_not_found(uri).into());
+    }
+    Ok(Outcome::Watch(vec![Change::Resource(uri.to_owned())]))
+}
+
+async fn listen(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+    let ListenParams { notifications: wanted, .. } = round.request.parse()?;
+    for extension in &catalog.registry().extensions {
+        if extension.filter.is_some_and(|member| wanted.extra.contains_key(member)) {
+            round.request.require_extension(&extension.id)?;
+        }
+    }
+    let limit = round.shared().limits.watched_resources;
+    if wanted.resource_subscriptions.as_ref().is_some_and(|uris| uris.len() > limit) {
+        let message = format!("A subscription may watch {limit} resources at most");
+        return Err(RpcError::invalid_params(message).into());
+    }
+    let (offered, mut granted) = (round.server.offered(), Vec::new());
+    for change in wanted.changes().filter(|change| offered.covers(change)) {
+        if !matches!(&change, Change::Resource(uri) if !may_watch(catalog, round, uri).await?) {
+            granted.push(change);
+        }
+    }
+    Ok(Outcome::Watch(granted))
+}
+
+/// Answers a method, or takes a notification, that an author or an extension has added.
+async fn call_method(method: Arc<Method>, round: &Arc<Round>) -> Result<Outcome> {
+    catalog::demand_scopes(&round.request, &method.scopes)?;
+    through(method.handler.layers.clone(), round, move |round| async move {
+        let admit = || {
+            let mut params: JsonObject = round.request.parse()?;
+            params.shift_remove("_meta");
+            let mut params = params.into();
+            match &method.params.admit(&mut params, round.request.params().len())[..] {
+                [] => Ok(params),
+                problems => {
+                    Err(Error::invalid_arguments(schema::report("Invalid parameters", problems)))
+                }
+            }
+        };
+        match run(&round, method.handler.start(&round, admit)?).await? {
+            Output::Done(result @ Outcome::Object(_)) => Ok(result),
+            _ => Err(replay::cannot_ask(&round)),
+        }
+    })
+    .await
+}

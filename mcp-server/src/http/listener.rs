@@ -1,0 +1,276 @@
+//! Accepts connections, and winds them down on a signal.
+
+use std::{
+    convert::Infallible,
+    io::{self, IoSlice},
+    net::SocketAddr,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use http::StatusCode;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{Semaphore, watch},
+    time::Sleep,
+};
+
+use super::{
+    message::response::{self, Refusal, Response},
+    service::HttpService,
+};
+use crate::{ServeError, Server};
+
+/// How long an open connection may still bring a request once the server has stopped listening.
+const LAST_CALL: Duration = Duration::from_millis(300);
+/// The default of 128 turns a burst of connections into retries a second later.
+const BACKLOG: u32 = 4096;
+
+impl Server {
+    /// Serves `/mcp` at `address`, such as `127.0.0.1:8080`, until SIGTERM or Ctrl-C. Running calls
+    /// then get `Limits::drain_time` to finish.
+    pub fn serve_http<A: ToString>(
+        &self,
+        address: A,
+    ) -> impl Future<Output = Result<(), ServeError>> + Send + use<A> {
+        let (server, address) = (self.clone(), address.to_string());
+        async move {
+            let stop = termination()?;
+            let listener = bind(&address).await.map_err(|error| {
+                io::Error::new(error.kind(), format!("{address:?} cannot be listened on: {error}"))
+            })?;
+            tracing::info!("serving MCP at http://{}/mcp", listener.local_addr()?);
+            server.serve_listener(listener, stop).await
+        }
+    }
+
+    /// Like [`serve_http`](Self::serve_http), on a listener of your own and until `stop` resolves.
+    pub fn serve_listener<S: Future<Output = ()> + Send>(
+        &self,
+        listener: TcpListener,
+        stop: S,
+    ) -> impl Future<Output = Result<(), ServeError>> + Send + use<S> {
+        let server = self.clone();
+        async move {
+            let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
+            if let Some(warning) = exposure(&server, listener.local_addr()?) {
+                crate::error::warn(&warning);
+            }
+            let stopping = watch::Sender::new(());
+            let service = HttpService { server: server.clone(), is_local };
+            let stop = async { (stop.await, super::linger(&server).await) };
+            tokio::select! { never = accept(&service, &listener, &stopping) => match never {}, _ = stop => {} }
+            // Closing the listener would reset the connections that wait in its queue.
+            for socket in take_waiting(listener) {
+                tokio::spawn(serve(service.clone(), socket, stopping.subscribe()));
+            }
+            stopping.send_replace(());
+            let _ = tokio::time::timeout(LAST_CALL, stopping.closed()).await;
+            super::drain(&server).await;
+            // The last events and errors are still on their way out.
+            let _ =
+                tokio::time::timeout(server.shared().limits.drain_time, stopping.closed()).await;
+            Ok(())
+        }
+    }
+}
+
+/// What the owner of a server that listens at `address` must know.
+fn exposure(_server: &Server, address: SocketAddr) -> Option<String> {
+    #[cfg(feature = "auth")]
+    if _server.endpoint().auth.is_some() {
+        return None;
+    }
+    (!address.ip().to_canonical().is_loopback()).then(|| format!("{address} is not loopback and the server has no authorization, so anyone who can reach it can use it. Add `.auth(…)` to its builder"))
+}
+
+async fn bind(address: &str) -> io::Result<TcpListener> {
+    let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
+    for address in tokio::net::lookup_host(address).await? {
+        outcome = outcome.or_else(|_: io::Error| {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(cfg!(unix))?;
+            socket.bind(address)?;
+            socket.listen(BACKLOG)
+        });
+    }
+    outcome
+}
+
+/// Starts to listen for the signals at once, so that none is missed before the first poll.
+#[cfg(unix)]
+fn termination() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn termination() -> io::Result<impl Future<Output = ()>> {
+    Ok(async { drop(tokio::signal::ctrl_c().await) })
+}
+
+fn take_waiting(listener: TcpListener) -> Vec<TcpStream> {
+    let Ok(listener) = listener.into_std() else { return Vec::new() };
+    let waiting: Vec<_> =
+        std::iter::from_fn(|| listener.accept().ok()).take(BACKLOG as usize).collect();
+    drop(listener);
+    let adopt = |(socket, _): (std::net::TcpStream, _)| {
+        socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket)).ok()
+    };
+    waiting.into_iter().filter_map(adopt).collect()
+}
+
+async fn route(
+    service: HttpService,
+    request: http::Request<Incoming>,
+) -> Result<Response, Infallible> {
+    let (parts, body) = request.into_parts();
+    let mut response = match parts.uri.path() {
+        "/mcp" | "/mcp/" => service.clone().respond(parts, body).await,
+        "/readyz" if !service.is_ready() => response::empty(StatusCode::SERVICE_UNAVAILABLE),
+        "/livez" | "/readyz" => response::empty(StatusCode::OK),
+        _ => service.document(&parts).unwrap_or_else(|| {
+            Refusal::new(StatusCode::NOT_FOUND, "The MCP endpoint is /mcp").into()
+        }),
+    };
+    if !service.is_ready() {
+        response
+            .headers_mut()
+            .insert(http::header::CONNECTION, http::HeaderValue::from_static("close"));
+    }
+    Ok(response)
+}
+
+async fn accept(
+    service: &HttpService,
+    listener: &TcpListener,
+    stopping: &watch::Sender<()>,
+) -> Infallible {
+    let places = Arc::new(Semaphore::new(
+        service.server.shared().limits.http_connections.clamp(1, Semaphore::MAX_PERMITS),
+    ));
+    loop {
+        let place = places.clone().acquire_owned().await;
+        match listener.accept().await {
+            Ok((socket, _)) => {
+                let serving = serve(service.clone(), socket, stopping.subscribe());
+                tokio::spawn(async move { (serving.await, drop(place)) });
+            }
+            Err(error) => {
+                // Usually the process is out of descriptors, until some connection ends.
+                tracing::warn!(%error, "a connection could not be accepted");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+}
+
+async fn serve(service: HttpService, socket: TcpStream, mut stopping: watch::Receiver<()>) {
+    /// Larger reads would cost each of many connections more than they save one large request.
+    const BUFFER: usize = 128 << 10;
+    let socket = Socket::new(socket, service.server.shared().limits.body_time);
+    let header_time =
+        service.server.shared().limits.header_time.min(Duration::from_secs(365 * 24 * 3600));
+    let route = service_fn(move |request| route(service.clone(), request));
+    let mut settings = http1::Builder::new();
+    settings.timer(TokioTimer::new()).header_read_timeout(header_time).max_buf_size(BUFFER);
+    let mut connection = pin!(settings.serve_connection(TokioIo::new(socket), route));
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        _ = async { (stopping.changed().await, tokio::time::sleep(LAST_CALL).await) } => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
+
+/// A socket that gives up on a peer that has stopped reading.
+pub(super) struct Socket {
+    stream: TcpStream,
+    patience: Duration,
+    /// Runs from the moment that a write first has to wait.
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl Socket {
+    pub fn new(stream: TcpStream, patience: Duration) -> Self {
+        let _ = stream.set_nodelay(true);
+        Self { stream, patience, stall: None }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let Self { stream, patience, stall } = &mut *self;
+        if let written @ Poll::Ready(_) = Pin::new(stream).poll_write_vectored(cx, slices) {
+            *stall = None;
+            return written;
+        }
+        ready!(
+            stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(*patience))).as_mut().poll(cx)
+        );
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_open_server_beyond_loopback_is_warned_of() {
+        let builder = || Server::builder("test", "1");
+        let warning = |server: crate::ServerBuilder, address: &str| {
+            exposure(&server.build().unwrap(), address.parse().unwrap())
+        };
+        assert!(warning(builder(), "0.0.0.0:80").unwrap().contains("no authorization"));
+        assert_eq!(warning(builder(), "[::1]:80"), None);
+        #[cfg(feature = "auth")]
+        assert_eq!(warning(builder().auth(crate::auth::ApiKeys::new()), "0.0.0.0:80"), None);
+    }
+}

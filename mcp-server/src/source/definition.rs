@@ -1,0 +1,369 @@
+//! What a server says of a tool, resource or prompt, and the checks that follow from it.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
+
+use mcplane_core::{
+    Revision,
+    header::Mirror,
+    types::{
+        CallToolResult, Change, JsonObject, Prompt, Resource, ResourceTemplate, RpcError, Tool,
+        ToolAnnotations,
+    },
+    wire,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    Error, Result,
+    schema::{self, Checker},
+};
+
+/// The four lists that a server has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Kind {
+    /// Tools.
+    Tool,
+    /// Resources.
+    Resource,
+    /// Resource templates.
+    Template,
+    /// Prompts.
+    Prompt,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 4] = [Self::Tool, Self::Resource, Self::Template, Self::Prompt];
+
+    pub(crate) fn noun(self) -> &'static str {
+        match self {
+            Self::Tool => "tool",
+            Self::Resource => "resource",
+            Self::Template => "resource template",
+            Self::Prompt => "prompt",
+        }
+    }
+
+    /// Whether requests call such an item by its name, and not by a URI.
+    pub(crate) fn has_name(self) -> bool {
+        matches!(self, Self::Tool | Self::Prompt)
+    }
+
+    /// A claim on resources covers their templates.
+    pub(crate) fn claimed_as(self) -> Self {
+        if self == Self::Template { Self::Resource } else { self }
+    }
+
+    /// The change that adding or removing such an item is.
+    pub(crate) fn change(self) -> Change {
+        match self {
+            Self::Tool => Change::Tools,
+            Self::Resource | Self::Template => Change::Resources,
+            Self::Prompt => Change::Prompts,
+        }
+    }
+}
+
+/// The definition of something that a server offers.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Item<'a> {
+    /// A tool.
+    Tool(&'a Tool),
+    /// A resource with a fixed URI.
+    Resource(&'a Resource),
+    /// A family of resources.
+    Template(&'a ResourceTemplate),
+    /// A prompt.
+    Prompt(&'a Prompt),
+}
+
+impl<'a> Item<'a> {
+    /// What requests call it: the name of a tool or prompt, the URI or template of a resource.
+    pub fn id(self) -> &'a str {
+        match self {
+            Self::Tool(tool) => &tool.name,
+            Self::Resource(resource) => &resource.uri,
+            Self::Template(template) => &template.uri_template,
+            Self::Prompt(prompt) => &prompt.name,
+        }
+    }
+
+    pub(crate) fn kind(self) -> Kind {
+        match self {
+            Self::Tool(_) => Kind::Tool,
+            Self::Resource(_) => Kind::Resource,
+            Self::Template(_) => Kind::Template,
+            Self::Prompt(_) => Kind::Prompt,
+        }
+    }
+}
+
+/// An [`Item`] that is owned.
+#[derive(Clone)]
+pub(crate) enum Offer {
+    Tool(Box<Tool>),
+    Resource(Box<Resource>),
+    Template(Box<ResourceTemplate>),
+    Prompt(Box<Prompt>),
+}
+
+impl Offer {
+    pub fn item(&self) -> Item<'_> {
+        match self {
+            Self::Tool(tool) => Item::Tool(tool),
+            Self::Resource(resource) => Item::Resource(resource),
+            Self::Template(template) => Item::Template(template),
+            Self::Prompt(prompt) => Item::Prompt(prompt),
+        }
+    }
+
+    /// Puts `prefix` before the name of a tool or prompt.
+    pub fn prefix(&mut self, prefix: &str) {
+        match self {
+            Self::Tool(tool) => tool.name.insert_str(0, prefix),
+            Self::Prompt(prompt) => prompt.name.insert_str(0, prefix),
+            Self::Resource(_) | Self::Template(_) => {}
+        }
+    }
+
+    pub fn meta_mut(&mut self) -> &mut Option<JsonObject> {
+        match self {
+            Self::Tool(tool) => &mut tool.meta,
+            Self::Resource(resource) => &mut resource.meta,
+            Self::Template(template) => &mut template.meta,
+            Self::Prompt(prompt) => &mut prompt.meta,
+        }
+    }
+}
+
+/// A tool, resource, template or prompt that a [`Source`](super::Source) offers. Make one with
+/// `.into()` from the protocol's type.
+///
+/// It is cheap to clone. It compiles its schemas when they are first needed and keeps them, so a
+/// source that keeps its definitions pays for that once.
+#[derive(Clone)]
+pub struct Definition(Arc<Parts>);
+
+struct Parts {
+    offer: Offer,
+    scopes: Vec<String>,
+    listed: OnceLock<wire::Listed>,
+    checkers: Arc<Checkers>,
+}
+
+/// What enforces a definition's schemas. Each part is made when it is first needed.
+#[derive(Default)]
+pub(crate) struct Checkers {
+    pub input: OnceLock<Result<Checker, String>>,
+    pub output: OnceLock<Result<Option<Checker>, String>>,
+    /// The arguments that HTTP requests repeat in headers.
+    #[cfg_attr(not(feature = "http"), expect(dead_code))]
+    pub mirrors: OnceLock<Result<Vec<Mirror>, String>>,
+}
+
+macro_rules! definitions {
+    ($($variant:ident($ty:ty)),*) => {$(
+        impl From<$ty> for Definition {
+            fn from(item: $ty) -> Self {
+                Self::new(Offer::$variant(Box::new(item)), Vec::new(), Arc::default())
+            }
+        }
+    )*};
+}
+
+definitions!(Tool(Tool), Resource(Resource), Template(ResourceTemplate), Prompt(Prompt));
+
+impl Definition {
+    pub(crate) fn new(offer: Offer, scopes: Vec<String>, checkers: Arc<Checkers>) -> Self {
+        Self(Arc::new(Parts { offer, scopes, listed: OnceLock::new(), checkers }))
+    }
+
+    /// What it defines.
+    pub fn item(&self) -> Item<'_> {
+        self.0.offer.item()
+    }
+
+    /// What requests call it: the name of a tool or prompt, the URI or template of a resource.
+    pub fn id(&self) -> &str {
+        self.item().id()
+    }
+
+    /// Lists and serves it only to callers who have all of `scopes`, as
+    /// [`Route::scopes`](crate::Route::scopes) does.
+    #[must_use]
+    pub fn scopes(self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
+        let mut all = self.0.scopes.clone();
+        crate::caller::extend(&mut all, scopes);
+        Self::new(self.0.offer.clone(), all, self.0.checkers.clone())
+    }
+
+    pub(crate) fn required_scopes(&self) -> &[String] {
+        &self.0.scopes
+    }
+
+    pub(crate) fn prefixed(self, prefix: &str) -> Self {
+        if prefix.is_empty() || !self.item().kind().has_name() {
+            return self;
+        }
+        let mut offer = self.0.offer.clone();
+        offer.prefix(prefix);
+        Self::new(offer, self.0.scopes.clone(), self.0.checkers.clone())
+    }
+
+    fn serialised(&self) -> &wire::Listed {
+        self.0.listed.get_or_init(|| match self.item() {
+            Item::Tool(tool) => wire::Listed::tool(tool),
+            Item::Resource(resource) => wire::Listed::new(resource),
+            Item::Template(template) => wire::Listed::new(template),
+            Item::Prompt(prompt) => wire::Listed::new(prompt),
+        })
+    }
+
+    /// Its entry in a list, as JSON.
+    pub(crate) fn listed(&self, revision: Revision) -> &[u8] {
+        self.serialised().json(revision)
+    }
+
+    fn tool(&self) -> Option<&Tool> {
+        if let Item::Tool(tool) = self.item() { Some(tool) } else { None }
+    }
+
+    pub(crate) fn has_hint(&self, hint: fn(&ToolAnnotations) -> Option<bool>) -> bool {
+        self.tool().and_then(|tool| hint(tool.annotations.as_ref()?)) == Some(true)
+    }
+
+    /// Whether legacy peers get its output wrapped in an object.
+    pub(crate) fn wraps_output(&self) -> bool {
+        self.tool().is_some_and(wire::wraps_output)
+    }
+
+    fn usable<'a, T>(&self, part: &'a Result<T, String>) -> Result<&'a T> {
+        let noun = self.item().kind().noun();
+        part.as_ref()
+            .map_err(|problem| Error::internal(format!("{noun} `{}`: {problem}", self.id())))
+    }
+
+    pub(crate) fn input(&self) -> Result<&Checker> {
+        self.usable(self.0.checkers.input.get_or_init(|| {
+            Checker::new(&match self.item() {
+                Item::Tool(tool) => tool.input_schema.clone().into(),
+                Item::Prompt(prompt) => {
+                    let arguments = prompt.arguments.iter().flatten();
+                    let required = arguments.filter(|argument| argument.required == Some(true));
+                    json!({ "required": Vec::from_iter(required.map(|argument| &argument.name)) })
+                }
+                _ => json!(true),
+            })
+        }))
+    }
+
+    pub(crate) fn output(&self) -> Result<&Option<Checker>> {
+        self.usable(self.0.checkers.output.get_or_init(|| {
+            let schema = self.tool().and_then(|tool| tool.output_schema.clone());
+            schema.map(|schema| Checker::new(&schema.into())).transpose()
+        }))
+    }
+
+    #[cfg(feature = "http")]
+    pub(crate) fn mirrors(&self) -> Result<&Vec<Mirror>> {
+        let all = || self.tool().map_or(Ok(Vec::new()), |tool| Mirror::all(&tool.input_schema));
+        self.usable(self.0.checkers.mirrors.get_or_init(all))
+    }
+
+    /// Converts and checks arguments whose JSON text is `size` bytes long.
+    pub(crate) fn admit(&self, mut arguments: JsonObject, size: usize) -> Result<Value> {
+        let checker = self.input()?;
+        if let Item::Prompt(prompt) = self.item() {
+            // Hosts show a field for each argument, and send the ones that were left blank too.
+            let listed = || prompt.arguments.iter().flatten();
+            let is_optional =
+                |name| listed().any(|it| it.name == name && it.required != Some(true));
+            arguments.retain(|name, value| *value != "" || !is_optional(name.clone()));
+        }
+        if self.tool().is_none() {
+            checker.unpad(&mut arguments);
+        }
+        let mut arguments = arguments.into();
+        let problems = checker.admit(&mut arguments, size);
+        if problems.is_empty() { Ok(arguments) } else { Err(schema::invalid_arguments(&problems)) }
+    }
+
+    /// Holds a tool to the output schema that it published.
+    pub(crate) fn check_output(&self, result: &CallToolResult, size: usize) -> Result<()> {
+        let Some(checker) = self.output()?.as_ref().filter(|_| !result.failed()) else {
+            return Ok(());
+        };
+        let heading = || format!("the result of `{}` breaks its output schema", self.id());
+        let Some(content) = &result.structured_content else {
+            return Err(Error::internal(format!("{}: it has no structured content", heading())));
+        };
+        match &checker.check(content, size)[..] {
+            [] => Ok(()),
+            problems => Err(Error::internal(schema::report(&heading(), problems))),
+        }
+    }
+}
+
+impl fmt::Debug for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Definition").field(&self.item()).finish()
+    }
+}
+
+/// The arguments of a call or a prompt, as a [`Source`](super::Source) gets them. Nothing has been
+/// checked yet, except that they are a JSON object.
+#[derive(Clone)]
+pub struct Arguments {
+    json: String,
+    definition: Option<Definition>,
+}
+
+impl Arguments {
+    pub(crate) fn new(json: &str, definition: Definition) -> Result<Self> {
+        Ok(Self { json: Self::object(json)?.to_owned(), definition: Some(definition) })
+    }
+
+    /// Converts them, checks them against the definition that the source found, and reads them as
+    /// a `T`. The caller gets the same refusals as from a `#[tool]` function.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        let admit = || match &self.definition {
+            Some(definition) => definition.admit(Self::members(&self.json)?, self.json.len()),
+            None => Self::members(&self.json).map(Value::from),
+        };
+        schema::read(admit()?).map_err(|unreadable| unreadable.explain(admit, schema::reads::<T>))
+    }
+
+    /// The JSON text that the client sent, for a source that checks it in another way or passes it on.
+    pub fn raw(&self) -> &str {
+        &self.json
+    }
+
+    fn object(json: &str) -> Result<&str> {
+        let refusal = || RpcError::invalid_params("`arguments` must be an object").into();
+        Some(json).filter(|json| json.starts_with('{')).ok_or_else(refusal)
+    }
+
+    pub(crate) fn members(json: &str) -> Result<JsonObject> {
+        serde_json::from_str(Self::object(json)?)
+            .map_err(|error| Error::invalid_arguments(format!("Invalid arguments: {error}")))
+    }
+}
+
+/// Arguments of your own, to pass on to a [`Mounted`](super::Mounted) router, which checks them.
+impl From<JsonObject> for Arguments {
+    fn from(arguments: JsonObject) -> Self {
+        Self { json: Value::from(arguments).to_string(), definition: None }
+    }
+}
+
+/// Leaves out the values, which may hold secrets.
+impl fmt::Debug for Arguments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Arguments").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,182 @@
+//! A router as a source, and a source as a part of a router.
+
+use std::{
+    fmt,
+    sync::{Arc, Once},
+};
+
+use mcplane_core::{method, types::CompleteParams};
+use mcplane_runtime::task::BoxFuture;
+use serde_json::json;
+
+use super::{Arguments, Claims, Cursor, Definition, Kind, Page, Source};
+use crate::{
+    Context, Response, Result, catalog::Catalog, dispatch, middleware::Layers, replay::Round,
+};
+
+/// The routes and sources of a [`Router`](crate::Router), as one [`Source`] for another to wrap.
+/// [`Router::wrap`](crate::Router::wrap) makes it.
+///
+/// A request that you pass to it is served as if the client had made it. The server's visibility
+/// rules, the scopes and the router's own middleware all see the name that you pass.
+#[derive(Clone)]
+pub struct Mounted(pub(crate) Arc<Catalog>);
+
+/// The round in which a mounted router serves `ctx`'s request, with `members` as its subject.
+fn redirect(ctx: &Context, method: &'static str, members: &[(&str, &str)]) -> Arc<Round> {
+    ctx.round.child(ctx.request().redirect(method, members))
+}
+
+impl Source for Mounted {
+    fn claims(&self) -> Claims {
+        self.0.claims()
+    }
+
+    async fn list(&self, ctx: &Context, kind: Kind, cursor: Cursor) -> Result<Page<Definition>> {
+        dispatch::list::page(&self.0, &ctx.round, kind, &cursor).await
+    }
+
+    async fn find(&self, ctx: &Context, kind: Kind, id: &str) -> Result<Option<Definition>> {
+        Ok(self.0.find(&ctx.round, kind, id).await?.map(|found| found.definition().clone()))
+    }
+
+    async fn call_tool(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
+        let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
+        let round = redirect(&ctx, method::CALL_TOOL, &members);
+        dispatch::call_tool(&self.0, &round).await.map(Response)
+    }
+
+    async fn get_prompt(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
+        let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
+        let round = redirect(&ctx, method::GET_PROMPT, &members);
+        dispatch::get_prompt(&self.0, &round).await.map(Response)
+    }
+
+    async fn read_resource(&self, ctx: Context, uri: &str) -> Result<Response> {
+        let round = redirect(&ctx, method::READ_RESOURCE, &[("uri", &json!(uri).to_string())]);
+        dispatch::read_resource(&self.0, &round).await.map(Response)
+    }
+
+    async fn complete(&self, ctx: Context, params: CompleteParams) -> Result<Response> {
+        let [reference, argument, context] =
+            [json!(params.reference), json!(params.argument), json!(params.context)]
+                .map(|it| it.to_string());
+        let members = [("ref", &*reference), ("argument", &argument), ("context", &context)];
+        dispatch::complete(&self.0, &redirect(&ctx, method::COMPLETE, &members)).await.map(Response)
+    }
+
+    async fn watch(&self, ctx: &Context, uri: &str) -> Result<bool> {
+        dispatch::may_watch(&self.0, &ctx.round, uri).await
+    }
+}
+
+impl fmt::Debug for Mounted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mounted").finish_non_exhaustive()
+    }
+}
+
+type Work<T> = BoxFuture<'static, Result<T>>;
+
+/// [`Source`] in the form that a catalog can hold. The futures own all that they use, since one that
+/// has committed outlives its request.
+pub(crate) trait DynSource: Send + Sync {
+    fn claims(&self) -> Claims;
+    fn list(self: Arc<Self>, ctx: Context, kind: Kind, cursor: Cursor) -> Work<Page<Definition>>;
+    fn find(self: Arc<Self>, ctx: Context, kind: Kind, id: String) -> Work<Option<Definition>>;
+    fn call_tool(
+        self: Arc<Self>,
+        ctx: Context,
+        name: String,
+        arguments: Arguments,
+    ) -> Work<Response>;
+    fn get_prompt(
+        self: Arc<Self>,
+        ctx: Context,
+        name: String,
+        arguments: Arguments,
+    ) -> Work<Response>;
+    fn read_resource(self: Arc<Self>, ctx: Context, uri: String) -> Work<Response>;
+    fn complete(self: Arc<Self>, ctx: Context, params: CompleteParams) -> Work<Response>;
+    fn watch(self: Arc<Self>, ctx: Context, uri: String) -> Work<bool>;
+}
+
+impl<S: Source> DynSource for S {
+    fn claims(&self) -> Claims {
+        Source::claims(self)
+    }
+
+    fn list(self: Arc<Self>, ctx: Context, kind: Kind, cursor: Cursor) -> Work<Page<Definition>> {
+        Box::pin(async move { Source::list(&*self, &ctx, kind, cursor).await })
+    }
+
+    fn find(self: Arc<Self>, ctx: Context, kind: Kind, id: String) -> Work<Option<Definition>> {
+        Box::pin(async move { Source::find(&*self, &ctx, kind, &id).await })
+    }
+
+    fn call_tool(
+        self: Arc<Self>,
+        ctx: Context,
+        name: String,
+        arguments: Arguments,
+    ) -> Work<Response> {
+        Box::pin(async move { Source::call_tool(&*self, ctx, &name, arguments).await })
+    }
+
+    fn get_prompt(
+        self: Arc<Self>,
+        ctx: Context,
+        name: String,
+        arguments: Arguments,
+    ) -> Work<Response> {
+        Box::pin(async move { Source::get_prompt(&*self, ctx, &name, arguments).await })
+    }
+
+    fn read_resource(self: Arc<Self>, ctx: Context, uri: String) -> Work<Response> {
+        Box::pin(async move { Source::read_resource(&*self, ctx, &uri).await })
+    }
+
+    fn complete(self: Arc<Self>, ctx: Context, params: CompleteParams) -> Work<Response> {
+        Box::pin(async move { Source::complete(&*self, ctx, params).await })
+    }
+
+    fn watch(self: Arc<Self>, ctx: Context, uri: String) -> Work<bool> {
+        Box::pin(async move { Source::watch(&*self, &ctx, &uri).await })
+    }
+}
+
+/// A source that has been mounted, with what the routers around it have added.
+pub(crate) struct SourceEntry {
+    source: Arc<dyn DynSource>,
+    /// Its claims, as clients know the names.
+    pub claims: Claims,
+    /// What `nest` has put before the names of its tools and prompts.
+    pub prefix: String,
+    pub layers: Layers,
+    pub scopes: Vec<String>,
+    /// Its place in the lists, among the templates and the other sources.
+    pub serial: u64,
+    /// Keeps a source that lists what it has not claimed from filling the log.
+    pub warning: Once,
+}
+
+impl SourceEntry {
+    pub fn new(
+        source: Arc<dyn DynSource>,
+        prefix: String,
+        layers: Layers,
+        scopes: Vec<String>,
+    ) -> Self {
+        let claims = source.claims().prefixed(&prefix);
+        Self { source, claims, prefix, layers, scopes, serial: 0, warning: Once::new() }
+    }
+
+    pub fn source(&self) -> Arc<dyn DynSource> {
+        self.source.clone()
+    }
+
+    /// What the source itself calls the item that clients call `id`.
+    pub fn own_id(&self, kind: Kind, id: &str) -> String {
+        id.strip_prefix(&self.prefix).filter(|_| kind.has_name()).unwrap_or(id).to_owned()
+    }
+}

@@ -1,0 +1,96 @@
+//! One page of a long list, and the place where it starts.
+
+use std::str::FromStr;
+
+use mcplane_core::types::RpcError;
+
+use crate::{Error, Result};
+
+/// Says which page of a list is wanted: where it starts, and how many items it has room for.
+///
+/// The position is whatever text the last [`Page`] gave as its [`next`](Page::next). Give the key
+/// of the last row, and not a count of rows, so that none is skipped when another is deleted.
+/// The position has been in the client's hands, so treat it as you would an argument.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cursor {
+    position: Option<String>,
+    limit: usize,
+}
+
+impl Cursor {
+    /// Asks for at most `limit` items from `position` on, or from the start.
+    pub fn new(position: Option<String>, limit: usize) -> Self {
+        Self { position, limit: limit.max(1) }
+    }
+
+    /// Where the last page ended, or `None` for the first page.
+    pub fn position(&self) -> Option<&str> {
+        self.position.as_deref()
+    }
+
+    /// The position as a `T`, such as the id of a row. If it is none, the client gets -32602.
+    pub fn parse<T: FromStr>(&self) -> Result<Option<T>> {
+        self.position().map(|text| text.parse().map_err(|_| Self::refusal())).transpose()
+    }
+
+    /// How many items the page has room for. It is at least 1.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(crate) fn refusal() -> Error {
+        RpcError::invalid_params("The cursor is not one that this server gave").into()
+    }
+}
+
+/// A part of a list.
+///
+/// ```
+/// # use mcplane_core::types::Resource;
+/// # use mcplane_server::{Result, source::{Cursor, Page}};
+/// async fn days(cursor: Cursor) -> Result<Page<Resource>> {
+///     let after: u32 = cursor.parse()?.unwrap_or(0);
+///     let days: Vec<u32> = (1..=365).filter(|day| *day > after).take(cursor.limit()).collect();
+///     let page = Page::of_rows(days, &cursor, |day| *day);
+///     Ok(page.map(|day| Resource::new(format!("day://{day}"), format!("Day {day}"))))
+/// }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Page<T> {
+    /// The items, in order.
+    pub items: Vec<T>,
+    /// The position from which the list goes on, or `None` if this is its last page.
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// The last page of a list, unless you set [`next`](Self::next).
+    pub fn new(items: impl IntoIterator<Item = T>) -> Self {
+        Self { items: items.into_iter().collect(), next: None }
+    }
+
+    /// The page of `rows`, which a query gave for `cursor`. If they fill it, the list goes on from
+    /// the `key` of the last row.
+    pub fn of_rows<K: ToString>(rows: Vec<T>, cursor: &Cursor, key: impl FnOnce(&T) -> K) -> Self {
+        let last = rows.last().filter(|_| rows.len() >= cursor.limit);
+        Self { next: last.map(|row| key(row).to_string()), items: rows }
+    }
+
+    /// Says from which position the list goes on.
+    #[must_use]
+    pub fn next(self, position: impl ToString) -> Self {
+        Self { next: Some(position.to_string()), ..self }
+    }
+
+    /// The same page, with each item converted.
+    pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
+        Page { items: self.items.into_iter().map(convert).collect(), next: self.next }
+    }
+}
+
+impl<T> Default for Page<T> {
+    fn default() -> Self {
+        Self::new([])
+    }
+}

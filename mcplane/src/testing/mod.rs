@@ -1,0 +1,236 @@
+//! Tests a server through a real client, in memory.
+//!
+//! ```
+//! use mcplane::{prelude::*, testing};
+//!
+//! #[tool]
+//! async fn wipe(ctx: Context) -> Result<&'static str> {
+//!     ctx.approve("Wipe it?").await?;
+//!     Ok("wiped")
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() {
+//! let server = || Server::builder("disk", "1.0.0").mount(routes![wipe]);
+//! testing::both_eras(server, async |client, user| {
+//!     user.accept();
+//!     assert_eq!(client.call::<String>("wipe", ()).await.unwrap(), "wiped");
+//!     assert_eq!(user.questions()[0].message, "Wipe it?");
+//! })
+//! .await;
+//! # }
+//! ```
+
+mod resend;
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
+
+use mcplane_runtime::task::lock;
+use serde::Serialize;
+
+use crate::{
+    Era, Revision, Server, ServerBuilder,
+    client::{Client, Handler},
+    protocol::{
+        ClientCapabilities, CreateMessageParams, CreateMessageResult, ElicitParams, ElicitResult,
+        LogLevel, LogMessage, Root, RpcError,
+    },
+    transport::{Memory, Transport},
+};
+
+/// Runs `test` once in each era, each time against a new server.
+///
+/// # Panics
+///
+/// If the server does not build, if the test panics, or if it meets a question that was not
+/// scripted or leaves a scripted answer unused.
+pub async fn both_eras(server: impl Fn() -> ServerBuilder, test: impl AsyncFn(Client, User)) {
+    run(server, test, false).await;
+}
+
+/// Like [`both_eras`], but in the modern era every round of a call that asks is sent twice, as by a
+/// client that has lost a response. The test sees the first response to each.
+///
+/// A handler that acts before its last answer then acts more often than the test expects, so assert
+/// on what it has done. A legacy call is a single request, so that era runs as usual.
+///
+/// # Panics
+///
+/// As `both_eras` does, and if a round that asked does not ask when it is sent again, since the first
+/// must then have changed something.
+pub async fn both_eras_resending(
+    server: impl Fn() -> ServerBuilder,
+    test: impl AsyncFn(Client, User),
+) {
+    run(server, test, true).await;
+}
+
+async fn run(server: impl Fn() -> ServerBuilder, test: impl AsyncFn(Client, User), resends: bool) {
+    /// Says which era a failure was in.
+    struct Running(Era);
+
+    impl Drop for Running {
+        fn drop(&mut self) {
+            if std::thread::panicking() {
+                eprintln!("The test failed in the {:?} era ({}).", self.0, self.0.newest());
+            }
+        }
+    }
+
+    for era in [Era::Modern, Era::Legacy] {
+        let _running = Running(era);
+        let (server, user) = (server().build().expect("the server builds"), User::default());
+        let client = match resends {
+            true => open(resend::proxy(&server, user.clone()), era.into(), &user).await,
+            false => open(in_memory(&server), era.into(), &user).await,
+        };
+        test(client, user.clone()).await;
+        let script = lock(&user.0);
+        assert!(script.unscripted.is_empty(), "no answer was scripted for {:?}", script.unscripted);
+        assert!(
+            script.acted_early.is_empty(),
+            "{:?} asked, and did not when the same round was sent again, so it has acted before its answer",
+            script.acted_early
+        );
+        let unused = script.answers.len() + script.completions.len();
+        assert!(unused == 0, "{unused} scripted answers were never asked for");
+    }
+}
+
+/// Joins a client to `server`, in one era or revision.
+///
+/// # Panics
+///
+/// If the server does not speak it.
+pub async fn connect(server: &Server, revision: impl Into<Revision>) -> (Client, User) {
+    let user = User::default();
+    (open(in_memory(server), revision.into(), &user).await, user)
+}
+
+fn in_memory(server: &Server) -> Memory {
+    let (ours, theirs) = Memory::pair();
+    tokio::spawn(server.serve(theirs));
+    ours
+}
+
+async fn open(transport: impl Transport, revision: Revision, user: &User) -> Client {
+    let client = Client::builder("mcplane-testing", env!("CARGO_PKG_VERSION"));
+    let client = client.revision(revision).handler(user.clone()).log_level(LogLevel::Debug);
+    client.connect(transport).await.expect("the server accepts a connection")
+}
+
+/// The person and the model behind a test's client. Script their answers, in order, before the call.
+#[derive(Clone, Debug, Default)]
+pub struct User(Arc<Mutex<Script>>);
+
+#[derive(Debug, Default)]
+struct Script {
+    answers: VecDeque<ElicitResult>,
+    completions: VecDeque<CreateMessageResult>,
+    roots: Vec<Root>,
+    questions: Vec<ElicitParams>,
+    samplings: Vec<CreateMessageParams>,
+    logs: Vec<LogMessage>,
+    unscripted: Vec<String>,
+    /// What a resent round has shown to act before it asks.
+    acted_early: Vec<String>,
+}
+
+impl Script {
+    fn surprise(&mut self, question: String) -> RpcError {
+        let error = RpcError::internal(format!("the test scripted no answer for {question:?}"));
+        self.unscripted.push(question);
+        error
+    }
+}
+
+impl User {
+    fn answer(&self, answer: ElicitResult) -> &Self {
+        lock(&self.0).answers.push_back(answer);
+        self
+    }
+
+    /// Agrees to the next question.
+    pub fn accept(&self) -> &Self {
+        self.answer(ElicitResult::accept())
+    }
+
+    /// Fills in the next form.
+    ///
+    /// # Panics
+    ///
+    /// If `fields` is not a struct, a map or a `json!` object.
+    pub fn fill(&self, fields: impl Serialize) -> &Self {
+        match serde_json::to_value(fields) {
+            Ok(serde_json::Value::Object(fields)) => {
+                self.answer(ElicitResult::accept().content(fields))
+            }
+            other => panic!("a form's fields are an object, not {other:?}"),
+        }
+    }
+
+    /// Refuses the next question.
+    pub fn decline(&self) -> &Self {
+        self.answer(ElicitResult::decline())
+    }
+
+    /// Dismisses the next question.
+    pub fn cancel(&self) -> &Self {
+        self.answer(ElicitResult::cancel())
+    }
+
+    /// Has the model answer the next sampling request with `text`.
+    pub fn model_says(&self, text: impl Into<String>) -> &Self {
+        lock(&self.0).completions.push_back(CreateMessageResult::reply("scripted", text));
+        self
+    }
+
+    /// Sets the `file://` URIs that the client gives as its roots.
+    pub fn works_in(&self, roots: impl IntoIterator<Item: Into<String>>) -> &Self {
+        lock(&self.0).roots = roots.into_iter().map(Root::new).collect();
+        self
+    }
+
+    /// What the user has been asked so far.
+    pub fn questions(&self) -> Vec<ElicitParams> {
+        lock(&self.0).questions.clone()
+    }
+
+    /// What the model has been asked so far.
+    pub fn samplings(&self) -> Vec<CreateMessageParams> {
+        lock(&self.0).samplings.clone()
+    }
+
+    /// What the server has logged so far.
+    pub fn logs(&self) -> Vec<LogMessage> {
+        lock(&self.0).logs.clone()
+    }
+}
+
+impl Handler for User {
+    fn capabilities(&self) -> ClientCapabilities {
+        ClientCapabilities::new().with_forms().with_urls().with_sampling_tools().with_roots()
+    }
+
+    async fn elicit(&self, params: ElicitParams) -> Result<ElicitResult, RpcError> {
+        let mut script = lock(&self.0);
+        script.questions.push(params.clone());
+        script.answers.pop_front().ok_or_else(|| script.surprise(params.message))
+    }
+
+    async fn sample(&self, params: CreateMessageParams) -> Result<CreateMessageResult, RpcError> {
+        let mut script = lock(&self.0);
+        script.samplings.push(params);
+        script.completions.pop_front().ok_or_else(|| script.surprise("a sampling request".into()))
+    }
+
+    async fn roots(&self) -> Result<Vec<Root>, RpcError> {
+        Ok(lock(&self.0).roots.clone())
+    }
+
+    fn log(&self, message: LogMessage) {
+        lock(&self.0).logs.push(message);
+    }
+}

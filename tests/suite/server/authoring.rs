@@ -1,0 +1,488 @@
+//! What authors write with serde, closures and their own errors works as they expect.
+
+use std::sync::{Arc, Mutex};
+
+use chrono::NaiveDate;
+use mcplane::{
+    Era, Route, cloning,
+    prelude::*,
+    protocol::{CompleteParams, PartialArgument, Reference, Resource, Tool},
+    testing,
+};
+use mcplane_tests::{
+    http::{self, Site},
+    wire,
+};
+use serde::Deserializer;
+use serde_json::{Value, json};
+
+use crate::{assert_says, serving};
+
+/// The text of the result of one call of a router's only tool.
+async fn answer(routes: Router, arguments: Value) -> String {
+    let (client, _) = testing::connect(&serving(routes).build().unwrap(), Era::Modern).await;
+    client.call_tool(&client.list_tools().await.unwrap()[0].name, arguments).await.unwrap().text()
+}
+
+async fn schema(routes: Router) -> Value {
+    let (client, _) = testing::connect(&serving(routes).build().unwrap(), Era::Modern).await;
+    json!(client.list_tools().await.unwrap()[0].input_schema)
+}
+
+fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    value: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(value).map(Some)
+}
+
+fn five() -> Option<u8> {
+    Some(5)
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+struct Patch {
+    #[serde(default, deserialize_with = "present")]
+    due: Option<Option<NaiveDate>>,
+}
+
+#[tool]
+async fn update(
+    #[serde(default, deserialize_with = "present")] assignee: Option<Option<String>>,
+    short: Option<Option<u8>>,
+    plain: Option<String>,
+    #[serde(default = "five")] size: Option<u8>,
+    #[serde(default)] patches: Vec<Patch>,
+) -> String {
+    format!("{assignee:?} {short:?} {plain:?} {size:?} {:?}", patches.first().map(|it| it.due))
+}
+
+#[tool]
+async fn update_flat(#[serde(flatten)] patch: Patch) -> String {
+    format!("{:?}", patch.due)
+}
+
+#[tokio::test]
+async fn null_clears_a_double_option_and_is_absent_for_a_plain_one() {
+    let nulls = json!({ "assignee": null, "short": null, "plain": null, "size": null, "patches": [{ "due": null }] });
+    assert_eq!(
+        answer(routes![update], nulls).await,
+        "Some(None) Some(None) None Some(5) Some(Some(None))"
+    );
+    assert_eq!(
+        answer(routes![update], json!({ "patches": [{}] })).await,
+        "None None None Some(5) Some(None)"
+    );
+    assert_eq!(
+        answer(routes![update], json!({ "assignee": "a", "short": "1" })).await,
+        r#"Some(Some("a")) Some(Some(1)) None Some(5) None"#
+    );
+    assert_eq!(answer(routes![update_flat], json!({ "due": null })).await, "Some(None)");
+
+    let schema = schema(routes![update]).await;
+    let fields = &schema["properties"];
+    assert_eq!(
+        (&fields["assignee"], &fields["plain"]),
+        (&json!({ "type": ["string", "null"] }), &json!({ "type": "string" }))
+    );
+    assert_eq!(fields["patches"]["items"]["properties"]["due"]["type"], json!(["string", "null"]));
+    assert!(
+        schema.get("required").is_none() && !schema.to_string().contains("x-mcplane"),
+        "{schema}"
+    );
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+enum Order {
+    #[serde(alias = "asc")]
+    Ascending,
+    Descending,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[expect(dead_code, reason = "it is only printed")]
+enum Filter {
+    #[serde(alias = "all")]
+    And(Vec<Filter>),
+    Or(Vec<Filter>),
+    Not(Box<Filter>),
+    Equals {
+        #[serde(alias = "key")]
+        field: String,
+        value: i64,
+    },
+    Everything,
+}
+
+#[tool]
+async fn search(
+    #[serde(alias = "q", alias = "zzz")]
+    #[schemars(length(min = 2))]
+    #[param(header = "Query")]
+    query: String,
+    order: Option<Order>,
+    filter: Option<Filter>,
+) -> String {
+    format!("{query} {order:?} {filter:?}")
+}
+
+#[tokio::test]
+async fn an_alias_is_accepted_at_any_depth_and_checked_like_its_real_name() {
+    let filter =
+        json!({ "all": [{ "Not": { "all": [{ "Equals": { "key": "a", "value": 1 } }] } }] });
+    assert_eq!(
+        answer(routes![search], json!({ "q": "ab", "order": "asc", "filter": filter })).await,
+        r#"ab Some(Ascending) Some(And([Not(And([Equals { field: "a", value: 1 }]))]))"#
+    );
+    assert_says(
+        answer(routes![search], json!({ "zzz": "a" })).await,
+        &["`query`: expected at least 2"],
+    );
+    assert_says(
+        answer(routes![search], json!({ "q": "ab", "query": "cd" })).await,
+        &["`q`: is another name for `query`"],
+    );
+    assert!(!schema(routes![search]).await.to_string().contains("zzz"));
+
+    let (site, call) =
+        (Site::new(serving(routes![search])).await, wire::call(1, "search", json!({ "q": "ab" })));
+    assert_eq!(http::send(site.post(&call)).await.1["error"]["code"], -32020);
+    assert_eq!(http::send(site.post(&call).header("mcp-param-query", "ab")).await.0, 200);
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(tag = "op", rename_all = "lowercase")]
+#[expect(dead_code, reason = "it is only read")]
+enum Tagged {
+    And { of: Vec<Tagged> },
+    Or { of: Vec<Tagged> },
+    Before { title: String, day: NaiveDate },
+}
+
+#[tool]
+async fn query(filter: Tagged) -> String {
+    format!("{filter:?}")
+}
+
+#[tokio::test]
+async fn a_typo_deep_in_a_recursive_enum_is_named_with_its_path() {
+    let deep = |leaf| json!({ "query": "ab", "filter": { "And": ["Everything", { "Or": [{ "Not": leaf }] }] } });
+    for (leaf, problem) in [
+        (
+            json!({ "Equls": { "field": "a", "value": 1 } }),
+            "`filter.And[1].Or[0].Not.Equls`: unknown; did you mean `Equals`?",
+        ),
+        (
+            json!({ "Equals": { "field": "a", "value": 1, "valeu": 1 } }),
+            "`filter.And[1].Or[0].Not.Equals.valeu`: unknown; did you mean `value`?",
+        ),
+        (
+            json!({ "Xyz": 1 }),
+            "`filter.And[1].Or[0].Not.Xyz`: unknown; the known ones are `And`, `Or`, `Not`, `Equals`",
+        ),
+    ] {
+        assert_eq!(
+            answer(routes![search], deep(leaf)).await,
+            format!("Invalid arguments:\n- {problem}")
+        );
+    }
+    // Each level has two variants of one shape, and its tag comes last.
+    let deep = |leaf| json!({ "filter": (0..30).fold(leaf, |inner, _| json!({ "of": [inner], "op": "or" })) });
+    let path = format!("filter{}", ".of[0]".repeat(30));
+    for (leaf, problem) in [
+        (
+            json!({ "op": "befor" }),
+            r#".op`: expected one of "and", "or", "before"; did you mean "before"?"#,
+        ),
+        (json!({ "op": "before", "title": "a" }), ".day`: missing; expected string"),
+        (
+            json!({ "op": "before", "title": "a", "day": "soon" }),
+            ".day`: input contains invalid characters",
+        ),
+    ] {
+        assert_eq!(
+            answer(routes![query], deep(leaf)).await,
+            format!("Invalid arguments:\n- `{path}{problem}")
+        );
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Period {
+    label: String,
+    from: NaiveDate,
+    until: NaiveDate,
+}
+
+#[tool]
+async fn report(made: NaiveDate, #[serde(flatten)] period: Period) -> String {
+    format!("{made} {} {} {}", period.label, period.from, period.until)
+}
+
+#[tokio::test]
+async fn a_bad_date_in_a_flattened_struct_is_named() {
+    for field in ["made", "from", "until"] {
+        let mut arguments = json!({ "label": "soon", "from": "2026-01-01", "until": "2026-01-02", "made": "2026-01-03" });
+        arguments[field] = json!("soon");
+        assert_says(answer(routes![report], arguments).await, &[&format!("- `{field}`: input")]);
+    }
+}
+
+#[derive(Form)]
+struct Trip {
+    leaves: NaiveDate,
+    returns: Option<NaiveDate>,
+    #[schemars(email)]
+    contact: String,
+}
+
+#[tool]
+async fn book(ctx: Context) -> Result<String> {
+    let trip = ctx.elicit::<Trip>("When?").await?.accepted().ok_or_else(|| Error::tool("No."))?;
+    Ok(format!("{} {:?} {}", trip.leaves, trip.returns, trip.contact))
+}
+
+#[tokio::test]
+async fn a_form_carries_formats_and_an_unfit_answer_is_asked_for_again_with_the_reason() {
+    testing::both_eras(
+        || serving(routes![book]),
+        async |client, user| {
+            user.fill(json!({ "leaves": "soon", "contact": "nobody" }))
+                .fill(json!({ "leaves": "2027-02-01" }));
+            user.fill(json!({ "leaves": "2027-02-01", "contact": "ops@example.com" }));
+            assert_eq!(
+                client.call::<String>("book", ()).await.unwrap(),
+                "2027-02-01 None ops@example.com"
+            );
+            let questions = user.questions();
+            let formats = questions[0].fields().map(|(_, field)| field["format"].clone());
+            assert_eq!(Vec::from_iter(formats), ["date", "date", "email"]);
+            assert_says(
+                &questions[1].message,
+                &["When?", "`leaves`: expected a date", "`contact`: expected an email"],
+            );
+            assert_eq!(
+                questions[2].message,
+                "When?\n\nThe last answer could not be used:\n- `contact`: missing; expected string"
+            );
+        },
+    )
+    .await;
+}
+
+#[derive(Debug, thiserror::Error)]
+enum TrackerError {
+    #[error("no issue {0}")]
+    NoIssue(u32),
+    #[error("disk 7 is full")]
+    DiskFull,
+}
+
+fn lookup(id: u32) -> Result<String, TrackerError> {
+    Err(if id == 3 { TrackerError::NoIssue(id) } else { TrackerError::DiskFull })
+}
+
+#[tool(task)]
+async fn by_tool(id: u32) -> Result<String> {
+    Ok(lookup(id)?)
+}
+
+#[resource("issue://{id}")]
+async fn by_resource(id: u32) -> Result<String, TrackerError> {
+    lookup(id)
+}
+
+#[prompt]
+async fn by_prompt(id: u32) -> anyhow::Result<String> {
+    anyhow::Context::context(lookup(id), "looking")
+}
+
+#[tokio::test]
+async fn one_place_maps_an_error_type_for_every_kind_of_route() {
+    let mapping = || {
+        serving(routes![by_tool, by_resource, by_prompt]).map_error(|error: &TrackerError| {
+            match error {
+                TrackerError::NoIssue(_) => Error::not_found(error.to_string()),
+                TrackerError::DiskFull => Error::internal(error.to_string()),
+            }
+        })
+    };
+    for masks in [false, true] {
+        testing::both_eras(
+            || if masks { mapping().mask_errors() } else { mapping() },
+            async |client, _| {
+                for (id, phrase) in [(3, "no issue 3"), (4, "Internal error")] {
+                    for text in [
+                        client.call_tool("by_tool", json!({ "id": id })).await.unwrap().text(),
+                        client
+                            .read_resource(&format!("issue://{id}"))
+                            .await
+                            .unwrap_err()
+                            .to_string(),
+                        client
+                            .get_prompt("by_prompt", json!({ "id": id }))
+                            .await
+                            .unwrap_err()
+                            .to_string(),
+                    ] {
+                        assert!(text.contains(phrase) && !text.contains("disk"), "{text}");
+                    }
+                }
+            },
+        )
+        .await;
+    }
+}
+
+struct Names(Vec<&'static str>);
+
+async fn names(names: &Names, typed: String) -> Result<Vec<String>> {
+    Ok(names.0.iter().filter(|name| name.starts_with(&typed)).map(ToString::to_string).collect())
+}
+
+async fn people(ctx: &Context, names: &Names) -> anyhow::Result<Vec<Resource>> {
+    Ok(names
+        .0
+        .iter()
+        .map(|name| Resource::new(format!("person://{name}"), ctx.request().method()))
+        .collect())
+}
+
+#[resource("person://{name}", list = people, meta = json!({ "com.example/kind": "person" }))]
+async fn person(#[param(complete = names)] name: String) -> String {
+    name
+}
+
+#[tool]
+async fn walk(ctx: Context, items: Vec<u8>) {
+    for (index, _) in items.iter().enumerate() {
+        ctx.progress(index, items.len()).await;
+    }
+    ctx.progress_with(items.len() as u64, 2_i64, "done").await;
+}
+
+#[tokio::test]
+async fn the_short_forms_compile_and_work() {
+    let server = || {
+        let region = String::from("eu");
+        let region = Route::tool(Tool::named("region"), cloning(async move |_, ()| region));
+        serving(routes![person, walk]).mount(region).state(Names(vec!["ada", "bo"]))
+    };
+    testing::both_eras(server, async |client, _| {
+        assert_eq!(client.list_resources().await.unwrap()[1].uri, "person://bo");
+        assert_eq!(
+            json!(client.list_resource_templates().await.unwrap()[0].meta),
+            json!({ "com.example/kind": "person" })
+        );
+        let params = CompleteParams::new(
+            Reference::template("person://{name}"),
+            PartialArgument::new("name", "a"),
+        );
+        assert_eq!(client.complete(params).await.unwrap().values, ["ada"]);
+        for _ in 0..2 {
+            assert_eq!(client.call::<String>("region", ()).await.unwrap(), "eu");
+        }
+        let (seen, reports) = std::sync::mpsc::channel();
+        client
+            .call_tool("walk", json!({ "items": [1, 2] }))
+            .on_progress(move |it| seen.send((it.progress, it.total)).unwrap())
+            .await
+            .unwrap();
+        assert_eq!(
+            Vec::from_iter(reports.try_iter()),
+            [0.0, 1.0, 2.0].map(|done| (done, Some(2.0)))
+        );
+    })
+    .await;
+
+    #[tool(meta = json!([1]))]
+    async fn odd() {}
+    assert_says(
+        serving(routes![person, odd]).build().unwrap_err(),
+        &["needs state of type", "Names", "tool `odd`: its `meta` must be a JSON object"],
+    );
+}
+
+/// A router with type parameters, and every kind of function that one may have.
+struct Shelf<T>(Mutex<Vec<T>>);
+
+#[mcplane::router]
+impl<T: From<u8> + ToString> Shelf<T>
+where
+    T: Send + 'static,
+{
+    #[tool]
+    fn put(&self, item: u8, names: &Names) -> usize {
+        self.0.lock().unwrap().push(item.into());
+        names.0.len()
+    }
+
+    #[tool]
+    async fn shares(self: Arc<Self>) -> bool {
+        Arc::strong_count(&self) > 1
+    }
+
+    #[tool]
+    async fn about() -> &'static str {
+        "a shelf"
+    }
+
+    #[cfg(false)]
+    #[tool]
+    async fn never(&self, what: Missing) {}
+
+    #[prompt]
+    async fn pick(#[param(complete = Self::items)] item: String) -> String {
+        item
+    }
+
+    async fn items(&self) -> Vec<String> {
+        self.0.lock().unwrap().iter().map(T::to_string).collect()
+    }
+}
+
+#[tokio::test]
+async fn two_values_of_one_router_keep_their_own_state() {
+    let (kept, other) =
+        (Arc::new(Shelf::<u32>(Mutex::default())), Shelf::<u32>(Mutex::new(vec![9])));
+    let routes = Router::new().nest("a", kept.to_router()).nest("b", other.into_router());
+    let (client, _) =
+        testing::connect(&serving(routes).state(Names(vec!["ada"])).build().unwrap(), Era::Modern)
+            .await;
+    assert_eq!(client.list_tools().await.unwrap().len(), 6);
+    assert_eq!(client.call::<usize>("a_put", json!({ "item": 4 })).await.unwrap(), 1);
+    assert!(client.call::<bool>("b_shares", ()).await.unwrap());
+    assert_eq!(client.call::<String>("b_about", ()).await.unwrap(), "a shelf");
+    assert_eq!(*kept.0.lock().unwrap(), [4]);
+    for (prompt, items) in [("a_pick", ["4"]), ("b_pick", ["9"])] {
+        let params =
+            CompleteParams::new(Reference::prompt(prompt), PartialArgument::new("item", ""));
+        assert_eq!(client.complete(params).await.unwrap().values, items);
+    }
+}
+
+mod shadowing {
+    use mcplane::prelude::*;
+
+    /// It has the name of a crate.
+    #[tool]
+    pub async fn chrono(#[schemars(length(min = 2))] text: std::sync::Arc<str>) -> usize {
+        text.len()
+    }
+
+    #[tool]
+    pub async fn drop() {}
+
+    pub fn all() -> Router {
+        routes![chrono, drop]
+    }
+}
+
+#[tokio::test]
+async fn a_tool_may_shadow_an_outer_name_and_take_an_arc_that_serde_can_read() {
+    assert_eq!(answer(shadowing::all(), json!({ "text": "abc" })).await, "3");
+    assert_eq!(
+        schema(routes![shadowing::chrono]).await["properties"],
+        json!({ "text": { "type": "string", "minLength": 2 } })
+    );
+    assert_says(answer(routes![self::shadowing::chrono], json!({})).await, &["`text`: missing"]);
+}

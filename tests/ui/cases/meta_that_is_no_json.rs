@@ -1,0 +1,6 @@
+use mcplane::prelude::*;
+
+#[tool(meta = "text")]
+async fn greet() {}
+
+fn main() {}
