@@ -1,6 +1,6 @@
 //! Collections of routes, sources and extensions, and what applies to all in one.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, mem::take, sync::Arc};
 
 use serde_json::Value;
 
@@ -17,18 +17,16 @@ use crate::{
 /// [`Route`] or a [`Source`] converts into one.
 #[derive(Default)]
 #[must_use]
-pub struct Router {
-    parts: Parts,
-    /// The middleware and the scopes of everything in it.
-    layers: Layers,
-    scopes: Vec<String>,
-}
+pub struct Router(Parts);
 
 #[derive(Default)]
 pub(crate) struct Parts {
     pub routes: Vec<Route>,
     pub sources: Vec<SourceMount>,
     pub extensions: Vec<Extension>,
+    /// The middleware and the scopes of everything in the router, until `into_parts` hands them out.
+    layers: Layers,
+    scopes: Vec<String>,
 }
 
 /// Makes a source once the server's state is known, or says what is wrong with the routes in it.
@@ -93,12 +91,12 @@ impl Router {
 
     /// Adds a route, a source, or all that another router has.
     pub fn merge(mut self, routes: impl Into<Self>) -> Self {
-        let Parts { routes, sources, extensions } = routes.into().into_parts();
-        self.parts.routes.extend(routes);
-        self.parts.sources.extend(sources);
+        let Parts { routes, sources, extensions, .. } = routes.into().into_parts();
+        self.0.routes.extend(routes);
+        self.0.sources.extend(sources);
         for extension in extensions {
-            if !self.parts.extensions.iter().any(|known| known.is_same(&extension)) {
-                self.parts.extensions.push(extension);
+            if !self.0.extensions.iter().any(|known| known.is_same(&extension)) {
+                self.0.extensions.push(extension);
             }
         }
         self
@@ -110,12 +108,12 @@ impl Router {
     /// names.
     pub fn nest(self, prefix: &str, routes: impl Into<Self>) -> Self {
         let (mut routes, prefix) = (routes.into(), format!("{prefix}_"));
-        for route in &mut routes.parts.routes {
+        for route in &mut routes.0.routes {
             if let Subject::Item(offer) = &mut route.subject {
                 offer.prefix(&prefix);
             }
         }
-        routes.parts.sources.iter_mut().for_each(|source| source.prefix.insert_str(0, &prefix));
+        routes.0.sources.iter_mut().for_each(|source| source.prefix.insert_str(0, &prefix));
         self.merge(routes)
     }
 
@@ -125,13 +123,13 @@ impl Router {
     /// prompt, a completion or a watch. A prompt that embeds one of its resources passes through it
     /// as a read. Lists join many routers, so only the server's middleware wraps them.
     pub fn middleware(mut self, middleware: impl Middleware) -> Self {
-        self.layers.push(Arc::new(middleware));
+        self.0.layers.push(Arc::new(middleware));
         self
     }
 
     /// Lists and serves everything in this router only to callers who have all of `scopes`.
     pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
-        caller::extend(&mut self.scopes, scopes);
+        caller::extend(&mut self.0.scopes, scopes);
         self
     }
 
@@ -139,12 +137,12 @@ impl Router {
     /// does. A crate can so hand out an extension and its methods as one router.
     pub fn extension(mut self, id: impl Into<String>, settings: impl Into<Value>) -> Self {
         let (id, settings) = (id.into(), settings.into());
-        self.parts.extensions.push(Extension { id, settings, filter: None, built_in: None });
+        self.0.extensions.push(Extension { id, settings, filter: None, built_in: None });
         self
     }
 
     pub(crate) fn of_extension(extension: Extension) -> Self {
-        Self { parts: Parts { extensions: vec![extension], ..Parts::default() }, ..Self::default() }
+        Self(Parts { extensions: vec![extension], ..Parts::default() })
     }
 
     /// Puts a source in front of this router's tools, resources and prompts, to filter, rename or
@@ -156,19 +154,19 @@ impl Router {
         let mut outer = self.into_parts();
         let is_item = |route: &mut Route| matches!(route.subject, Subject::Item(_));
         let routes = outer.routes.extract_if(.., is_item).collect();
-        let inner =
-            Parts { routes, sources: std::mem::take(&mut outer.sources), ..Parts::default() };
+        let inner = Parts { routes, sources: take(&mut outer.sources), ..Parts::default() };
         outer.sources.push(SourceMount::new(Box::new(|state| {
             let catalog = Catalog::default();
-            catalog.add(Self { parts: inner, ..Self::default() }, state)?;
+            catalog.add(Self(inner), state)?;
             Ok(Arc::new(wrapper(Mounted(Arc::new(catalog)))))
         })));
-        Self { parts: outer, ..Self::default() }
+        Self(outer)
     }
 
     /// All that it holds, each with the router's middleware and scopes before its own.
     pub(crate) fn into_parts(self) -> Parts {
-        let Self { mut parts, layers, scopes } = self;
+        let mut parts = self.0;
+        let (layers, scopes) = (take(&mut parts.layers), take(&mut parts.scopes));
         let routes = parts.routes.iter_mut().map(|it| (&mut it.handler.layers, &mut it.scopes));
         let sources = parts.sources.iter_mut().map(|it| (&mut it.layers, &mut it.scopes));
         for (own_layers, own_scopes) in routes.chain(sources) {
@@ -183,7 +181,7 @@ impl From<Route> for Router {
     fn from(route: Route) -> Self {
         let mut router =
             route.runner.map(|runner| Self::of_extension((runner.extension)())).unwrap_or_default();
-        router.parts.routes.push(route);
+        router.0.routes.push(route);
         router
     }
 }
@@ -191,7 +189,7 @@ impl From<Route> for Router {
 impl<S: Source> From<S> for Router {
     fn from(source: S) -> Self {
         let sources = vec![SourceMount::new(Box::new(|_| Ok(Arc::new(source))))];
-        Self { parts: Parts { sources, ..Parts::default() }, ..Self::default() }
+        Self(Parts { sources, ..Parts::default() })
     }
 }
 
@@ -203,6 +201,6 @@ impl FromIterator<Route> for Router {
 
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Router").field(&self.parts.routes).finish()
+        f.debug_tuple("Router").field(&self.0.routes).finish()
     }
 }
