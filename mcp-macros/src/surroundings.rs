@@ -58,7 +58,8 @@ fn opens_impl(file: &str, number: usize) -> bool {
     above.iter().rposition(is_head).is_some_and(|head| {
         let count =
             |brace| above[head..].iter().map(|line| line.matches(brace).count()).sum::<usize>();
-        words(above[head]).next() == Some("impl") && count('{') == count('}') + 1
+        let first = above[head].trim_start().split([' ', '<']).next();
+        first == Some("impl") && count('{') == count('}') + 1
     })
 }
 
@@ -107,6 +108,7 @@ mod tests {
                 && !is_in("impl A {}")
                 && !is_in("impl A {\n  fn a() {")
                 && !is_in("implode! {")
+                && !is_in("fn a(\n    b: B,\n) -> impl Into<Router> {")
         );
     }
 

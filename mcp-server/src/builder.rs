@@ -49,7 +49,11 @@ impl Server {
 impl ServerBuilder {
     /// Adds tools, resources, prompts and methods: a [`Router`], a [`Route`](crate::Route) or a
     /// [`Source`](crate::source::Source).
-    pub fn mount(mut self, routes: impl Into<Router>) -> Self {
+    // The compiler quotes the line of a bound that is not met, so that line says what to write.
+    pub fn mount(
+        mut self,
+        routes: impl Into<Router>, // Write `routes![function]` or `value.into_router()`
+    ) -> Self {
         self.routes = self.routes.merge(routes);
         self
     }

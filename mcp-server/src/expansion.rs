@@ -244,6 +244,9 @@ pub trait Param<I> {
     /// The parameter itself.
     type Lent<'a>;
 
+    /// Whether it is the input itself.
+    const IS_INPUT: bool = false;
+
     /// Makes `build()` fail unless it can be supplied.
     fn declare(_: &mut Route, _: &Own) {}
     /// Gets its value.
@@ -270,6 +273,8 @@ macro_rules! inputs {
         impl Param<$input> for $input {
             type Held = Self;
             type Lent<'a> = Self;
+
+            const IS_INPUT: bool = true;
 
             fn hold(_: &Context, input: &Self, _: &Own) -> Result<Self> {
                 Ok(input.clone())
@@ -308,6 +313,9 @@ impl<I, T: ?Sized + Send + Sync + 'static> Param<I> for &T {
 
 /// What a lister or completer may return, as an `O`.
 pub trait HelperOutput<O> {
+    /// Whether it is a whole list, which cannot say where to go on.
+    const IS_UNPAGED: bool = false;
+
     /// Converts it.
     fn convert(self) -> Result<O>;
 }
@@ -319,6 +327,8 @@ impl<T> HelperOutput<Page<T>> for Page<T> {
 }
 
 impl<T> HelperOutput<Page<T>> for Vec<T> {
+    const IS_UNPAGED: bool = true;
+
     fn convert(self) -> Result<Page<T>> {
         Ok(Page::new(self))
     }
@@ -331,6 +341,8 @@ impl HelperOutput<Vec<String>> for Vec<String> {
 }
 
 impl<O, T: HelperOutput<O>, E: Into<Error>> HelperOutput<O> for Result<T, E> {
+    const IS_UNPAGED: bool = T::IS_UNPAGED;
+
     fn convert(self) -> Result<O> {
         self.map_err(Into::into)?.convert()
     }
@@ -338,6 +350,9 @@ impl<O, T: HelperOutput<O>, E: Into<Error>> HelperOutput<O> for Result<T, E> {
 
 /// An async function that takes the tuple `A`, whose borrows last for `'a`.
 pub trait AsyncCall<'a, A, O> {
+    /// Whether it returns a whole list.
+    const IS_UNPAGED: bool;
+
     /// Calls it.
     fn start(&self, arguments: A) -> BoxFuture<'a, Result<O>>;
 }
@@ -362,6 +377,9 @@ pub trait Helper<I, O, P>: Send + Sync + 'static {
     ) -> Result<BoxFuture<'static, Result<O>>>;
 }
 
+const UNPAGED: &str = "its lister takes a `Cursor` but returns a `Vec`, so the list would end after one \
+                       page; return `Page::of_rows(rows, &cursor, key)`";
+
 macro_rules! helpers {
     ($(($($param:ident $held:ident),*))*) => {$(
         impl<'a, F, R, O, $($param),*> AsyncCall<'a, ($($param,)*), O> for F
@@ -369,6 +387,8 @@ macro_rules! helpers {
             F: Fn($($param),*) -> R,
             R: Future<Output: HelperOutput<O>> + Send + 'a,
         {
+            const IS_UNPAGED: bool = <R::Output as HelperOutput<O>>::IS_UNPAGED;
+
             fn start(&self, ($($held,)*): ($($param,)*)) -> BoxFuture<'a, Result<O>> {
                 let running = self($($held),*);
                 Box::pin(async move { running.await.convert() })
@@ -384,6 +404,10 @@ macro_rules! helpers {
         {
             fn declare(route: &mut Route, own: &Own) {
                 $($param::declare(route, own);)*
+                let is_unpaged = <F as AsyncCall<'_, ($($param::Lent<'_>,)*), O>>::IS_UNPAGED;
+                if is_unpaged && [$($param::IS_INPUT),*].contains(&true) {
+                    route.problem = Some(UNPAGED);
+                }
             }
 
             fn run(self: Arc<Self>, ctx: &Context, input: &I, own: &Own) -> Result<BoxFuture<'static, Result<O>>> {

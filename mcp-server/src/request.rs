@@ -95,6 +95,8 @@ pub(crate) struct Call {
     pub incoming: Incoming,
     pub terms: Terms,
     pub peer: Peer,
+    /// Whether legacy peers get the output in an object, once a source has said which tool this is.
+    pub wraps_output: OnceLock<bool>,
     /// The target, if it was written with escapes.
     unescaped: Option<Box<str>>,
     /// Decoded on demand, since most requests never look.
@@ -133,6 +135,7 @@ impl Request {
             incoming,
             terms,
             peer,
+            wraps_output: OnceLock::new(),
             unescaped,
             declared: OnceLock::new(),
             kept: Mutex::default(),
@@ -186,6 +189,10 @@ impl Request {
     /// A client cannot pretend so, though it can send such a round again.
     pub fn is_resumed(&self) -> bool {
         self.resumed().is_some()
+    }
+
+    pub(crate) fn forget_earlier_rounds(&mut self) {
+        self.extensions.retain(|value| !value.is::<Resumed>());
     }
 
     pub(crate) fn resumed(&self) -> Option<&Resumed> {

@@ -239,6 +239,45 @@ async fn a_tasks_progress_shows_on_any_replica_and_reaches_the_caller() {
     assert_eq!(reports, [(1.0, Some(4.0), Some("a quarter".into())), (3.0, Some(4.0), None)]);
 }
 
+#[mcplane::tool(task, ask_first)]
+async fn reports_at_once(ctx: mcplane::Context) -> mcplane::Result<()> {
+    ctx.commit().await?.progress_with(1, 4, "a quarter").await;
+    std::future::pending().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_starts_at_its_commit_shows_its_first_report() {
+    let server = crate::serving(mcplane::routes![reports_at_once]).build().unwrap();
+    let (client, _) = testing::connect(&server, Era::Modern).await;
+    let task = start(&client, "reports_at_once", json!({})).await;
+    tokio::time::sleep(Duration::from_secs(2)).await;
+    assert_eq!(task.status().await.unwrap().status_message.as_deref(), Some("a quarter"));
+}
+
+#[mcplane::tool(task)]
+async fn read_twice(
+    ctx: mcplane::Context,
+    #[serde(deserialize_with = "only_once")] n: u8,
+) -> mcplane::Result<bool> {
+    Ok(ctx.confirm(format!("{n}?")).await?)
+}
+
+fn only_once<'de, D: serde::Deserializer<'de>>(value: D) -> Result<u8, D::Error> {
+    static FIRST: std::sync::OnceLock<u8> = std::sync::OnceLock::new();
+    let n = serde::Deserialize::deserialize(value)?;
+    FIRST.set(n).unwrap();
+    Ok(n)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_while_a_later_round_starts_fails_the_task() {
+    let server = crate::serving(mcplane::routes![read_twice]).build().unwrap();
+    let (client, user) = testing::connect(&server, Era::Modern).await;
+    user.accept();
+    let failure = bounded(client.call_tool("read_twice", json!({ "n": 1 }))).await.unwrap_err();
+    assert_eq!(failure.code(), Some(-32603));
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_status_messages_of_another_sdks_task_are_numbered_as_progress() {
     let (mut wire, transport) = Wire::pair();

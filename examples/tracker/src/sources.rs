@@ -5,8 +5,7 @@ use std::sync::Arc;
 use mcplane::{
     Item, Response,
     prelude::*,
-    protocol::{CallToolResult, Tool, ToolAnnotations},
-    serde_json::{self, json},
+    protocol::{Tool, ToolAnnotations},
     source::{Arguments, Claims, Cursor, Definition, Kind, Mounted, Page, Source},
 };
 
@@ -31,21 +30,17 @@ pub async fn save_search(
 /// A tool for each saved search.
 pub struct SavedSearches(pub Arc<Db>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct SearchArguments {
+    #[schemars(range(min = 1, max = 100))]
     limit: Option<usize>,
 }
 
-fn definition(search: Search) -> Definition {
-    let limit = json!({ "type": "integer", "minimum": 1, "maximum": 100 });
-    let schema = json!({ "type": "object", "properties": { "limit": limit }, "additionalProperties": false });
-    Tool::new(
-        search.name,
-        serde_json::from_value::<serde_json::Map<_, _>>(schema).unwrap_or_default(),
-    )
-    .description(format!("List the issues with {:?} in their titles.", search.words))
-    .annotations(ToolAnnotations::new().read_only_hint(true))
-    .into()
+fn definition(search: Search) -> Result<Definition> {
+    let tool = Tool::named(search.name)
+        .description(format!("List the issues with {:?} in their titles.", search.words))
+        .annotations(ToolAnnotations::new().read_only_hint(true));
+    Definition::from(tool).arguments::<SearchArguments>()
 }
 
 impl Source for SavedSearches {
@@ -55,11 +50,11 @@ impl Source for SavedSearches {
 
     async fn list(&self, _: &Context, _: Kind, cursor: Cursor) -> Result<Page<Definition>> {
         let rows = self.0.searches(cursor.parse()?.unwrap_or_default(), cursor.limit()).await?;
-        Ok(Page::of_rows(rows, &cursor, |search| search.name.clone()).map(definition))
+        Page::of_rows(rows, &cursor, |search| search.name.clone()).try_map(definition)
     }
 
     async fn find(&self, _: &Context, _: Kind, name: &str) -> Result<Option<Definition>> {
-        Ok(self.0.search(name.to_owned()).await?.map(definition))
+        self.0.search(name.to_owned()).await?.map(definition).transpose()
     }
 
     async fn call_tool(&self, _: Context, name: &str, arguments: Arguments) -> Result<Response> {
@@ -70,10 +65,7 @@ impl Source for SavedSearches {
             .await?
             .ok_or_else(|| Error::not_found("The search is gone."))?;
         let found = self.0.page(search.words, 0, limit.unwrap_or(20)).await?;
-        Ok(CallToolResult::new(Vec::from_iter(
-            found.iter().map(|it| Content::text(issues::uri(it.id))),
-        ))
-        .into())
+        Response::tool(Vec::from_iter(found.iter().map(|it| Content::text(issues::uri(it.id)))))
     }
 }
 

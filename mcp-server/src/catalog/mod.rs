@@ -43,6 +43,14 @@ impl Found {
         }
     }
 
+    fn is_of(&self, owner: &Owner) -> bool {
+        match (self, owner) {
+            (Self::Route(entry, _), Owner::Route(other, _)) => Arc::ptr_eq(entry, other),
+            (Self::Source(source, _), Owner::Source(other)) => Arc::ptr_eq(source, other),
+            _ => false,
+        }
+    }
+
     /// The middleware of the routers that it was mounted in.
     pub fn layers(&self) -> Layers {
         match self {
@@ -119,29 +127,18 @@ impl Catalog {
             let message = format!("A URI may have {limit} bytes at most");
             return Err(RpcError::invalid_params(message).into());
         }
-        let owner = self.registry().owner(kind, id);
-        let (found, mut scopes) = match owner {
-            None => return Ok(None),
-            Some(Owner::Route(entry, variables)) => (Found::Route(entry, variables), Vec::new()),
-            Some(Owner::Source(source)) => {
-                let own_id = source.own_id(kind, id);
-                let finding = replay::quietly(round, |ctx| source.source().find(ctx, kind, own_id));
-                let Some(definition) = finding.await? else { return Ok(None) };
-                let (definition, scopes) =
-                    (definition.prefixed(&source.prefix), source.scopes.clone());
-                (Found::Source(source, definition), scopes)
-            }
+        let Some(owner) = self.registry().owner(kind, id) else { return Ok(None) };
+        let Some(found) = find_in(owner, round, kind, id).await? else { return Ok(None) };
+        let is_guarded = kind == Kind::Resource && round.server.hides_items();
+        let plain = is_guarded.then(|| plain_spelling(&found, id)).filter(|plain| plain != id);
+        let Some(plain) = plain else { return Ok(Some(found)) };
+        // The plain spelling can have an owner of its own, as `doc://secret` has beside `doc://{name}`.
+        let other = self.registry().owner(kind, &plain).filter(|other| !found.is_of(other));
+        let is_allowed = match other {
+            Some(other) => find_in(other, round, kind, &plain).await?.is_some(),
+            None => true,
         };
-        let definition = found.definition();
-        let plain =
-            round.shared().visibility.as_ref().and_then(|_| plain_spelling(&found, kind, id));
-        let mut spellings =
-            [Some(id), plain.as_deref().filter(|plain| *plain != id)].into_iter().flatten();
-        if !spellings.all(|id| is_visible(round, definition, kind, id)) {
-            return Ok(None);
-        }
-        crate::caller::extend(&mut scopes, definition.required_scopes());
-        demand_scopes(&round.request, &scopes).map(|()| Some(found))
+        Ok((is_allowed && is_visible(round, found.definition(), kind, &plain)).then_some(found))
     }
 
     /// Like [`find`](Self::find), but an item that is not there is an error.
@@ -165,14 +162,36 @@ impl Catalog {
     }
 }
 
+/// What `owner` has under `id`, if the caller may see it.
+async fn find_in(owner: Owner, round: &Round, kind: Kind, id: &str) -> Result<Option<Found>> {
+    let found = match owner {
+        Owner::Route(entry, variables) => Found::Route(entry, variables),
+        Owner::Source(source) => {
+            // A caller without its router's scopes must not learn what the source has.
+            demand_scopes(&round.request, &source.scopes)?;
+            let own_id = source.own_id(kind, id);
+            let finding = replay::quietly(round, |ctx| source.source().find(ctx, kind, own_id));
+            let Some(definition) = finding.await? else { return Ok(None) };
+            let definition = definition.prefixed(&source.prefix);
+            Found::Source(source, definition)
+        }
+    };
+    if !is_visible(round, found.definition(), kind, id) {
+        return Ok(None);
+    }
+    demand_scopes(&round.request, found.definition().required_scopes()).map(|()| Some(found))
+}
+
 /// The URI as a rule's author would write it. `record://%32` and `record://02` reach the same
 /// handler with the same number as `record://2`, so they must not get past a rule on that.
-fn plain_spelling(found: &Found, kind: Kind, uri: &str) -> Option<String> {
-    let uri = (kind == Kind::Resource).then(|| mcplane_core::uri_template::normalise(uri))?;
-    let Found::Route(entry, variables) = found else { return Some(uri) };
-    let Some(template) = &entry.template else { return Some(uri) };
+fn plain_spelling(found: &Found, uri: &str) -> String {
+    let uri = mcplane_core::uri_template::normalise(uri);
+    let Found::Route(entry, variables) = found else { return uri };
+    let Some(template) = &entry.template else { return uri };
     let read = entry.definition.admit(variables.clone(), uri.len()).unwrap_or_default();
-    let converted =
-        |name: &str| read.get(name).filter(|it| !it.is_string()).map(ToString::to_string);
-    Some(template.respell(&uri, converted).unwrap_or(uri))
+    let converted = |name: &str| {
+        let value = read.get(name).filter(|value| Some(*value) != variables.get(name))?;
+        Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+    };
+    template.respell(&uri, converted).unwrap_or(uri)
 }

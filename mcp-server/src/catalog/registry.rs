@@ -286,12 +286,11 @@ impl Registry {
         });
         let patterns: Vec<_> =
             own.chain(self.sources.iter().flat_map(|it| it.claims.patterns.clone())).collect();
-        let first = patterns.first().map(|(_, pattern)| pattern.to_string()).unwrap_or_default();
         Claims {
             patterns,
             completes: self.offered.completions,
             scopes: self.scopes.iter().cloned().collect(),
-            ..Claims::new(format!("wrapper of {first}"))
+            ..Claims::new("")
         }
     }
 }

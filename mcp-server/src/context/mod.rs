@@ -191,6 +191,10 @@ impl<Stage> Context<Stage> {
         }
         let (total, token) =
             (total.is_normal().then_some(total), self.request().field(Field::ProgressToken));
+        if self.round.supervisor.get().is_none() && self.round.is_committed() {
+            // A task that starts at the commit takes the call over when the handler next waits.
+            tokio::task::yield_now().await;
+        }
         if let Some(supervisor) = self.round.supervisor.get() {
             if self.round.is_live() {
                 supervisor.progress(done, total, message).await;

@@ -35,6 +35,16 @@ struct Inside {
     next_id: Option<String>,
 }
 
+impl Inside {
+    /// Where in `items` the last page ended. If an id is there twice, the one that was meant is the
+    /// last up to the old count, since a deletion only moves it forward.
+    fn first_unsent(&self, items: &[Definition]) -> usize {
+        let places = (0..items.len()).filter(|at| Some(items[*at].id()) == self.next_id.as_deref());
+        let (before, after): (Vec<_>, Vec<_>) = places.partition(|at| *at <= self.sent);
+        before.last().or(after.first()).copied().unwrap_or(self.sent)
+    }
+}
+
 impl Place {
     /// `p{serial}`, then for a supplier `.{sent}`, and the rest as Base64 behind another dot.
     fn parse(text: &str, kind: Kind) -> Option<Self> {
@@ -112,26 +122,39 @@ impl Supplier {
     /// Whether the caller gets an item. It is judged as a request for it would be.
     fn shows(&self, catalog: &Catalog, round: &Round, kind: Kind, definition: &Definition) -> bool {
         let id = definition.id();
-        let source = match self {
-            Self::Lister(entry) => return catalog::is_listed(round, &entry.definition, kind, id),
-            Self::Source(source) => source,
-        };
-        let owner = catalog.registry().owner(kind, id);
-        match owner.filter(|_| definition.item().kind() == kind) {
-            Some(Owner::Source(owner)) => {
-                Arc::ptr_eq(&owner, source) && catalog::is_listed(round, definition, kind, id)
-            }
-            Some(Owner::Route(..)) => false,
-            None => {
-                let (name, noun, id) = (&source.claims.name, kind.noun(), json::quote(id));
-                source.warning.call_once(|| {
-                    crate::error::warn(&format!(
-                        "the source `{name}` lists {id} as a {noun}, which it has not claimed, so it is left out"
-                    ));
-                });
-                false
-            }
+        if matches!(self, Self::Lister(_)) && !round.server.hides_items() {
+            return true;
         }
+        let owner = catalog.registry().owner(kind, id);
+        let source = match self {
+            Self::Source(source) => source,
+            Self::Lister(entry) => {
+                // A lister can give a URI that a fixed resource or a source serves.
+                let is_served = match owner {
+                    Some(Owner::Route(other, _)) if !Arc::ptr_eq(&other, entry) => {
+                        catalog::is_listed(round, &other.definition, kind, id)
+                    }
+                    Some(Owner::Source(source)) => {
+                        catalog::has_scopes(&round.request, &source.scopes)
+                    }
+                    _ => true,
+                };
+                return is_served && catalog::is_listed(round, &entry.definition, kind, id);
+            }
+        };
+        let flaw = match owner.filter(|_| definition.item().kind() == kind) {
+            Some(Owner::Source(owner)) if Arc::ptr_eq(&owner, source) => definition.flaw(),
+            Some(_) => return false,
+            None => Some("which it has not claimed"),
+        };
+        let Some(flaw) = flaw else { return catalog::is_listed(round, definition, kind, id) };
+        source.warning.call_once(|| {
+            let (name, noun, id) = (&source.claims.name, kind.noun(), json::quote(id));
+            crate::error::warn(&format!(
+                "the source `{name}` lists {id} as a {noun}, {flaw}, so it is left out"
+            ));
+        });
+        false
     }
 }
 
@@ -167,10 +190,8 @@ pub(crate) async fn page(
             return until(items, serial, Some(inside));
         }
         let page = supplier.fetch(round, kind, Cursor::new(inside.position.clone(), room)).await?;
-        let unsent = inside.next_id.and_then(|id| page.items.iter().position(|it| it.id() == id));
-        for (sent, definition) in
-            page.items.into_iter().enumerate().skip(unsent.unwrap_or(inside.sent))
-        {
+        let unsent = inside.first_unsent(&page.items);
+        for (sent, definition) in page.items.into_iter().enumerate().skip(unsent) {
             if supplier.shows(catalog, round, kind, &definition) {
                 if items.len() == cursor.limit() {
                     let next_id = Some(definition.id().to_owned());

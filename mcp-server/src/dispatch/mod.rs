@@ -99,6 +99,7 @@ async fn call_indirectly(
     // An output schema that cannot be enforced must refuse the call before the tool has acted.
     found.definition().output()?;
     let (definition, name) = (found.definition().clone(), name.to_owned());
+    let wraps = *round.request.call.wraps_output.get_or_init(|| definition.wraps_output());
     let (layers, runner) = match &found {
         Found::Route(entry, _) => (found.layers(), entry.runner),
         Found::Source(..) => (found.layers(), None),
@@ -115,13 +116,17 @@ async fn call_indirectly(
         };
         Ok(Box::pin(async move { run_tool(&definition, &round, handler).await }))
     };
-    through(layers, round, move |round| async move {
+    let outcome = through(layers, round, move |round| async move {
         match runner {
             Some(runner) => (runner.run)(runner, round, Box::new(attempt)).await,
             None => attempt(round)?.await,
         }
+    });
+    Ok(match outcome.await? {
+        // The router's middleware may have made the result anew.
+        Outcome::Tool { result, .. } => Outcome::Tool { result, wraps },
+        outcome => outcome,
     })
-    .await
 }
 
 #[cfg(not(feature = "http"))]
@@ -274,7 +279,7 @@ pub(crate) async fn get_prompt(catalog: &Catalog, round: &Arc<Round>) -> Result<
 }
 
 /// Reads the resources in a prompt's messages, each as if the caller had asked for it.
-async fn embed(round: &Arc<Round>, written: Vec<Message>) -> Result<Outcome> {
+pub(crate) async fn embed(round: &Arc<Round>, written: Vec<Message>) -> Result<Outcome> {
     let mut messages = Vec::new();
     for message in written {
         let uri = match message.0 {
@@ -284,7 +289,7 @@ async fn embed(round: &Arc<Round>, written: Vec<Message>) -> Result<Outcome> {
             }
             Body::Resource(uri) => json!(uri).to_string(),
         };
-        let reader = round.child(round.request.redirect(method::READ_RESOURCE, &[("uri", &uri)]));
+        let reader = round.redirect(method::READ_RESOURCE, &[("uri", &uri)]);
         match read_resource(&round.shared().catalog, &reader).await? {
             Outcome::Resource(read) => {
                 messages.extend(
@@ -359,8 +364,7 @@ pub(crate) async fn may_watch(catalog: &Catalog, round: &Arc<Round>, uri: &str) 
     if layers.is_empty() && matches!(found, Found::Route(..)) {
         return Ok(true);
     }
-    let request = round.request.redirect(method::SUBSCRIBE, &[("uri", &json!(uri).to_string())]);
-    let round = round.child(request);
+    let round = round.redirect(method::SUBSCRIBE, &[("uri", &json!(uri).to_string())]);
     let outcome = through(layers, &round, move |round| async move {
         let mut is_granted = true;
         if let Found::Source(source, _) = found {

@@ -93,7 +93,8 @@ fn retyped(server: &Server, request: &Request, made: Outcome) -> Result<Outcome>
     let mut outcome = made.typed(request.method())?;
     if let (Outcome::Tool { wraps, .. }, Some(name)) = (&mut outcome, request.target()) {
         let registry = server.shared().catalog.registry();
-        *wraps = registry.get(Kind::Tool, name).is_some_and(|it| it.definition.wraps_output());
+        let mounted = registry.get(Kind::Tool, name).map(|it| it.definition.wraps_output());
+        *wraps = mounted.or(request.call.wraps_output.get().copied()).unwrap_or(false);
     }
     Ok(outcome)
 }

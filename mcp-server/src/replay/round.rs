@@ -187,6 +187,16 @@ impl Round {
         })
     }
 
+    /// The round in which another item serves a part of this request. `members` name that item.
+    pub fn redirect(self: &Arc<Self>, method: &'static str, members: &[(&str, &str)]) -> Arc<Self> {
+        let mut request = self.request.redirect(method, members);
+        // Past the last question no earlier round has been, so for that item this is the first.
+        if !self.memory().replaying {
+            request.forget_earlier_rounds();
+        }
+        self.child(request)
+    }
+
     fn first(&self) -> &Self {
         self.first.as_deref().unwrap_or(self)
     }

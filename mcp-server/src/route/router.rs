@@ -158,7 +158,8 @@ impl Router {
         outer.sources.push(SourceMount::new(Box::new(|state| {
             let catalog = Catalog::default();
             catalog.add(Self(inner), state)?;
-            Ok(Arc::new(wrapper(Mounted(Arc::new(catalog)))))
+            let (catalog, name) = (Arc::new(catalog), std::any::type_name::<S>());
+            Ok(Arc::new(wrapper(Mounted { catalog, wrapper: name })))
         })));
         Self(outer)
     }

@@ -257,6 +257,8 @@ impl Annotator {
         if is_new_place {
             let seen = self.look(None);
             let keeps_null = match seen.is_reached.get() {
+                // With a default of its own, a member that is sent null gets that default.
+                true if schema.get("default").is_some_and(|it| !it.is_null()) => None,
                 true => seen.keeps_null.get().then_some(true),
                 // Where null is the default anyway, passing it on changes nothing for a plain `Option`.
                 false => (schema.get("default") == Some(&Value::Null)).then_some(false),

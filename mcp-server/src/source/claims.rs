@@ -62,6 +62,13 @@ impl Claims {
         Self { completes: true, ..self }
     }
 
+    /// Gives up every claim of a kind. A source that wraps a router and renames its tools starts
+    /// with `self.0.claims().without(Kind::Tool)`.
+    pub fn without(mut self, kind: Kind) -> Self {
+        self.patterns.retain(|(claimed, _)| *claimed != kind.claimed_as());
+        self
+    }
+
     fn with(mut self, kind: Kind, claims: impl IntoIterator<Item: Into<String>>) -> Self {
         for claim in claims.into_iter().map(Into::into) {
             match Pattern::parse(kind, &claim) {

@@ -14,12 +14,15 @@ use mcplane_core::{
     },
     wire,
 };
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Error, Result,
+    Error, Result, Route,
+    route::Ready,
     schema::{self, Checker},
+    state::State,
 };
 
 /// The four lists that a server has.
@@ -194,12 +197,37 @@ impl Definition {
     }
 
     /// Lists and serves it only to callers who have all of `scopes`, as
-    /// [`Route::scopes`](crate::Route::scopes) does.
+    /// [`Route::scopes`](crate::Route::scopes) does. A resource is served by the definition that
+    /// [`Source::find_resource`](super::Source::find_resource) gives, so if you implement that, give
+    /// it the scopes there too.
     #[must_use]
     pub fn scopes(self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
         let mut all = self.0.scopes.clone();
         crate::caller::extend(&mut all, scopes);
         Self::new(self.0.offer.clone(), all, self.0.checkers.clone())
+    }
+
+    /// Gives a tool or prompt the fields of `A` as its arguments. They are published, converted and
+    /// checked as those of a `#[tool]` or `#[prompt]` function are.
+    ///
+    /// It fails where `build()` would refuse such a function, as for an enum.
+    pub fn arguments<A: DeserializeOwned + JsonSchema + 'static>(self) -> Result<Self> {
+        let refusal = |problem: &str| Error::internal(format!("`{}`: {problem}", self.id()));
+        let route = match self.0.offer.clone() {
+            Offer::Tool(tool) => Route::tool(*tool, |_, _: A| async {}),
+            Offer::Prompt(prompt) => Route::prompt(*prompt, |_, _: A| async { String::new() }),
+            _ => return Err(refusal("only a tool or a prompt has arguments")),
+        };
+        match route.scopes(&self.0.scopes).check(&State::default()).map_err(|it| refusal(&it))? {
+            Ready::Entry(entry) => Ok(entry.definition),
+            Ready::Method(_) => unreachable!("the route is a tool or a prompt"),
+        }
+    }
+
+    /// Why hosts would refuse the whole list that has it, if they would.
+    pub(crate) fn flaw(&self) -> Option<&'static str> {
+        let is_object = self.tool()?.input_schema.get("type").is_some_and(|it| it == "object");
+        (!is_object).then_some(r#"whose input schema lacks `"type": "object"`"#)
     }
 
     pub(crate) fn required_scopes(&self) -> &[String] {
@@ -329,7 +357,8 @@ impl Arguments {
     }
 
     /// Converts them, checks them against the definition that the source found, and reads them as
-    /// a `T`. The caller gets the same refusals as from a `#[tool]` function.
+    /// a `T`. If the definition has [`arguments::<T>`](Definition::arguments), the caller gets the same
+    /// conversions and refusals as from a `#[tool]` or `#[prompt]` function.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let admit = || match &self.definition {
             Some(definition) => definition.admit(Self::members(&self.json)?, self.json.len()),

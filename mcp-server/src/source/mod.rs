@@ -8,7 +8,10 @@ mod definition;
 mod mounted;
 mod page;
 
-use mcplane_core::types::{CompleteParams, CompleteResult, Completion, Resource};
+use mcplane_core::{
+    types::{CompleteParams, CompleteResult, Completion, ReadResourceResult},
+    uri_template::UriTemplate,
+};
 
 pub use self::{
     claims::Claims,
@@ -21,7 +24,10 @@ pub(crate) use self::{
     definition::{Checkers, Offer},
     mounted::{DynSource, SourceEntry},
 };
-use crate::{Context, Error, Response, Result};
+use crate::{
+    Context, Error, IntoPromptResult, IntoResourceResult, IntoToolResult, Response, Result,
+    dispatch,
+};
 
 /// Answers for a set of tools, resources or prompts.
 ///
@@ -31,7 +37,7 @@ use crate::{Context, Error, Response, Result};
 /// [`list`](Self::list), and the methods for the kinds that you offer.
 ///
 /// ```
-/// # use mcplane_core::types::{CallToolResult, Content, Tool};
+/// # use mcplane_core::types::Tool;
 /// # use mcplane_server::{Context, Response, Result, Server, source::*};
 /// /// A tool for each report.
 /// struct Reports(Vec<&'static str>);
@@ -46,7 +52,7 @@ use crate::{Context, Error, Response, Result};
 ///     }
 ///
 ///     async fn call_tool(&self, _: Context, name: &str, _: Arguments) -> Result<Response> {
-///         Ok(CallToolResult::new([Content::text(format!("Ran {name}."))]).into())
+///         Response::tool(format!("Ran {name}."))
 ///     }
 /// }
 ///
@@ -80,11 +86,10 @@ pub trait Source: Send + Sync + 'static {
         }
     }
 
-    /// The item called `id`, or `None` if there is no such item.
+    /// The tool, prompt or template called `id`, or `None` if the caller is to find no such item.
     ///
-    /// By default a tool, prompt or template is looked for in [`list`](Self::list), page by page, so
-    /// implement this if the list is long. A resource is not: by default any claimed URI is taken to
-    /// exist until it is read. To hide a resource, or give it scopes, implement this too.
+    /// By default it is looked for in [`list`](Self::list), page by page, so that what is not listed
+    /// cannot be used. Implement this if the list is long, and leave out what `list` leaves out.
     fn find(
         &self,
         ctx: &Context,
@@ -92,14 +97,32 @@ pub trait Source: Send + Sync + 'static {
         id: &str,
     ) -> impl Future<Output = Result<Option<Definition>>> + Send {
         async move {
-            match (kind, self.inner()) {
-                (Kind::Resource, Some(inner)) => inner.find(ctx, kind, id).await,
-                (Kind::Resource, None) => Ok(Some(Resource::new(id, id).into())),
-                (_, inner) => match (search_list(self, ctx, kind, id).await?, inner) {
-                    // It is also unlisted if the caller lacks a scope, which is an error of its own.
-                    (None, Some(inner)) => inner.find(ctx, kind, id).await.map(|_| None),
-                    (found, _) => Ok(found),
-                },
+            match (search_list(self, ctx, kind, |it| it == id).await?, self.inner()) {
+                // It is also unlisted if the caller lacks a scope, which is an error of its own.
+                (None, Some(inner)) => inner.find(ctx, kind, id).await.map(|_| None),
+                (found, _) => Ok(found),
+            }
+        }
+    }
+
+    /// The resource at `uri`, or the template that it is an instance of. `None` is "not found".
+    ///
+    /// By default it is looked for among the listed resources, page by page, and then among the
+    /// listed templates. Implement this if there are many. A source that wraps a router by default
+    /// finds every resource of that router, listed or not.
+    fn find_resource(
+        &self,
+        ctx: &Context,
+        uri: &str,
+    ) -> impl Future<Output = Result<Option<Definition>>> + Send {
+        async move {
+            if let Some(inner) = self.inner() {
+                return inner.find_resource(ctx, uri).await;
+            }
+            let fits = |id: &str| UriTemplate::parse(id).is_ok_and(|it| it.matches(uri).is_some());
+            match search_list(self, ctx, Kind::Resource, |id| id == uri).await? {
+                None => search_list(self, ctx, Kind::Template, fits).await,
+                found => Ok(found),
             }
         }
     }
@@ -161,32 +184,55 @@ pub trait Source: Send + Sync + 'static {
     }
 }
 
-fn inner_of<'a, S: Source + ?Sized>(source: &'a S, method: &str) -> Result<&'a Mounted> {
-    let name = std::any::type_name::<S>();
-    source
-        .inner()
-        .ok_or_else(|| Error::internal(format!("`{name}` must implement `Source::{method}`")))
+/// What a [`Source`] answers with.
+impl Response {
+    /// The result of a tool, from anything that a `#[tool]` function may return.
+    pub fn tool(output: impl IntoToolResult) -> Result<Self> {
+        output.into_tool_result().map(Self::from)
+    }
+
+    /// The result of a read, from anything that a `#[resource]` function may return.
+    /// The media type is that of the definition.
+    pub fn resource(output: impl IntoResourceResult) -> Result<Self> {
+        Ok(output.into_resource_result()?.unwrap_or_else(|| ReadResourceResult::new([])).into())
+    }
+
+    /// The result of a prompt, from anything that a `#[prompt]` function may return. It reads the
+    /// resources that the messages embed, as the caller of `ctx`.
+    pub async fn prompt(ctx: &Context, output: impl IntoPromptResult) -> Result<Self> {
+        dispatch::embed(&ctx.round, output.into_prompt_result()?).await.map(Self)
+    }
 }
 
-/// Follows a source's list until it has the item `id`.
+fn inner_of<'a, S: Source + ?Sized>(source: &'a S, method: &str) -> Result<&'a Mounted> {
+    let name = std::any::type_name::<S>();
+    source.inner().ok_or_else(|| {
+        Error::internal(format!(
+            "`{name}` must implement `Source::{method}`, or `Source::inner` if it wraps a router"
+        ))
+    })
+}
+
+/// Follows a source's list until it has an item whose id `fits`.
 async fn search_list<S: Source + ?Sized>(
     source: &S,
     ctx: &Context,
     kind: Kind,
-    id: &str,
+    fits: impl Fn(&str) -> bool,
 ) -> Result<Option<Definition>> {
     let limits = &ctx.round.shared().limits;
     let mut cursor = Cursor::new(None, limits.page_size);
     for _ in 0..limits.list_pages {
         let Page { items, next } = source.list(ctx, kind, cursor).await?;
-        let found = items.into_iter().find(|definition| definition.id() == id);
+        let found = items.into_iter().find(|it| it.item().kind() == kind && fits(it.id()));
         if found.is_some() || next.is_none() {
             return Ok(found);
         }
         cursor = Cursor::new(next, limits.page_size);
     }
     let (name, pages) = (std::any::type_name::<S>(), limits.list_pages);
+    let method = if kind == Kind::Resource { "find_resource" } else { "find" };
     Err(Error::internal(format!(
-        "`{name}` lists more than {pages} pages; implement `Source::find`"
+        "`{name}` lists more than {pages} pages; implement `Source::{method}`"
     )))
 }

@@ -10,51 +10,53 @@ use mcplane_runtime::task::BoxFuture;
 use serde_json::json;
 
 use super::{Arguments, Claims, Cursor, Definition, Kind, Page, Source};
-use crate::{
-    Context, Response, Result, catalog::Catalog, dispatch, middleware::Layers, replay::Round,
-};
+use crate::{Context, Response, Result, catalog::Catalog, dispatch, middleware::Layers};
 
 /// The routes and sources of a [`Router`](crate::Router), as one [`Source`] for another to wrap.
 /// [`Router::wrap`](crate::Router::wrap) makes it.
 ///
 /// A request that you pass to it is served as if the client had made it. The server's visibility
-/// rules, the scopes and the router's own middleware all see the name that you pass.
+/// rules, the scopes and the router's own middleware all see the name that you pass. The server's
+/// middleware does not: it has run already, on the request as the client sent it.
 #[derive(Clone)]
-pub struct Mounted(pub(crate) Arc<Catalog>);
-
-/// The round in which a mounted router serves `ctx`'s request, with `members` as its subject.
-fn redirect(ctx: &Context, method: &'static str, members: &[(&str, &str)]) -> Arc<Round> {
-    ctx.round.child(ctx.request().redirect(method, members))
+pub struct Mounted {
+    pub(crate) catalog: Arc<Catalog>,
+    /// The type of the source that wraps it.
+    pub(crate) wrapper: &'static str,
 }
 
 impl Source for Mounted {
     fn claims(&self) -> Claims {
-        self.0.claims()
+        Claims { name: self.wrapper.into(), ..self.catalog.claims() }
     }
 
     async fn list(&self, ctx: &Context, kind: Kind, cursor: Cursor) -> Result<Page<Definition>> {
-        dispatch::list::page(&self.0, &ctx.round, kind, &cursor).await
+        dispatch::list::page(&self.catalog, &ctx.round, kind, &cursor).await
     }
 
     async fn find(&self, ctx: &Context, kind: Kind, id: &str) -> Result<Option<Definition>> {
-        Ok(self.0.find(&ctx.round, kind, id).await?.map(|found| found.definition().clone()))
+        Ok(self.catalog.find(&ctx.round, kind, id).await?.map(|found| found.definition().clone()))
+    }
+
+    async fn find_resource(&self, ctx: &Context, uri: &str) -> Result<Option<Definition>> {
+        Source::find(self, ctx, Kind::Resource, uri).await
     }
 
     async fn call_tool(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
         let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
-        let round = redirect(&ctx, method::CALL_TOOL, &members);
-        dispatch::call_tool(&self.0, &round).await.map(Response)
+        let round = ctx.round.redirect(method::CALL_TOOL, &members);
+        dispatch::call_tool(&self.catalog, &round).await.map(Response)
     }
 
     async fn get_prompt(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
         let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
-        let round = redirect(&ctx, method::GET_PROMPT, &members);
-        dispatch::get_prompt(&self.0, &round).await.map(Response)
+        let round = ctx.round.redirect(method::GET_PROMPT, &members);
+        dispatch::get_prompt(&self.catalog, &round).await.map(Response)
     }
 
     async fn read_resource(&self, ctx: Context, uri: &str) -> Result<Response> {
-        let round = redirect(&ctx, method::READ_RESOURCE, &[("uri", &json!(uri).to_string())]);
-        dispatch::read_resource(&self.0, &round).await.map(Response)
+        let round = ctx.round.redirect(method::READ_RESOURCE, &[("uri", &json!(uri).to_string())]);
+        dispatch::read_resource(&self.catalog, &round).await.map(Response)
     }
 
     async fn complete(&self, ctx: Context, params: CompleteParams) -> Result<Response> {
@@ -62,11 +64,13 @@ impl Source for Mounted {
             [json!(params.reference), json!(params.argument), json!(params.context)]
                 .map(|it| it.to_string());
         let members = [("ref", &*reference), ("argument", &argument), ("context", &context)];
-        dispatch::complete(&self.0, &redirect(&ctx, method::COMPLETE, &members)).await.map(Response)
+        dispatch::complete(&self.catalog, &ctx.round.redirect(method::COMPLETE, &members))
+            .await
+            .map(Response)
     }
 
     async fn watch(&self, ctx: &Context, uri: &str) -> Result<bool> {
-        dispatch::may_watch(&self.0, &ctx.round, uri).await
+        dispatch::may_watch(&self.catalog, &ctx.round, uri).await
     }
 }
 
@@ -111,7 +115,14 @@ impl<S: Source> DynSource for S {
     }
 
     fn find(self: Arc<Self>, ctx: Context, kind: Kind, id: String) -> Work<Option<Definition>> {
-        Box::pin(async move { Source::find(&*self, &ctx, kind, &id).await })
+        Box::pin(async move {
+            match kind {
+                Kind::Resource => Source::find_resource(&*self, &ctx, &id).await,
+                _ => Ok(Source::find(&*self, &ctx, kind, &id)
+                    .await?
+                    .filter(|it| it.item().kind() == kind)),
+            }
+        })
     }
 
     fn call_tool(

@@ -225,8 +225,13 @@ impl RunningTask {
                 Ok(Some(turn)) => {
                     let round = self.first.another(Some(turn));
                     let _ = round.supervisor.set(supervisor.clone());
-                    running = (self.attempt)(round)
-                        .unwrap_or_else(|error| Box::pin(async { Err(error) }));
+                    // Starting runs the author's code too, such as a `Deserialize`.
+                    let starting =
+                        catch_panic(std::pin::pin!(async { (self.attempt)(round) })).await;
+                    match starting.unwrap_or_else(|panic| Err(Error::panic(panic))) {
+                        Ok(next) => running = next,
+                        Err(error) => break Err(error),
+                    }
                 }
                 Ok(None) => return,
                 Err(error) => break Err(error),

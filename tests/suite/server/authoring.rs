@@ -486,3 +486,20 @@ async fn a_tool_may_shadow_an_outer_name_and_take_an_arc_that_serde_can_read() {
     );
     assert_says(answer(routes![self::shadowing::chrono], json!({})).await, &["`text`: missing"]);
 }
+
+fn as_it_is<'de, D: Deserializer<'de>>(value: D) -> Result<Option<u8>, D::Error> {
+    Option::deserialize(value)
+}
+
+#[tool]
+async fn sized(
+    #[serde(default = "five", deserialize_with = "as_it_is")] size: Option<u8>,
+) -> String {
+    format!("{size:?}")
+}
+
+#[tokio::test]
+async fn null_gives_a_plain_option_its_default_though_it_has_a_reader_of_its_own() {
+    assert_eq!(answer(routes![sized], json!({ "size": null })).await, "Some(5)");
+    assert_eq!(schema(routes![sized]).await["properties"]["size"]["type"], "integer");
+}

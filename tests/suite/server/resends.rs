@@ -249,3 +249,17 @@ async fn made_up_state_and_a_repeated_round_earn_no_exemption() {
         assert_eq!(wire.ask(round).await["error"]["code"], code);
     }
 }
+
+#[tokio::test]
+async fn a_routers_rate_limit_counts_once_what_is_first_reached_in_a_later_round() {
+    let limit = || RateLimit::new(1, Duration::from_secs(3600));
+    let server = || serving(routes![embeds]).mount(routes![asking].middleware(limit()));
+    testing::both_eras(server, async |client, user| {
+        let arguments = json!({ "commits": "false" });
+        user.accept().accept();
+        client.get_prompt("embeds", &arguments).await.unwrap();
+        user.accept();
+        assert_eq!(client.get_prompt("embeds", &arguments).await.unwrap_err().code(), Some(-31000));
+    })
+    .await;
+}

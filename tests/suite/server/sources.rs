@@ -592,3 +592,139 @@ async fn a_bad_cursor_is_refused() {
     })
     .await;
 }
+
+#[derive(Deserialize, JsonSchema)]
+struct Topic {
+    limit: Option<u8>,
+}
+
+#[tool]
+async fn by_macro(#[args] topic: Topic) -> String {
+    format!("{:?}", topic.limit)
+}
+
+/// Has the arguments of `by_macro`, and keeps the resources of what it wraps but one.
+struct Typed(Mounted);
+
+impl Source for Typed {
+    fn claims(&self) -> Claims {
+        self.0.claims().without(Kind::Tool).tools(["typed", "no_object"]).prompts(["typed"])
+    }
+
+    fn inner(&self) -> Option<&Mounted> {
+        Some(&self.0)
+    }
+
+    async fn list(&self, _: &Context, kind: Kind, _: Cursor) -> Result<Page<Definition>> {
+        Ok(match kind {
+            Kind::Prompt => {
+                Page::new([Definition::from(Prompt::new("typed")).arguments::<Topic>()?])
+            }
+            _ => Page::new([
+                Definition::from(Tool::named("typed")).arguments::<Topic>()?,
+                Tool::new("no_object", object(json!({ "a": { "type": "string" } }))).into(),
+            ]),
+        })
+    }
+
+    async fn find_resource(&self, ctx: &Context, uri: &str) -> Result<Option<Definition>> {
+        Ok(self.0.find_resource(ctx, uri).await?.filter(|_| uri != "paged://2"))
+    }
+
+    async fn call_tool(&self, _: Context, _: &str, arguments: Arguments) -> Result<Response> {
+        Response::tool(format!("{:?}", arguments.parse::<Topic>()?.limit))
+    }
+
+    async fn get_prompt(&self, ctx: Context, _: &str, arguments: Arguments) -> Result<Response> {
+        let key = arguments.parse::<Topic>()?.limit.unwrap();
+        Response::prompt(&ctx, Message::resource(format!("paged://{key}"))).await
+    }
+}
+
+#[resource("paged://{key}")]
+async fn numbered(key: u32) -> String {
+    format!("Row {key}")
+}
+
+#[tokio::test]
+async fn a_source_derives_its_arguments_and_embeds_as_a_function_does() {
+    let server = || serving(routes![by_macro]).mount(routes![numbered, add].wrap(Typed));
+    testing::both_eras(server, async |client, _| {
+        assert_eq!(tools(&client).await, ["by_macro", "typed"]);
+        let listed = client.list_tools().await.unwrap();
+        assert_eq!(listed[0].input_schema, listed[1].input_schema);
+        for arguments in [json!({ "limit": "3" }), json!({ "limt": 3 }), json!({ "limit": 300 })] {
+            let text = async |tool| client.call_tool(tool, &arguments).await.unwrap().text();
+            assert_eq!(text("typed").await, text("by_macro").await);
+        }
+        assert_eq!(code(client.call_tool("add", json!({ "a": 1, "b": 2 })).await), Some(-32602));
+
+        let prompt = client.get_prompt("typed", json!({ "limit": "1" })).await.unwrap();
+        assert_says(json!(prompt).to_string(), &["Row 1"]);
+        assert!(client.get_prompt("typed", json!({ "limit": "2" })).await.is_err());
+    })
+    .await;
+}
+
+async fn repeating() -> Vec<Resource> {
+    [1, 2, 1, 3].map(row_of).into()
+}
+
+#[resource("repeating://{key}", list = repeating)]
+async fn repeated(key: u32) -> String {
+    key.to_string()
+}
+
+#[tokio::test]
+async fn a_list_that_has_a_row_twice_still_ends() {
+    let server = || serving(routes![repeated]).limits(Limits::default().page_size(2));
+    testing::both_eras(server, async |client, _| {
+        let first: Value = client.request("resources/list", ()).await.unwrap();
+        let last: Value = client
+            .request("resources/list", json!({ "cursor": first["nextCursor"] }))
+            .await
+            .unwrap();
+        assert_eq!(
+            (&last["resources"][1]["uri"], &last["nextCursor"]),
+            (&json!(row_of(3).uri), &json!(null))
+        );
+    })
+    .await;
+}
+
+async fn first_page_only(cursor: Cursor) -> Result<Vec<Resource>> {
+    Ok((0..2500).take(cursor.limit()).map(row_of).collect())
+}
+
+#[resource("short://{key}", list = first_page_only)]
+async fn cut_short(key: u32) -> String {
+    key.to_string()
+}
+
+#[test]
+fn a_lister_that_takes_a_cursor_must_return_a_page() {
+    assert_says(
+        serving(routes![cut_short]).build().unwrap_err(),
+        &["short://{key}", "Page::of_rows"],
+    );
+}
+
+#[tool]
+async fn maybe() -> Json<Option<std::collections::BTreeMap<String, u8>>> {
+    Json(Some([("n".to_owned(), 1)].into()))
+}
+
+#[tokio::test]
+async fn output_that_middleware_remakes_is_still_wrapped_for_a_legacy_client() {
+    async fn remake(request: Request, next: Next) -> Result<Response> {
+        Response::from_result(next.run(request).await?.result())
+    }
+    for server in [
+        serving(routes![maybe].middleware(remake)),
+        serving(routes![maybe].wrap(|mounted| mounted)).middleware(remake),
+    ] {
+        let (client, _) = testing::connect(&server.build().unwrap(), Era::Legacy).await;
+        let result: Value = client.request("tools/call", json!({ "name": "maybe" })).await.unwrap();
+        assert_eq!(result["structuredContent"], json!({ "result": { "n": 1 } }));
+    }
+}

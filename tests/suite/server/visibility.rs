@@ -1,9 +1,11 @@
 //! A rule on one name or URI holds wherever that item can show.
 
 use mcplane::{
-    Item,
+    Caller, Item, Request, Response,
+    middleware::Next,
     prelude::*,
     protocol::{Change, CompleteParams, PartialArgument, Reference, Resource},
+    source::{Claims, Cursor, Definition, Kind, Page, Source},
     testing,
 };
 use serde_json::json;
@@ -112,4 +114,94 @@ async fn a_rule_that_allows_a_template_allows_its_instances() {
         );
     })
     .await;
+}
+
+#[derive(Deserialize, JsonSchema)]
+enum Shelf {
+    Open,
+    #[serde(alias = "classified")]
+    Secret,
+}
+
+#[resource("shelf://{shelf}")]
+async fn shelf(shelf: Shelf) -> String {
+    matches!(shelf, Shelf::Secret).to_string()
+}
+
+#[tokio::test]
+async fn an_alias_does_not_get_past_a_rule() {
+    let server =
+        || serving(routes![shelf]).visibility(|it, _| it.target() != Some("shelf://Secret"));
+    testing::both_eras(server, async |client, _| {
+        assert!(client.read_resource("shelf://Open").await.is_ok());
+        assert!(client.read_resource("shelf://classified").await.is_err());
+    })
+    .await;
+}
+
+async fn as_guest(mut request: Request, next: Next) -> Result<Response> {
+    request.insert(Caller::new("guest"));
+    next.run(request).await
+}
+
+async fn docs() -> Vec<Resource> {
+    ["doc://open", "doc://secret"].map(|uri| Resource::new(uri, "doc")).into()
+}
+
+#[resource("doc://{name}", list = docs)]
+async fn doc(name: String) -> String {
+    name
+}
+
+#[resource("doc://secret", scopes = ["admin"])]
+async fn secret_doc() -> &'static str {
+    "secret"
+}
+
+#[tokio::test]
+async fn a_template_neither_lists_nor_serves_a_fixed_resource_that_has_scopes() {
+    let server = || serving(routes![doc, secret_doc]).middleware(as_guest);
+    testing::both_eras(server, async |client, _| {
+        let listed = client.list_resources().await.unwrap();
+        assert_eq!(Vec::from_iter(listed.iter().map(|it| &*it.uri)), ["doc://open"]);
+        assert!(client.read_resource("doc://%6Fpen").await.is_ok());
+        for uri in ["doc://secret", "doc://%73ecret"] {
+            assert_eq!(client.read_resource(uri).await.unwrap_err().code(), Some(-31001), "{uri}");
+        }
+    })
+    .await;
+}
+
+/// Lists two people, of whom one needs a scope, and would serve any.
+struct People;
+
+impl Source for People {
+    fn claims(&self) -> Claims {
+        Claims::new("people").resources(["person://*"])
+    }
+
+    async fn list(&self, _: &Context, _: Kind, _: Cursor) -> Result<Page<Definition>> {
+        let person = |uri| Definition::from(Resource::new(uri, "person"));
+        Ok(Page::new([person("person://1"), person("person://2").scopes(["hr"])]))
+    }
+
+    async fn read_resource(&self, _: Context, uri: &str) -> Result<Response> {
+        Response::resource(uri.to_owned())
+    }
+}
+
+#[tokio::test]
+async fn the_scopes_in_a_sources_list_and_on_its_router_guard_its_reads() {
+    for (scopes, expected) in [
+        (vec![], [None, Some(-31001), Some(-32602), Some(-32602)]),
+        // The caller must not learn who exists.
+        (vec!["staff"], [Some(-31001); 4]),
+    ] {
+        let server = serving(Router::from(People).scopes(scopes)).middleware(as_guest);
+        let (client, _) = testing::connect(&server.build().unwrap(), mcplane::Era::Modern).await;
+        for (id, code) in ["1", "2", "%32", "3"].into_iter().zip(expected) {
+            let read = client.read_resource(&format!("person://{id}")).await;
+            assert_eq!(read.err().and_then(|error| error.code()), code, "{id}");
+        }
+    }
 }
