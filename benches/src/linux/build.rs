@@ -35,15 +35,21 @@ fn cargo(workspace: &Path, target: &Path, args: &str) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64())
 }
 
+pub fn server(builds: bool) -> Result<PathBuf> {
+    let target = folder("../target/bench");
+    if builds {
+        cargo(&folder("."), &target, "build --release --bin bench-server --features http")?;
+    }
+    Ok(target.join("release/bench-server"))
+}
+
 pub fn programs(builds: bool) -> Result<Programs> {
     let (ours, theirs) = (folder("../target/bench"), folder("../target/bench-peers"));
     if builds {
-        cargo(&folder("."), &ours, "build --release --bin bench-server --features http")?;
         cargo(&folder("."), &ours, "build --release --bin bench-client --features client")?;
         cargo(&folder("peers"), &theirs, "build --release --package peer-load")?;
     }
-    let [server, client] =
-        ["bench-server", "bench-client"].map(|name| ours.join("release").join(name));
+    let (server, client) = (server(builds)?, ours.join("release/bench-client"));
     let [rmcp_server, rmcp_client, floor] =
         ["rmcp-server", "rmcp-client", "floor"].map(|name| theirs.join("release").join(name));
     Ok(Programs { server, client, rmcp_server, rmcp_client, floor })

@@ -14,7 +14,7 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use self::{
     load::Call,
@@ -22,7 +22,7 @@ use self::{
     stdio::{Channel, Stdio},
 };
 
-const USAGE: &str = "usage: mcplane-benches [speed | growth | host | replica | build] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
+const USAGE: &str = "usage: mcplane-benches [speed | growth | host | replica | build | compare SERVER] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
 const MIB: usize = 1 << 20;
 
 /// Measures one of the contenders, given its server or client.
@@ -62,8 +62,8 @@ impl Bench {
         Ok(())
     }
 
-    fn speed(&mut self, built: &build::Programs) -> Result<()> {
-        let all = &[&built.server, &built.rmcp_server, &built.floor];
+    /// What a call costs each of `all` servers.
+    fn calls(&mut self, all: &[&PathBuf]) -> Result<()> {
         for (name, channel, width, call) in [
             ("stdio over pipes, 64 in flight", Channel::Pipes, 64, Call::Add),
             ("stdio over sockets, 64 in flight", Channel::Sockets, 64, Call::Add),
@@ -84,6 +84,12 @@ impl Bench {
                 load::cpu(&mut http::Http::start(program, legacy, width, call)?)
             })?;
         }
+        Ok(())
+    }
+
+    fn speed(&mut self, built: &build::Programs) -> Result<()> {
+        let all = &[&built.server, &built.rmcp_server, &built.floor];
+        self.calls(all)?;
         let clients = &[&built.client, &built.rmcp_client];
         self.row("Client, 64 in flight", "µs", clients, &|client| {
             load::client_cpu(client, &built.server)
@@ -168,10 +174,11 @@ pub fn run() -> Result<()> {
     let mut bench = Bench { rounds: 5, only: String::new(), rows: Vec::new() };
     let (mut args, mut part, mut pins, mut chart) =
         (std::env::args().skip(1), "speed".to_owned(), true, None);
-    let mut builds = true;
+    let (mut builds, mut other) = (true, None);
     while let Some(arg) = args.next() {
         match arg.as_str() {
             "speed" | "growth" | "host" | "replica" | "build" => part = arg,
+            "compare" => other = Some(PathBuf::from(args.next().context(USAGE)?)),
             "--no-build" => builds = false,
             "--unpinned" => pins = false,
             "--rounds" => {
@@ -193,10 +200,16 @@ pub fn run() -> Result<()> {
     if part == "host" {
         return bench.host(builds);
     }
-    let built = build::programs(builds)?;
-    if pins {
-        process::pin_to_one_core()?;
+    let pin = || if pins { process::pin_to_one_core() } else { Ok(()) };
+    if let Some(other) = other {
+        ensure!(other.is_file(), "{other:?} is not a program");
+        let server = build::server(builds)?;
+        pin()?;
+        println!("| | This build | The other | | This ÷ the other |\n|---|---|---|---|---|");
+        return bench.calls(&[&server, &other]);
     }
+    let built = build::programs(builds)?;
+    pin()?;
     if part == "growth" {
         println!("| | mcplane |\n|---|---|");
         return bench.growth(&built.server);
