@@ -37,8 +37,11 @@ pub(crate) enum Outcome {
     Completion(Box<CompleteResult>),
     /// A page of a list, as JSON.
     Page(Vec<u8>),
-    /// The result of an extension's method, or any result that was made as JSON.
+    /// The result of an extension's method, or a list that was made as JSON.
     Object(Box<JsonObject>),
+    /// A result that was made as JSON, with the function that reads it as its method's own type. As
+    /// a pointer, that function and its decoders stay out of a program that makes no such result.
+    Made(Box<JsonObject>, fn(Box<JsonObject>, &str) -> Result<Self>),
     /// The changes that a subscription may watch.
     Watch(Vec<Change>),
     /// The call goes on as a task.
@@ -75,11 +78,14 @@ impl Outcome {
     /// Reads a result that was made as JSON as the type that `method` has, so that it can be
     /// checked and fitted to a revision like any other.
     pub fn typed(self, method: &str) -> Result<Self> {
+        if let Self::Made(result, read) = self { read(result, method) } else { Ok(self) }
+    }
+
+    fn read(result: Box<JsonObject>, method: &str) -> Result<Self> {
         fn read<T: DeserializeOwned>(method: &str, result: JsonObject) -> Result<Box<T>> {
             let unfit = |error| Error::internal(format!("this is no result of {method}: {error}"));
             serde_json::from_value(result.into()).map_err(unfit)
         }
-        let Self::Object(result) = self else { return Ok(self) };
         Ok(match method {
             method::CALL_TOOL if result.get("resultType").is_some_and(|kind| kind == "task") => {
                 Self::Task(read(method, *result)?)
@@ -109,7 +115,7 @@ impl Response {
             Outcome::Prompt(result) => json!(result),
             Outcome::Completion(result) => json!(result),
             Outcome::Page(page) => return serde_json::from_slice(page).ok(),
-            Outcome::Object(result) => return Some((**result).clone()),
+            Outcome::Object(result) | Outcome::Made(result, _) => return Some((**result).clone()),
             Outcome::Watch(changes) => {
                 json!(ListenParams::new(SubscriptionFilter::from_iter(changes.clone())))
             }
@@ -126,7 +132,7 @@ impl Response {
     /// Makes the response to any method from its result, such as a `ListToolsResult` or what
     /// [`result`](Self::result) gave. The server fits it to the client's revision.
     pub fn from_result(result: impl Serialize) -> Result<Self> {
-        Ok(Self(Outcome::Object(Box::new(object(&result)?))))
+        Ok(Self(Outcome::Made(Box::new(object(&result)?), Outcome::read)))
     }
 
     /// Whether it is a tool's result with `isError`.

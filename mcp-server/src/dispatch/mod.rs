@@ -31,12 +31,17 @@ pub(crate) async fn dispatch(round: Arc<Round>) -> Result<Response> {
     // A call of a tool is by far the most common, so the others do not add to its future's size.
     let outcome = match round.request.method() {
         method::CALL_TOOL => call_tool(catalog, &round).await,
-        _ => Box::pin(other(catalog, &round)).await,
+        _ => other(catalog, &round).await,
     };
     outcome.map(Response)
 }
 
-async fn other(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
+/// As a `dyn` future it is compiled once, and not again for each transport that awaits it.
+fn other<'a>(catalog: &'a Catalog, round: &'a Arc<Round>) -> BoxFuture<'a, Result<Outcome>> {
+    Box::pin(by_method(catalog, round))
+}
+
+async fn by_method(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
     let offered = round.server.offered();
     match round.request.method() {
         method::LIST_TOOLS if offered.tools => list::answer(round, Kind::Tool).await,
@@ -80,7 +85,10 @@ pub(crate) async fn call_tool(catalog: &Catalog, round: &Arc<Round>) -> Result<O
             let handler = entry.handler.start(round, || admit(&entry.definition, round))?;
             run_tool(&entry.definition, round, handler).await
         }
-        entry => Box::pin(call_indirectly(catalog, round, entry, name)).await,
+        entry => {
+            let calling: BoxFuture<'_, _> = Box::pin(call_indirectly(catalog, round, entry, name));
+            calling.await
+        }
     }
 }
 

@@ -79,7 +79,7 @@ async fn pass(server: &Server, request: &Request, turn: Option<Box<Turn>>) -> Re
     let running = pin!(Next::new(server.clone(), turn).run(passed));
     let response = catch_panic(running).await.map_err(Error::panic)?;
     let outcome = match response.map_err(|error| server.shared().map_error(error))?.0 {
-        made @ Outcome::Object(_) => retyped(server, request, made)?,
+        made @ Outcome::Made(..) => retyped(server, request, made)?,
         outcome => outcome,
     };
     if let Outcome::Suspended(asking) = &outcome {
@@ -160,7 +160,7 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
             wire::list_hints(&mut page, &list_hint(server), revision);
             stamp.raw_result(id, revision, &page)
         }
-        Ok(Outcome::Object(mut members)) => {
+        Ok(Outcome::Object(mut members) | Outcome::Made(mut members, _)) => {
             use method::{LIST_PROMPTS, LIST_RESOURCES, LIST_TEMPLATES, LIST_TOOLS};
             if matches!(
                 request.method(),
