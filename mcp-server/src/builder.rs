@@ -16,7 +16,7 @@ use crate::{
 use crate::{
     Bus,
     http::{Endpoint, OtherReplicas},
-    replica::Member,
+    replica::BusConnection,
 };
 
 /// A server that is being described. [`Server::builder`] makes one.
@@ -264,15 +264,16 @@ impl ServerBuilder {
                 self.keys = crate::seal::keys_from_environment()
                     .map_err(|problem| BuildError(vec![problem]))?;
             }
-            self.shared.member = self.bus.map(|bus| Member::new(bus, self.shared.store.clone()));
+            self.shared.bus =
+                self.bus.map(|bus| BusConnection::new(bus, self.shared.store.clone()));
         }
         self.shared.keys = KeyRing::new(self.keys);
         self.shared.catalog.add(self.routes, &self.shared.state).map_err(BuildError)?;
         let server = Server(Arc::new(self.shared));
 
         #[cfg(feature = "http")]
-        if let Some(member) = &server.shared().member {
-            member.join(OtherReplicas::new(&server));
+        if let Some(bus) = &server.shared().bus {
+            bus.join(OtherReplicas::new(&server));
         }
         Ok(server)
     }

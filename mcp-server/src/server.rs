@@ -15,7 +15,7 @@ use mcplane_runtime::Limits;
 use tokio::sync::watch;
 
 #[cfg(feature = "http")]
-use crate::replica::{Member, Message, Replica};
+use crate::replica::{BusConnection, Message, Replica};
 use crate::{
     BuildError, Error, MemoryStore, Result, Router, Store,
     catalog::{Catalog, Offered, Visibility},
@@ -147,7 +147,7 @@ pub(crate) struct Shared {
     /// Each committed handler holds a receiver of this.
     pub committed: watch::Sender<()>,
     #[cfg(feature = "http")]
-    pub member: Option<Member>,
+    pub bus: Option<BusConnection>,
     #[cfg(feature = "http")]
     pub endpoint: crate::http::Endpoint,
 }
@@ -174,7 +174,7 @@ impl Shared {
             tasks: Runners::default(),
             committed: watch::Sender::default(),
             #[cfg(feature = "http")]
-            member: None,
+            bus: None,
             #[cfg(feature = "http")]
             endpoint: Default::default(),
         }
@@ -183,7 +183,7 @@ impl Shared {
     /// This server's link to the others, if it is a replica.
     #[cfg(feature = "http")]
     pub fn replica(&self) -> Option<&Arc<Replica>> {
-        self.member.as_ref().map(Member::link)
+        self.bus.as_ref().map(BusConnection::link)
     }
 
     /// Tells the other replicas, if there are any.

@@ -27,14 +27,14 @@ use tokio::{
 pub(crate) use self::message::Message;
 use crate::{Bus, Store, random};
 
-/// Dropping it ends the replica's work.
-pub(crate) struct Member {
+/// Joins a server to the other replicas. Dropping it ends the replica's work.
+pub(crate) struct BusConnection {
     link: Arc<Replica>,
     handler: OnceLock<Arc<dyn BusHandler>>,
     work: OnceLock<JoinSet<()>>,
 }
 
-impl Member {
+impl BusConnection {
     pub fn new(bus: Box<dyn Bus>, store: Arc<dyn Store>) -> Self {
         let link = Arc::new(Replica::new(bus, store));
         Self { link, handler: OnceLock::new(), work: OnceLock::new() }

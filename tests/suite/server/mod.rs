@@ -6,6 +6,7 @@ mod cancellation;
 mod errors;
 mod extensions;
 mod lifecycle;
+mod listers;
 mod middleware;
 mod prompts;
 mod resends;
