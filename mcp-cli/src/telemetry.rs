@@ -1,12 +1,15 @@
 //! The gateway's log, and the export of its traces and metrics as the standard `OTEL_*` variables ask.
 
+use std::{collections::HashSet, fmt::Debug, sync::Mutex};
+
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{MetricExporter, Protocol, SpanExporter, WithExportConfig};
 use opentelemetry_sdk::{Resource, metrics::SdkMeterProvider, trace::SdkTracerProvider};
-use tracing::Level;
+use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{
     Layer,
-    filter::{LevelFilter, filter_fn},
+    filter::{LevelFilter, Targets, filter_fn},
+    layer::Context,
     layer::SubscriberExt,
     util::SubscriberInitExt,
 };
@@ -103,4 +106,25 @@ pub fn start() -> Option<Export> {
     let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     tracing_subscriber::registry().with(log.with_filter(LevelFilter::WARN)).with(spans).init();
     export
+}
+
+/// Tells the person at the terminal what an OpenAPI entry leaves out. A command may read a document
+/// several times, so each warning is shown once.
+pub fn show_openapi_warnings() {
+    #[derive(Default)]
+    struct Notes(Mutex<HashSet<String>>);
+
+    impl<S: Subscriber> Layer<S> for Notes {
+        fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+            event.record(&mut |_: &Field, message: &dyn Debug| {
+                let note = format!("warning: {message:?}");
+                if self.0.lock().is_ok_and(|mut shown| shown.insert(note.clone())) {
+                    output::note(note);
+                }
+            });
+        }
+    }
+
+    let is_wanted = Targets::new().with_target("mcplane_openapi", Level::WARN);
+    tracing_subscriber::registry().with(Notes::default().with_filter(is_wanted)).init();
 }

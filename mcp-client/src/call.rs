@@ -5,14 +5,15 @@ use std::{fmt, sync::Arc, time::Duration};
 use mcplane_core::{
     jsonrpc::Payload,
     method,
-    types::{Change, Progress, RpcError},
+    types::{CallToolResult, Change, Progress, RpcError},
 };
 use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::Value;
 
 use crate::{
-    Handler,
+    ClientError, Handler,
     connection::Options,
+    decode,
     era::{CallOutcome, OpenConnection},
     error::Result,
     inbox::Tracker,
@@ -88,6 +89,19 @@ impl<T> Call<T> {
     pub fn keep_task(mut self) -> Self {
         self.options.keeps_task = true;
         self
+    }
+}
+
+impl Call<CallToolResult> {
+    /// Makes a failure of the tool a [`ClientError::Tool`], as it is in a typed call.
+    pub fn error_for_failure(self) -> Self {
+        let decode = |method: &str, result: &Payload| match decode::result::<CallToolResult>(
+            method, result,
+        )? {
+            result if result.failed() => Err(ClientError::Tool(Box::new(result))),
+            result => Ok(result),
+        };
+        Self { decode, ..self }
     }
 }
 

@@ -55,6 +55,37 @@ fn prompt_params(name: &str, arguments: impl Serialize) -> Result<String> {
     Ok(json!({ "name": name, "arguments": arguments }).to_string())
 }
 
+fn expand(template: &str, variables: impl Serialize) -> Result<String> {
+    use iri_string::{
+        spec::UriSpec,
+        template::{
+            UriTemplateStr,
+            simple_context::{self, SimpleContext},
+        },
+    };
+
+    let refuse = |cause: &dyn fmt::Display| {
+        ClientError::Conversion(format!("the template {template:?} cannot be filled in: {cause}"))
+    };
+    let variables = serde_json::from_str::<JsonObject>(&object("the variables", variables)?);
+    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let mut context = SimpleContext::new();
+    for (name, value) in variables.map_err(|error| refuse(&error))? {
+        context.insert(
+            name,
+            match &value {
+                Value::Null => simple_context::Value::Undefined,
+                Value::Array(items) => {
+                    simple_context::Value::List(items.iter().map(text).collect())
+                }
+                other => text(other).into(),
+            },
+        );
+    }
+    let uri = UriTemplateStr::new(template).and_then(|it| it.expand::<UriSpec, _>(&context));
+    Ok(uri.map_err(|error| refuse(&error))?.to_string())
+}
+
 impl Client {
     /// The revision that is spoken.
     pub fn revision(&self) -> Revision {
@@ -169,6 +200,18 @@ impl Client {
             Ok(json!({ "uri": uri }).to_string()),
             decode::result,
         )
+    }
+
+    /// Reads the resource that a URI template (RFC 6570) names, once its variables are filled in and escaped.
+    ///
+    /// `variables` is a struct, a map or a `json!` object. One that is missing or null is left out.
+    pub fn read_template(
+        &self,
+        template: &str,
+        variables: impl Serialize,
+    ) -> Call<ReadResourceResult> {
+        let params = expand(template, variables).map(|uri| json!({ "uri": uri }).to_string());
+        Call::new(&self.0, method::READ_RESOURCE, params, decode::result)
     }
 
     /// Fetches a prompt. Arguments that are not strings are sent as their JSON text.

@@ -29,7 +29,10 @@ pub(crate) fn output<T: DeserializeOwned>(mut result: CallToolResult) -> Result<
         let lone = structured.as_object().filter(|members| members.len() == 1);
         let inner = lone.and_then(|members| members.get("result")).cloned();
         let was_wrapped = inner.is_some() && inner == as_json;
-        readings.extend((!was_wrapped).then_some(structured).into_iter().chain(inner));
+        readings.extend([structured].into_iter().chain(inner));
+        if was_wrapped {
+            readings.reverse();
+        }
     }
     readings.extend((result.content.is_empty() || size_of::<T>() == 0).then_some(Value::Null));
     readings.extend(as_json.clone().filter(|json| json.is_object() || json.is_array()));

@@ -22,7 +22,8 @@ pub use self::{
     error::HostError,
     guard::{
         Approval, Catalog, CatalogTool, Difference, Explanation, Finding, Kind, LockFile, Review,
-        ServerState, Sign, User, Watch, Withheld, lint, scan_result, scan_tool,
+        ServerState, Sign, User, Watch, Withheld, breaking_changes, lint, pinned_lists,
+        scan_result, scan_tool,
     },
     host::{Host, LoadedSkill},
     upstream::Status,

@@ -28,10 +28,11 @@
 //! | `http` | Streamable HTTP: `Server::serve_http`, `Server::http` and, with `client`, `client::Http` |
 //! | `axum` | `Server::axum_router`. It turns on `http` |
 //! | `auth` | The module `auth` and, with `client`, `client::oauth`. It turns on `http` |
-//! | `host` | The module `host`. It turns on `client`, `auth`, `jsonschema`, `apps`, `skills` and `embeddings` |
+//! | `host` | The module `host`. It turns on `client`, `auth`, `jsonschema`, `apps`, `skills`, `openapi` and `embeddings` |
 //! | `apps` | The module `apps`: HTML views for tools |
 //! | `skills` | The module `skills`, with its client if `client` is on |
 //! | `search` | The module `search`: two tools in place of a large catalog |
+//! | `openapi` | The module `openapi`: the operations of an HTTP API as tools |
 //! | `embeddings` | `search::Embeddings`, which ranks by meaning too. It turns on `search` |
 //! | `jsonschema` | Enforcement of any JSON Schema, by the `jsonschema` crate |
 //! | `otel` | Trace context in `_meta`, and metrics, through OpenTelemetry |
@@ -202,6 +203,26 @@ pub mod apps {
         Csp, DisplayMode, EXTENSION, MIME_TYPE, Permission, RouteExt, View, client_settings,
         is_view_only, shows_views, view_of,
     };
+}
+
+/// OpenAPI: the operations of an HTTP API as tools.
+///
+/// ```no_run
+/// use mcplane::{openapi::{OpenApi, Operations}, prelude::*};
+///
+/// # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+/// let forge = OpenApi::file("forge.yaml")
+///     .base_url("https://forge.example.com/api/v1")
+///     .header("Authorization", format!("token {}", std::env::var("FORGE_TOKEN")?))
+///     .include(Operations::new().tag("issue"))
+///     .load()
+///     .await?;
+/// Server::builder("forge", "1.0.0").mount(forge).build()?.serve_stdio().await?;
+/// # Ok(()) }
+/// ```
+#[cfg(feature = "openapi")]
+pub mod openapi {
+    pub use mcplane_openapi::{ConfigError, OpenApi, OpenApiBuilder, Operations};
 }
 
 /// Tool search: a model is shown two tools, and finds the others when it needs them.

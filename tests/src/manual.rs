@@ -42,6 +42,8 @@ mod large_catalogs {}
 mod limits {}
 #[doc = include_str!("../../docs/models.md")]
 mod models {}
+#[doc = include_str!("../../docs/openapi.md")]
+mod openapi {}
 #[doc = include_str!("../../docs/operations.md")]
 mod operations {}
 #[doc = include_str!("../../docs/performance.md")]
@@ -72,3 +74,5 @@ mod telemetry {}
 mod testing {}
 #[doc = include_str!("../../docs/tools.md")]
 mod tools {}
+#[doc = include_str!("../../docs/typed-clients.md")]
+mod typed_clients {}

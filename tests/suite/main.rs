@@ -9,6 +9,7 @@ mod design;
 mod host;
 mod http;
 mod interop;
+mod openapi;
 mod overload;
 mod project;
 mod replicas;

@@ -19,7 +19,7 @@ pub struct Programs {
     pub floor: PathBuf,
 }
 
-fn folder(relative: &str) -> PathBuf {
+pub fn folder(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }
 

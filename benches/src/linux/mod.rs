@@ -3,6 +3,7 @@
 mod build;
 mod http;
 mod load;
+mod openapi;
 mod process;
 mod replica;
 mod report;
@@ -22,7 +23,7 @@ use self::{
     stdio::{Channel, Stdio},
 };
 
-const USAGE: &str = "usage: mcplane-benches [speed | growth | host | gateway | replica | build | compare SERVER] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
+const USAGE: &str = "usage: mcplane-benches [speed | growth | host | gateway | openapi | replica | build | compare SERVER] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
 const MIB: usize = 1 << 20;
 
 /// Measures one of the contenders, given its server or client.
@@ -177,7 +178,7 @@ pub fn run() -> Result<()> {
     let (mut builds, mut other) = (true, None);
     while let Some(arg) = args.next() {
         match arg.as_str() {
-            "speed" | "growth" | "host" | "gateway" | "replica" | "build" => part = arg,
+            "speed" | "growth" | "host" | "gateway" | "openapi" | "replica" | "build" => part = arg,
             "compare" => other = Some(PathBuf::from(args.next().context(USAGE)?)),
             "--no-build" => builds = false,
             "--unpinned" => pins = false,
@@ -201,6 +202,10 @@ pub fn run() -> Result<()> {
         let [host, ..] = build::host_programs(builds)?;
         let status = Command::new(host.with_file_name("bench-growth")).status()?;
         return status.success().then_some(()).context("the benchmark failed");
+    }
+    if part == "openapi" {
+        let [host, command, ..] = build::host_programs(builds)?;
+        return openapi::measure(&host.with_file_name("bench-openapi"), &command, bench.rounds);
     }
     if part == "host" {
         return bench.host(builds);

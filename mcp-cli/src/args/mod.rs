@@ -130,6 +130,8 @@ pub enum Command {
     Gateway(Gateway),
     /// Talk to a model that has the configured servers' tools.
     Chat(Chat),
+    /// Print a Rust module with a typed client for a server.
+    Generate(Generate),
     /// Log in to an HTTP server.
     Login(Login),
     /// Forget and revoke the login for an HTTP server.
@@ -215,6 +217,18 @@ pub struct Lock {
     /// The model is still shown its pinned value.
     #[arg(long, value_name = "POINTER", requires = "server", conflicts_with = "check")]
     pub exempt: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Generate {
+    /// Start no server, and take the pin of --server from this lock file.
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "mcplane.lock", conflicts_with_all = ["url", "command", "audit"])]
+    pub lock: Option<PathBuf>,
+    /// Print no module, and exit with 1 if the server has changed since this one was generated.
+    #[arg(long, value_name = "FILE")]
+    pub check: Option<PathBuf>,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 #[derive(Args)]

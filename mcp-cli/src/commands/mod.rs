@@ -5,6 +5,7 @@ mod chat;
 mod check;
 mod explain;
 mod gateway;
+mod generate;
 mod install;
 mod list;
 mod lock;
@@ -38,6 +39,7 @@ pub async fn run(Cli { command, options }: Cli) -> Result {
         Command::Explain(explain) => explain::run(&options, explain).await,
         Command::Gateway(gateway) => gateway::run(&options, gateway).await,
         Command::Chat(chat) => chat::run(&options, chat).await,
+        Command::Generate(generate) => generate::run(&options, generate).await,
         Command::Login(login) => login::log_in(&options, login).await,
         Command::Logout(target) => login::log_out(&options, &target).await,
         Command::New(new) => new::run(new),

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{Desk, MCPLANE, everything};
 
-async fn connect(desk: &Desk, user: &User, flags: &[&str]) -> Client {
+pub async fn connect(desk: &Desk, user: &User, flags: &[&str]) -> Client {
     let command = Command::new(MCPLANE)
         .args(["gateway", "--config", "mcp.json"])
         .args(flags)

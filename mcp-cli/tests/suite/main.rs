@@ -6,10 +6,12 @@ mod extensions;
 #[cfg(unix)]
 mod formats;
 mod gateway;
+mod generate;
 mod guard;
 mod identity;
 mod inspect;
 mod lock;
+mod openapi;
 mod operations;
 mod setup;
 #[cfg(unix)]

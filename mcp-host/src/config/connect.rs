@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use mcplane_client::{Client, ClientBuilder, Command, Http};
+use mcplane_client::{Client, ClientBuilder, ClientError, Command, Http};
 use mcplane_runtime::{lines::Memory, secrets::Secrets};
+use mcplane_server::Server;
 
 use super::{ServerConfig, server::Source, variables::Place};
 use crate::{
@@ -37,6 +38,13 @@ const INHERITED: &[&str] = &[
     "USERNAME",
     "USERPROFILE",
 ];
+
+/// Connects to a server in this process.
+async fn join(client: ClientBuilder, server: &Server) -> Result<Client, ClientError> {
+    let (ours, theirs) = Memory::pair();
+    tokio::spawn(server.serve(theirs));
+    client.connect(ours).await
+}
 
 impl ServerConfig {
     fn child(&self, program: &str, secrets: &Secrets) -> Result<Command, ConfigError> {
@@ -132,11 +140,8 @@ impl ServerConfig {
                 return Err(self.fault("it is not started, because only a server with a `command` can have a sandbox").into());
             }
             Source::Url(_) => client.connect_http(self.endpoint()?.expect("it is a URL")).await,
-            Source::InProcess(server) => {
-                let (ours, theirs) = Memory::pair();
-                tokio::spawn(server.serve(theirs));
-                client.connect(ours).await
-            }
+            Source::OpenApi(api) => join(client, &self.serve_api(api, secrets).await?).await,
+            Source::InProcess(server) => join(client, server).await,
         };
         outcome.map_err(|error| without_secrets(error, secrets))
     }

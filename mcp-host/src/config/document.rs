@@ -210,8 +210,8 @@ impl<'a> Node<'a> {
         Ok(items.iter().enumerate().map(|(at, value)| self.child(&at.to_string(), value)).collect())
     }
 
-    /// A warning for each of its keys that is almost `meant`, and so is ignored.
-    pub fn near_misses(&self, meant: &str) -> Vec<String> {
+    /// Its members whose keys are almost `meant`.
+    pub fn near_keys(&self, meant: &str) -> Vec<(&'a str, Self)> {
         let is_near = |key: &str| {
             key != meant
                 && strsim::osa_distance(
@@ -219,12 +219,18 @@ impl<'a> Node<'a> {
                     &meant.to_lowercase(),
                 ) <= 2
         };
-        let near = self.members().unwrap_or_default().into_iter().filter(|(key, _)| is_near(key));
-        near.map(|(key, node)| {
-            node.error(format!("the key {} is ignored. Did you mean `{meant}`?", quote(key)))
-                .to_string()
-        })
-        .collect()
+        self.members().unwrap_or_default().into_iter().filter(|(key, _)| is_near(key)).collect()
+    }
+
+    /// A warning for each of its keys that is almost `meant`, and so is ignored.
+    pub fn near_misses(&self, meant: &str) -> Vec<String> {
+        self.near_keys(meant)
+            .into_iter()
+            .map(|(key, node)| {
+                node.error(format!("the key {} is ignored. Did you mean `{meant}`?", quote(key)))
+                    .to_string()
+            })
+            .collect()
     }
 
     pub fn wrong(&self, expected: &str) -> ConfigError {

@@ -3,7 +3,8 @@
 use mcplane_core::{Era, Revision};
 
 use super::{
-    ServerConfig, document::Node, login::Login, restrictions::Restrictions, server::Setting,
+    ServerConfig, document::Node, login::Login, openapi, restrictions::Restrictions,
+    server::Setting,
 };
 use crate::ConfigError;
 
@@ -59,7 +60,12 @@ pub(super) fn read(
         (Some(_), Some(_), None) => {
             return Err(node.wrong("given `command` or `url`, and not both"));
         }
-        (None, None, _) => return Err(node.wrong("given a `command` or a `url`")),
+        (None, None, _) => match text(&["openapi"])? {
+            Some(location) => openapi::read(name, location, node)?,
+            None => {
+                return Err(node.wrong("given a `command` or a `url`, or an `openapi` document"));
+            }
+        },
     };
     server.args = node.optional(&["args"], Node::texts)?.unwrap_or_default();
     (server.folder, server.env_file) = (text(&["cwd"])?, text(&["envFile"])?);

@@ -92,6 +92,10 @@ impl File<'_> {
             it.error("a `policy` inside an entry is ignored; put it at the top of the file")
                 .to_string()
         }));
+        if let Source::Command(_) | Source::Url(_) = server.source {
+            let cause = "`openapi` is ignored beside a `command` or a `url`; the address of an API is its `baseUrl`";
+            warnings.extend(node.get("openapi").map(|it| it.error(cause).to_string()));
+        }
         if node.value.get("sandbox").is_some_and(|it| it.is_null()) {
             warnings.push(
                 node.error("`sandbox` is null, so the server is not confined; `{}` grants nothing")
@@ -129,7 +133,9 @@ impl File<'_> {
 }
 
 fn is_entry(node: &Node<'_>) -> bool {
-    ["command", "url"].iter().any(|key| node.get(key).is_some_and(|it| !it.value.is_object()))
+    ["command", "url", "openapi"]
+        .iter()
+        .any(|key| node.get(key).is_some_and(|it| !it.value.is_object()))
 }
 
 /// The servers of a file, in its order.

@@ -7,6 +7,7 @@ mod document;
 mod entry;
 mod formats;
 mod login;
+mod openapi;
 mod policy;
 mod real_path;
 mod restrictions;

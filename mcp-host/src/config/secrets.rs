@@ -120,12 +120,15 @@ impl ServerConfig {
         let expand = |text: &String| {
             self.expand_noting(text, Place::Argument, &mut |name, value| note(name, value)).ok()
         };
-        let settings = self.env.iter().chain(&self.headers).filter_map(|(name, setting)| {
-            Some((
-                name.clone(),
-                self.value_of(setting, Place::Env, &mut |name, value| note(name, value)).ok()??,
-            ))
-        });
+        let query = self.api().into_iter().flat_map(|api| &api.query);
+        let settings =
+            self.env.iter().chain(&self.headers).chain(query).filter_map(|(name, setting)| {
+                Some((
+                    name.clone(),
+                    self.value_of(setting, Place::Env, &mut |name, value| note(name, value))
+                        .ok()??,
+                ))
+            });
         let client =
             self.login.secret().and_then(expand).map(|secret| ("secret".to_owned(), secret));
         for (name, value) in settings.chain(client).chain(self.file_variables().unwrap_or_default())
@@ -140,6 +143,9 @@ impl ServerConfig {
                 .collect();
             replace_in_words(words.iter().map(String::as_str), &keep);
         }
+        let urls =
+            self.api().into_iter().flat_map(|api| [&api.location].into_iter().chain(&api.base_url));
+        urls.filter_map(expand).for_each(|url| drop(replace_within(&url, &keep)));
         let (mut secrets, mut seen) = (secrets.take(), std::collections::HashSet::new());
         // Anything shorter would be found in innocent words.
         secrets.retain(|secret| secret.len() >= 6 && seen.insert(secret.clone()));

@@ -8,7 +8,7 @@ use mcplane_server::Server;
 use serde_json::{Value, json};
 
 use super::{
-    Decision, Sandbox, login::Login, restrictions::Restrictions, sandbox::Protected,
+    Decision, Sandbox, login::Login, openapi::Api, restrictions::Restrictions, sandbox::Protected,
     variables::Syntax,
 };
 use crate::ConfigError;
@@ -61,6 +61,7 @@ pub(super) enum Setting {
 pub(super) enum Source {
     Command(String),
     Url(String),
+    OpenApi(Box<Api>),
     InProcess(Server),
     Broken(ConfigError),
 }
@@ -204,6 +205,10 @@ impl ServerConfig {
         if let Source::Broken(error) = &self.source { Some(error) } else { None }
     }
 
+    pub(super) fn api(&self) -> Option<&Api> {
+        if let Source::OpenApi(api) = &self.source { Some(api) } else { None }
+    }
+
     /// Whether a server that runs by `other` can go on as this one.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         let [own, others] = [self, other].map(|it| {
@@ -235,7 +240,7 @@ impl ServerConfig {
             } = it;
             let start = (
                 name,
-                it.source(),
+                (it.source(), it.api()),
                 args,
                 env,
                 env_file,
@@ -284,8 +289,8 @@ impl ServerConfig {
         self.is_disabled
     }
 
-    /// Its command, arguments and sandbox, or its URL, before variables are expanded. This is what is pinned,
-    /// with a digest in the place of each secret.
+    /// Its command, arguments and sandbox, its URL, or its OpenAPI document and base URL, before variables are
+    /// expanded. This is what is pinned, with a digest in the place of each secret.
     pub fn source(&self) -> Value {
         match &self.source {
             Source::Command(command) if let Some(sandbox) = &self.sandbox => {
@@ -293,6 +298,7 @@ impl ServerConfig {
             }
             Source::Command(command) => json!({ "command": command, "args": self.args }),
             Source::Url(url) => json!({ "url": url }),
+            Source::OpenApi(api) => json!({ "openapi": api.location, "baseUrl": api.base_url }),
             Source::InProcess(_) | Source::Broken(_) => json!({}),
         }
     }

@@ -57,7 +57,7 @@ pub use self::{
     explain::Explanation,
     lint::lint,
     path::Watch,
-    pins::{Difference, Kind, LockFile, Review},
+    pins::{Difference, Kind, LockFile, Review, breaking_changes, pinned_lists},
     scan::{Finding, Sign, scan_result, scan_tool},
     user::{Approval, User},
 };

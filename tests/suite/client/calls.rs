@@ -40,6 +40,35 @@ async fn typed_calls_read_data_or_text_and_say_what_does_not_fit() {
 }
 
 #[tokio::test]
+async fn an_output_whose_one_member_is_called_result_is_read_whole_or_unwrapped() {
+    #[derive(serde::Deserialize)]
+    struct Whole {
+        result: i64,
+    }
+    let (client, mut server) = mock(client(), Era::Legacy).await;
+    let mut result = wire::said("5");
+    result["structuredContent"] = json!({ "result": 5 });
+    let (whole, _) =
+        tokio::join!(client.call::<Whole>("t", ()), server.answer("tools/call", result.clone()));
+    let (inner, _) =
+        tokio::join!(client.call::<Value>("t", ()), server.answer("tools/call", result));
+    assert_eq!((whole.unwrap().result, inner.unwrap()), (5, json!(5)));
+}
+
+#[tokio::test]
+async fn a_template_is_filled_in_with_each_value_escaped() {
+    let (client, mut server) = mock(client(), Era::Legacy).await;
+    let variables = json!({ "id": "a/b?", "path": ["x y", "z"], "page": 2, "q": null });
+    let read = client.read_template("note://{id}{/path*}{?page,q,other}", variables);
+    let (_, sent) = tokio::join!(read, server.answer("resources/read", json!({ "contents": [] })));
+    assert_eq!(sent["params"]["uri"], "note://a%2Fb%3F/x%20y/z?page=2");
+    assert_says(
+        client.read_template("note://{id", ()).await.unwrap_err(),
+        &["note://{id", "cannot be filled in"],
+    );
+}
+
+#[tokio::test]
 async fn arguments_are_always_an_object_on_one_line() {
     let (client, mut server) = mock(client(), Era::Legacy).await;
     let (_, sent) =

@@ -24,7 +24,8 @@ const OPAQUE: [&str; 11] = [
     "$defs",
 ];
 
-pub(super) fn changes(before: &Value, after: Option<&Value>) -> Vec<String> {
+/// The ways in which a change to a tool or prompt can break those who use it as it was `before`.
+pub fn breaking_changes(before: &Value, after: Option<&Value>) -> Vec<String> {
     let Some(after) = after else { return vec!["it is gone".into()] };
     let mut found = Vec::new();
     narrowings(&input(before), &input(after), Side::Input, "", &mut found);

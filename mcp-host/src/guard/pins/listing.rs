@@ -12,8 +12,11 @@ use mcplane_core::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Concealer, Pin};
-use crate::upstream::{List, Lists};
+use super::{Concealer, LockFile, Pin};
+use crate::{
+    HostError,
+    upstream::{List, Lists},
+};
 
 /// The members of a pin that hold its listing. Each is left out if it would be empty.
 pub(super) const MEMBERS: [&str; 3] = [RESOURCES, TEMPLATES, CAPABILITIES];
@@ -67,6 +70,16 @@ pub(crate) fn lists(pin: &Pin) -> Lists {
         templates: list(pin.extra.get(TEMPLATES)),
         ..Lists::default()
     }
+}
+
+/// The tools, prompts and resource templates that a lock file has for `server`, if it is pinned.
+pub fn pinned_lists(file: &LockFile, server: &str) -> Result<Option<[Vec<Value>; 3]>, HostError> {
+    Ok(file.read()?.get(server).map(|pin| {
+        let templates = pin.extra.get(TEMPLATES).and_then(Value::as_array);
+        let [tools, prompts] =
+            [&pin.tools, &pin.prompts].map(|all| all.values().cloned().collect());
+        [tools, prompts, templates.cloned().unwrap_or_default()]
+    }))
 }
 
 pub(crate) fn extensions(pin: &Pin) -> Option<&JsonObject> {

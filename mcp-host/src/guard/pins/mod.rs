@@ -20,6 +20,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::{
+    breaking::breaking_changes,
+    listing::pinned_lists,
     lock::LockFile,
     review::{Difference, Review},
 };

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::{
-    Concealer, INSTRUCTIONS, Kind, Pin, breaking, listing, pointer, step,
+    Concealer, INSTRUCTIONS, Kind, Pin, breaking_changes, listing, pointer, step,
     views::{self, Views},
 };
 use crate::{
@@ -70,7 +70,7 @@ impl Difference {
             after: after.cloned(),
             breaks: before
                 .filter(|_| matches!(kind, Kind::Tool | Kind::Prompt))
-                .map(|before| breaking::changes(before, after))
+                .map(|before| breaking_changes(before, after))
                 .unwrap_or_default(),
             findings: after
                 .filter(|_| kind != Kind::Source)

@@ -1,0 +1,136 @@
+//! OpenAPI: the operations of an HTTP API as tools.
+//!
+//! This crate is a part of `mcplane`, which re-exports what programs may rely on.
+
+mod body;
+mod builder;
+mod document;
+mod endpoint;
+mod names;
+mod operation;
+mod parameter;
+mod reply;
+mod schema;
+mod selection;
+mod servers;
+mod style;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc};
+
+use mcplane_core::{json, types::JsonObject};
+pub use mcplane_runtime::ConfigError;
+use mcplane_server::{
+    Context, Error, Response, Result,
+    source::{Arguments, Claims, Cursor, Definition, Kind, Page, Source},
+};
+
+pub use self::{builder::OpenApiBuilder, selection::Operations};
+use self::{
+    builder::{Loaded, Location},
+    operation::Operation,
+};
+
+/// The operations of an HTTP API, as a source of tools. Clones share them.
+///
+/// ```
+/// # use mcplane_openapi::OpenApi;
+/// # use mcplane_server::Server;
+/// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+/// let document = "
+/// openapi: 3.1.0
+/// paths:
+///   /pets:
+///     get: { operationId: listPets }
+/// ";
+/// let pets = OpenApi::text(document).base_url("https://pets.example.com").load().await.unwrap();
+/// Server::builder("pets", "1.0.0").mount(pets).build().unwrap();
+/// # });
+/// ```
+#[derive(Clone)]
+pub struct OpenApi(Arc<Shared>);
+
+struct Shared {
+    loaded: Loaded,
+    /// The place of each tool, by its name.
+    places: HashMap<String, usize>,
+}
+
+impl OpenApi {
+    /// Reads the document from a file of JSON or YAML.
+    pub fn file(path: impl Into<PathBuf>) -> OpenApiBuilder {
+        OpenApiBuilder::new(Location::File(path.into()))
+    }
+
+    /// Fetches the document from a URL.
+    pub fn url(url: impl Into<String>) -> OpenApiBuilder {
+        OpenApiBuilder::new(Location::Url(url.into()))
+    }
+
+    /// Takes the document as text, such as from `include_str!`.
+    pub fn text(text: impl Into<String>) -> OpenApiBuilder {
+        OpenApiBuilder::new(Location::Text(text.into()))
+    }
+
+    /// The operations and parameters that were left out, each with its cause.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.loaded.warnings
+    }
+
+    fn tool(&self, name: &str) -> Option<&(Definition, Operation)> {
+        self.0.places.get(name).map(|at| &self.0.loaded.tools[*at])
+    }
+}
+
+impl OpenApiBuilder {
+    /// Reads the document, and makes a tool of each operation. What is left out is logged, and is in
+    /// [`OpenApi::warnings`].
+    pub async fn load(self) -> Result<OpenApi, ConfigError> {
+        let loaded = self.read().await?;
+        let names = loaded.tools.iter().map(|(tool, _)| tool.id().to_owned());
+        let places = names.zip(0..).collect();
+        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Ok(OpenApi(Arc::new(Shared { loaded, places })))
+    }
+}
+
+impl Source for OpenApi {
+    fn claims(&self) -> Claims {
+        let Loaded { title, tools, .. } = &self.0.loaded;
+        Claims::new(title).tools(tools.iter().map(|(tool, _)| tool.id()))
+    }
+
+    async fn list(&self, _: &Context, _: Kind, cursor: Cursor) -> Result<Page<Definition>> {
+        let (tools, start) = (&self.0.loaded.tools, cursor.parse::<usize>()?.unwrap_or(0));
+        let page = tools.iter().skip(start).take(cursor.limit());
+        let (page, end) =
+            (Page::new(page.map(|(tool, _)| tool.clone())), start.saturating_add(cursor.limit()));
+        Ok(if end < tools.len() { page.next(end) } else { page })
+    }
+
+    async fn find(&self, _: &Context, _: Kind, name: &str) -> Result<Option<Definition>> {
+        Ok(self.tool(name).map(|(tool, _)| tool.clone()))
+    }
+
+    async fn call_tool(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
+        let (_, operation) = self.tool(name).ok_or_else(|| Error::not_found(name))?;
+        if let Some(number) = json::wide_integer(arguments.raw()) {
+            return Err(Error::invalid_arguments(format!(
+                "The integer {number:.60} has more than 64 bits, and would be rounded"
+            )));
+        }
+        let result = operation.call(&arguments.parse::<JsonObject>()?).await?;
+        Response::from_json(ctx.request(), result)
+    }
+
+    fn tools_tag(&self, _: &Context) -> Option<String> {
+        Some("fixed".into())
+    }
+}
+
+impl fmt::Debug for OpenApi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OpenApi").field("title", &self.0.loaded.title).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,180 @@
+//! Writes a value in a parameter's style.
+
+use mcplane_core::json::quote;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// What `allowReserved` leaves as it is, less the characters that end or part a query's parameters.
+const HARMLESS: &AsciiSet = &UNRESERVED
+    .remove(b':')
+    .remove(b'/')
+    .remove(b'@')
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'*')
+    .remove(b',')
+    .remove(b'[')
+    .remove(b']');
+
+/// How text is kept from being read as anything but a value.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Escape {
+    Percent,
+    PercentKeepingReserved,
+    /// For a header or a part of a multipart body.
+    Nothing,
+}
+
+impl Escape {
+    pub fn apply(self, text: &str) -> String {
+        match self {
+            Self::Percent => utf8_percent_encode(text, UNRESERVED).to_string(),
+            Self::PercentKeepingReserved => utf8_percent_encode(text, HARMLESS).to_string(),
+            Self::Nothing => text.to_owned(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// `simple` in a path or header, and `form` elsewhere.
+    Plain,
+    Label,
+    Matrix,
+    DeepObject,
+    /// The value's JSON text.
+    Json,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Style {
+    form: Form,
+    explodes: bool,
+    /// What parts the items of a list that does not explode.
+    delimiter: char,
+}
+
+/// A string as it is, and any other value as JSON.
+pub(crate) fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+impl Style {
+    pub const JSON: Self = Self { form: Form::Json, explodes: false, delimiter: ',' };
+    pub const FORM: Self = Self { form: Form::Plain, explodes: true, delimiter: ',' };
+
+    /// The style of a parameter or a form's field. Those that are sent as pairs explode by default.
+    pub fn read(node: &Value, is_swagger: bool, has_pairs: bool) -> Result<Self, String> {
+        let (key, default) = match (is_swagger, has_pairs) {
+            (true, _) => ("collectionFormat", "csv"),
+            (false, true) => ("style", "form"),
+            (false, false) => ("style", "simple"),
+        };
+        let (form, explodes, delimiter) = match node[key].as_str().unwrap_or(default) {
+            "simple" | "csv" => (Form::Plain, false, ','),
+            "form" | "multi" => (Form::Plain, has_pairs, ','),
+            "spaceDelimited" | "ssv" => (Form::Plain, false, ' '),
+            "pipeDelimited" | "pipes" => (Form::Plain, false, '|'),
+            "tabDelimited" | "tsv" => (Form::Plain, false, '\t'),
+            "label" if !has_pairs => (Form::Label, false, ','),
+            "matrix" if !has_pairs => (Form::Matrix, false, ','),
+            "deepObject" if has_pairs => (Form::DeepObject, true, ','),
+            other => return Err(format!("the style {} cannot be used there", quote(other))),
+        };
+        Ok(Self { form, explodes: node["explode"].as_bool().unwrap_or(explodes), delimiter })
+    }
+
+    /// Whether the members of an object become pairs under their own names.
+    pub fn spreads_members(self) -> bool {
+        self.form == Form::Plain && self.explodes
+    }
+
+    /// The value as one text, with `delimiter` between its items.
+    fn joined(self, value: &Value, delimiter: char, escape: Escape) -> Result<String, String> {
+        // A comma within an item is escaped, and so differs from those between items. Others cannot.
+        let is_ambiguous = |text: &str| delimiter != ',' && text.contains(delimiter);
+        let item = |text: &str| match is_ambiguous(text) {
+            true => Err(format!("an item cannot contain {delimiter:?}, which separates the items")),
+            false => Ok(escape.apply(text)),
+        };
+        let delimiter =
+            if delimiter == ',' { ",".to_owned() } else { escape.apply(&delimiter.to_string()) };
+        let between = if self.explodes { "=" } else { &delimiter };
+        let items: Result<Vec<_>, String> = match value {
+            _ if self.form == Form::Json => return Ok(escape.apply(&value.to_string())),
+            Value::Array(items) => items.iter().map(|it| item(&plain(it))).collect(),
+            Value::Object(members) => members
+                .iter()
+                .map(|(key, it)| Ok(format!("{}{between}{}", item(key)?, item(&plain(it))?)))
+                .collect(),
+            one => return Ok(escape.apply(&plain(one))),
+        };
+        Ok(items?.join(&delimiter))
+    }
+
+    /// The value as it stands in a path or a header.
+    pub fn text(self, name: &str, value: &Value, escape: Escape) -> Result<String, String> {
+        match self.form {
+            Form::Label => {
+                let delimiter = if self.explodes { '.' } else { ',' };
+                Ok(format!(".{}", self.joined(value, delimiter, escape)?))
+            }
+            Form::Matrix => {
+                let pair = |(name, value): (String, String)| match value.is_empty() {
+                    true => format!(";{name}"),
+                    false => format!(";{name}={value}"),
+                };
+                Ok(self.pairs(name, value, escape)?.into_iter().map(pair).collect())
+            }
+            _ => self.joined(value, self.delimiter, escape),
+        }
+    }
+
+    /// The value as the names and values of a query, a cookie or a form.
+    pub fn pairs(
+        self,
+        name: &str,
+        value: &Value,
+        escape: Escape,
+    ) -> Result<Vec<(String, String)>, String> {
+        let key = |key: &str| match escape {
+            Escape::Nothing => key.to_owned(),
+            _ => Escape::Percent.apply(key),
+        };
+        let pair = |name: &str, value: &Value| (key(name), escape.apply(&plain(value)));
+        Ok(match value {
+            _ if self.form == Form::DeepObject => {
+                let mut pairs = Vec::new();
+                leaves(name.to_owned(), value, &mut |name, leaf| pairs.push(pair(name, leaf)));
+                pairs
+            }
+            Value::Array(items) if self.explodes => items.iter().map(|it| pair(name, it)).collect(),
+            Value::Object(all) if self.explodes => {
+                let each = all.iter().flat_map(|(own, member)| {
+                    let items =
+                        member.as_array().map_or(std::slice::from_ref(member), Vec::as_slice);
+                    items.iter().filter(|it| !it.is_null()).map(move |it| (own, it))
+                });
+                each.map(|(own, it)| pair(own, it)).collect()
+            }
+            _ => vec![(key(name), self.joined(value, self.delimiter, escape)?)],
+        })
+    }
+}
+
+/// Visits each scalar in `value` with a name such as `filter[tags][0]`.
+fn leaves(name: String, value: &Value, visit: &mut dyn FnMut(&str, &Value)) {
+    match value {
+        Value::Array(items) => {
+            items.iter().zip(0..).for_each(|(it, at)| leaves(format!("{name}[{at}]"), it, visit));
+        }
+        Value::Object(members) => {
+            members.iter().for_each(|(key, it)| leaves(format!("{name}[{key}]"), it, visit));
+        }
+        Value::Null => visit(&name, &"".into()),
+        leaf => visit(&name, leaf),
+    }
+}

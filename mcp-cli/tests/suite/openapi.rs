@@ -1,0 +1,199 @@
+//! An `openapi` entry in a configuration.
+
+use mcplane::testing::User;
+use mcplane_tests::{
+    http::{Process, free_address, listener},
+    peers,
+};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::{Desk, gateway::connect};
+
+const NOTES: &str = "
+openapi: 3.0.3
+paths:
+  /notes/{id}:
+    get: { operationId: getNote, summary: Read a note., tags: [notes] }
+    delete: { operationId: deleteNote, summary: Delete a note., tags: [notes] }
+  /import:
+    post: { operationId: import, requestBody: { $ref: 'other.yaml#/body' } }
+";
+
+#[tokio::test]
+async fn every_command_works_with_an_entry_and_keeps_its_secret() {
+    let listener = listener().await;
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    let echo = async |request: axum::extract::Request| {
+        let status = if request.uri().path().ends_with("/7") { 200 } else { 403 };
+        let text = format!("{} {:?}", request.uri(), request.headers()["authorization"]);
+        (
+            axum::http::StatusCode::from_u16(status).unwrap(),
+            text.replace("hunter22", if status == 200 { "right" } else { "hunter22" }),
+        )
+    };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(echo)).into_future());
+    let desk = Desk::new();
+    let entry = json!({
+        "openapi": "api/notes.yaml",
+        "baseUrl": url,
+        "headers": { "Authorization": "token ${TOKEN:-hunter22}" },
+        "query": { "api_key": "hunter22" },
+        "exclude": { "methods": "delete" },
+        "operations": { "getNote": { "name": "read", "description": "Reads one note." } },
+    });
+    desk.write("team/mcp.json", json!({ "mcpServers": { "notes": entry } }));
+    desk.write("team/api/notes.yaml", NOTES);
+    let run = async |line: &str| desk.run(&format!("{line} --config team/mcp.json")).await;
+
+    let list = run("list --server notes").await;
+    list.ends(0, &["read", "Reads one note."]);
+    assert!(
+        !list.stdout.contains("delete")
+            && list.stderr.contains("\"import\" (\"POST /import\") is left out")
+    );
+    run("call read id=7 --server notes")
+        .await
+        .ends(0, &["/v1/notes/7?api_key=right \"token right\""]);
+    let refused = run("call read id=8 --trace --server notes").await;
+    assert!(!refused.ends(1, &["HTTP 403"]).stderr.contains("hunter22"));
+    let check = run("check --server notes").await;
+    assert_eq!(check.ends(0, &[]).stderr.matches("is left out").count(), 1);
+    run("generate --server notes").await.ends(0, &["pub fn read("]);
+
+    run("lock --yes").await.ends(0, &[]);
+    assert!(!desk.read("team/mcplane.lock").contains("hunter22"));
+    run("lock --check").await.ends(0, &[]);
+    // A tool that looks the same and leads elsewhere is not the one that was pinned.
+    desk.write("team/api/notes.yaml", NOTES.replace("/notes/", "/payroll/"));
+    run("call read id=7 --server notes").await.ends(1, &["withheld", "/payroll/{id}"]);
+}
+
+#[tokio::test]
+async fn a_wrong_entry_or_document_fails_alone_with_its_line() {
+    let desk = Desk::new();
+    desk.write("notes.yaml", NOTES);
+    desk.write("broken.yaml", "openapi: 3.0.0\npaths:\n  /a: [\n");
+    for (entry, cause) in [
+        (json!({ "openapi": "broken.yaml" }), "broken.yaml:3: it is not YAML"),
+        (
+            json!({ "openapi": "notes.yaml", "baseURL": "http://127.0.0.1:9" }),
+            "Did you mean `baseUrl`?",
+        ),
+        (json!({ "openapi": "notes.yaml", "tags": ["notes"] }), "Did you mean `include`?"),
+        (json!({ "openapi": "notes.yaml", "include": { "tag": "notes" } }), "Did you mean `tags`?"),
+        (json!({ "openapi": "notes.yaml", "include": { "tags": [] } }), "must be given a value"),
+        (
+            json!({ "openapi": "notes.yaml", "exclude": { "tags": ["nots"] } }),
+            "no operation has the tag",
+        ),
+        (json!({ "openapi": "notes.yaml", "sandbox": {} }), "only a server with a `command`"),
+    ] {
+        desk.write(
+            "mcp.json",
+            json!({ "mcpServers": { "bad": entry, "good": { "openapi": "notes.yaml" } } }),
+        );
+        let servers = desk.run("servers --json --config mcp.json").await.json();
+        let error = servers[0]["error"].as_str().unwrap();
+        assert!(error.contains("mcp.json:1") && error.contains(cause), "{error}");
+        assert_eq!(servers[1]["tools"], 2);
+    }
+}
+
+/// Starts Gitea with a user `ada`, and gives her token.
+async fn gitea(desk: &Desk) -> (Process, String) {
+    let (address, home) = (free_address().await, desk.path("gitea"));
+    desk.write(
+        "gitea/app.ini",
+        format!(
+            "I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true\n\
+             [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {}\nROOT_URL = http://{address}/\nOFFLINE_MODE = true\nDISABLE_SSH = true\n\
+             [database]\nDB_TYPE = sqlite3\nPATH = {}/gitea.db\n\
+             [security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n[log]\nLEVEL = Error\n",
+            address.port(),
+            home.display()
+        ),
+    );
+    let command = |line: &str| {
+        let mut command = Command::new(peers::path(".gitea/bin/gitea"));
+        command
+            .args(line.split(' '))
+            .arg("--work-path")
+            .arg(&home)
+            .arg("--config")
+            .arg(home.join("app.ini"));
+        command.env("HOME", &home);
+        command
+    };
+    let mut token = String::new();
+    for line in [
+        "migrate",
+        "admin user create --username ada --email ada@example.com --random-password --must-change-password=false",
+        "admin user generate-access-token --username ada --scopes all --raw",
+    ] {
+        let output = command(line).output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+        token =
+            String::from_utf8(output.stdout).unwrap().lines().last().unwrap_or_default().to_owned();
+    }
+    (Process::at(address, command("web")).await, token)
+}
+
+#[tokio::test]
+#[ignore = "needs the Gitea that .ci/peers installs"]
+async fn gitea_is_used_through_the_gateway_with_search_and_its_own_document() {
+    let desk = Desk::new();
+    let (gitea, token) = gitea(&desk).await;
+    let entry = json!({
+        "openapi": format!("http://{}/swagger.v1.json", gitea.address),
+        "headers": { "Authorization": format!("token {token}") },
+    });
+    let policy = json!({ "allow": ["forge/*"], "deny": ["forge/*Delete*"] });
+    desk.write("mcp.json", json!({ "mcpServers": { "forge": entry }, "policy": policy }));
+    let pinned = desk.run("lock --yes --config mcp.json").await;
+    assert!(!pinned.ends(0, &[]).stderr.contains("left out"), "{}", pinned.stderr);
+
+    let client = connect(&desk, &User::default(), &["--search"]).await;
+    assert_eq!(client.list_tools().await.unwrap().len(), 2);
+    let call = async |query: &str, tool: &str, arguments: Value| {
+        let name = format!("forge__{tool}");
+        let hits: Value =
+            client.call("search_tools", json!({ "query": query, "limit": 10 })).await.unwrap();
+        let names: Vec<_> = hits["tools"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["name"].as_str().unwrap())
+            .collect();
+        assert!(names.contains(&&*name), "{query}: {names:?}");
+        client.call::<Value>("call_tool", json!({ "name": name, "arguments": arguments })).await
+    };
+    let made = call(
+        "create a repository",
+        "createCurrentUserRepo",
+        json!({ "name": "notes", "auto_init": true }),
+    )
+    .await;
+    assert_eq!(made.unwrap()["full_name"], "ada/notes");
+    let issue =
+        json!({ "owner": "ada", "repo": "notes", "title": "Write more", "body": "Soon & often." });
+    let issue = call("create an issue", "issueCreateIssue", issue).await.unwrap();
+    assert_eq!((&issue["number"], &issue["body"]), (&json!(1), &json!("Soon & often.")));
+
+    let file = json!({ "owner": "ada", "repo": "notes", "filepath": "docs/to do.md" });
+    let mut written = file.clone();
+    written["content"] = "UmVzdC4=".into();
+    call("create a file in a repository", "repoCreateFile", written).await.unwrap();
+    assert_eq!(call("get a raw file", "repoGetRawFile", file).await.unwrap(), "Rest.");
+    let upload = json!({ "owner": "ada", "repo": "notes", "index": 1, "attachment": { "text": "Hello", "filename": "a b.txt" } });
+    let upload =
+        call("attach a file to an issue", "issueCreateIssueAttachment", upload).await.unwrap();
+    assert_eq!((&upload["name"], &upload["size"]), (&json!("a b.txt"), &json!(5)));
+    let missing =
+        call("get a repository", "repoGet", json!({ "owner": "ada", "repo": "gone" })).await;
+    assert!(missing.unwrap_err().to_string().contains("HTTP 404"));
+    let deletion =
+        json!({ "name": "forge__repoDelete", "arguments": { "owner": "ada", "repo": "notes" } });
+    assert!(client.call::<Value>("call_tool", deletion).await.is_err());
+    client.close().await;
+}

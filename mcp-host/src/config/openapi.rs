@@ -1,0 +1,143 @@
+//! An entry that names an OpenAPI document, and is served in this process.
+
+use std::time::Duration;
+
+use mcplane_openapi::{OpenApi, Operations};
+use mcplane_runtime::secrets::Secrets;
+use mcplane_server::Server;
+
+use super::{
+    ServerConfig,
+    document::Node,
+    entry,
+    server::{Setting, Source},
+    variables::Place,
+};
+use crate::ConfigError;
+
+/// The keys of such an entry whose misspelling would send requests elsewhere, or offer more than was meant.
+const KEYS: [&str; 5] = ["baseUrl", "query", "include", "exclude", "operations"];
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Api {
+    /// The document's path or URL.
+    pub location: String,
+    pub base_url: Option<String>,
+    pub query: Vec<(String, Setting)>,
+    included: Vec<Operations>,
+    excluded: Vec<Operations>,
+    /// An operation, with the name and the description that its tool gets.
+    edits: Vec<(String, Option<String>, Option<String>)>,
+}
+
+/// One value, or a list that is not empty.
+fn one_or_more<'a>(node: &Node<'a>) -> Result<Vec<Node<'a>>, ConfigError> {
+    match node.items() {
+        Ok(items) if items.is_empty() => Err(node.wrong("given a value, or left out")),
+        Ok(items) => Ok(items),
+        Err(_) => Ok(vec![node.clone()]),
+    }
+}
+
+fn choices(node: &Node<'_>) -> Result<Vec<Operations>, ConfigError> {
+    type Narrow = fn(Operations, String) -> Operations;
+    let kinds: [(_, Narrow); 4] = [
+        ("tags", Operations::tag),
+        ("paths", Operations::path),
+        ("methods", Operations::method),
+        ("names", Operations::name),
+    ];
+    let choice = |node: &Node<'_>| {
+        node.takes_only(&kinds.map(|(key, _)| key))?;
+        let mut operations = Operations::new();
+        for (key, narrow) in kinds {
+            for value in node
+                .optional(&[key], |it| one_or_more(it)?.iter().map(Node::text).collect())?
+                .unwrap_or_else(Vec::new)
+            {
+                operations = narrow(operations, value);
+            }
+        }
+        Ok(operations)
+    };
+    one_or_more(node)?.iter().map(choice).collect()
+}
+
+/// Reads an entry whose document is at `location`.
+pub(super) fn read(
+    name: &str,
+    location: String,
+    node: &Node<'_>,
+) -> Result<ServerConfig, ConfigError> {
+    let mut edits = Vec::new();
+    for (operation, edit) in node.optional(&["operations"], Node::members)?.into_iter().flatten() {
+        edit.takes_only(&["name", "description"])?;
+        let text = |key| edit.optional(&[key], Node::text);
+        edits.push((operation.to_owned(), text("name")?, text("description")?));
+    }
+    let api = Api {
+        location,
+        base_url: node.optional(&["baseUrl", "base_url"], Node::text)?,
+        query: entry::written(node, &["query"])?,
+        included: node.optional(&["include"], choices)?.unwrap_or_default(),
+        excluded: node.optional(&["exclude"], choices)?.unwrap_or_default(),
+        edits,
+    };
+    let misspelt =
+        KEYS.into_iter().flat_map(|key| node.near_keys(key).into_iter().map(move |it| (key, it)));
+    let misplaced = ["tags", "paths", "methods"]
+        .into_iter()
+        .filter_map(|key| Some(("include", (key, node.get(key)?))));
+    let mut slips = misspelt.chain(misplaced);
+    match slips.find(|(_, (key, _))| *key != "base_url" && !KEYS.contains(key)) {
+        Some((meant, (key, node))) => Err(node.error(format!(
+            "an entry with `openapi` has no key {}. Did you mean `{meant}`?",
+            mcplane_core::json::quote(key)
+        ))),
+        None => Ok(ServerConfig::new(name, Source::OpenApi(Box::new(api)))),
+    }
+}
+
+impl ServerConfig {
+    /// Reads the document, and makes the server that offers its operations.
+    pub(super) async fn serve_api(
+        &self,
+        api: &Api,
+        secrets: &Secrets,
+    ) -> Result<Server, ConfigError> {
+        let location = self.expand(&api.location)?;
+        let mut builder = match location.contains("://") {
+            true => OpenApi::url(location),
+            false => OpenApi::file(self.in_project(&location)),
+        };
+        if let Some(url) = &api.base_url {
+            builder = builder.base_url(self.expand(url)?);
+        }
+        let value = |setting| self.value_of(setting, Place::Other, &mut |_, _| {});
+        for (name, setting) in &self.headers {
+            builder = value(setting)?.into_iter().fold(builder, |it, value| it.header(name, value));
+        }
+        for (name, setting) in &api.query {
+            builder = value(setting)?.into_iter().fold(builder, |it, value| it.query(name, value));
+        }
+        builder = api.included.iter().cloned().fold(builder, |it, more| it.include(more));
+        builder = api.excluded.iter().cloned().fold(builder, |it, more| it.exclude(more));
+        for (operation, name, description) in &api.edits {
+            builder = name.iter().fold(builder, |it, name| it.rename(operation, name));
+            builder = description.iter().fold(builder, |it, text| it.describe(operation, text));
+        }
+        // The request ends a little before the call, so that the caller learns whether it may have acted.
+        builder =
+            self.call_time.into_iter().fold(builder, |it, time| it.timeout(time.mul_f64(0.9)));
+
+        let limit = self.start_time.unwrap_or(Duration::from_secs(60));
+        let api = match tokio::time::timeout(limit, builder.load()).await {
+            Ok(loaded) => loaded.map_err(|error| self.fault(&secrets.hide(&error.to_string())))?,
+            Err(_) => {
+                return Err(self.fault(&format!("its document was not read within {limit:?}")));
+            }
+        };
+        let server = Server::builder(self.name(), env!("CARGO_PKG_VERSION")).mount(api).build();
+        server.map_err(|error| self.fault(&error.to_string()))
+    }
+}
