@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     explain::{self, MOST_PROBLEMS, Path, Problem},
-    graph::{Graph, Node, NodeId, Rule, Types, Unit},
+    graph::{FEW, Graph, Node, NodeId, Rule, Types, Unit},
     number,
     pattern::Pattern,
 };
@@ -15,6 +15,8 @@ use super::{
 pub(super) const TOO_COMPLEX: &str = "the value is too complex to check";
 /// How deep schemas may be entered: a few for each level that a value may nest.
 const DEPTH: usize = 512;
+/// The steps that the patterns of one check may take, beside those for each byte of the value.
+pub(super) const PATTERN_STEPS: usize = 20_000_000;
 /// The steps that putting a problem into words counts as.
 const WORDING: usize = 200;
 
@@ -46,7 +48,7 @@ pub(super) struct Judge<'a> {
 impl<'a> Judge<'a> {
     pub fn new(graph: &'a Graph, size: usize) -> Self {
         let fuel = size.saturating_mul(graph.0.len().clamp(4, 64)).saturating_add(100_000);
-        let pattern_fuel = size.saturating_mul(64).saturating_add(20_000_000);
+        let pattern_fuel = size.saturating_mul(64).saturating_add(PATTERN_STEPS);
         // A large schema may have to be walked once even for a small value.
         let fuel = fuel.saturating_add(4 * graph.0.len());
         Self { graph, fuel, pattern_fuel, depth: 0, problems: None }
@@ -84,16 +86,23 @@ impl<'a> Judge<'a> {
     }
 
     /// The schemas that `properties` and `patternProperties` give to the member `name`.
+    #[inline]
     pub fn declared(&mut self, node: &Node, name: &str) -> impl Iterator<Item = NodeId> + use<> {
-        let mut matching = Vec::new();
         self.spend(1 + name.len() / 64);
+        let matching =
+            if node.patterns.is_empty() { Vec::new() } else { self.matching(node, name) };
+        node.property(name).into_iter().chain(matching)
+    }
+
+    fn matching(&mut self, node: &Node, name: &str) -> Vec<NodeId> {
+        let mut matching = Vec::new();
         for (pattern, schema) in &node.patterns {
             if self.is_spent() {
                 break;
             }
             matching.extend(self.matches(pattern, name).then_some(*schema));
         }
-        node.property(name).into_iter().chain(matching)
+        matching
     }
 
     /// The branches of a union that `value` does not rule out by a tag.
@@ -182,7 +191,9 @@ impl<'a> Judge<'a> {
         let (graph, node) = (self.graph, &self.graph.0[id]);
         self.spend(node.required.len().min(members.len()) / 4);
         let complete = self.all(&node.required, |judge, name| {
-            members.contains_key(name)
+            // Comparing a few names is quicker than hashing one.
+            (members.len() <= FEW && members.keys().any(|it| it == name))
+                || members.contains_key(name)
                 || judge.fail(Path::Member(&path, name), &|| match node.property(name) {
                     Some(id) => format!("missing; expected {}", explain::expectation(graph, id)),
                     None => "missing".to_owned(),

@@ -9,7 +9,7 @@ pub(super) const MOST_STATES: usize = 200_000;
 
 pub(super) struct Pattern {
     text: String,
-    /// The most states that can be alive at one character.
+    /// The most steps that one byte can take: the states that can be alive at once, by their weight.
     width: usize,
     engine: Engine,
 }
@@ -79,6 +79,10 @@ pub(super) fn states(pattern: &str) -> usize {
     outer.into_iter().fold(total, usize::saturating_add)
 }
 
+fn has_unicode_class(pattern: &str) -> bool {
+    pattern.contains("\\p") || pattern.contains("\\P")
+}
+
 impl Pattern {
     /// One that is never run.
     pub fn unbuilt(text: &str) -> Self {
@@ -96,6 +100,8 @@ impl Pattern {
             && !text.contains(['|', '('])
             && text.matches(['{', '*', '?', '+']).count() <= 1;
         let width = if is_narrow { states.min(text.len()) } else { states };
+        // Many copies of a Unicode class are too large for a table, and each step then searches its ranges.
+        let width = width * if has_unicode_class(text) && states > 32 { 32 } else { 1 };
         let engine = linear.map(Engine::Linear).ok().or_else(|| full(text, states, room))?;
         Some(Self { text: text.to_owned(), width, engine })
     }
@@ -152,8 +158,7 @@ fn validator(text: &str, size: usize, backtracks: usize) -> Option<Box<jsonschem
 fn full(text: &str, states: usize, room: &mut usize) -> Option<Engine> {
     /// This engine is large in itself, and a Unicode class is some hundred states.
     const BASE: usize = 2000;
-    let size =
-        BASE + if text.contains("\\p") || text.contains("\\P") { states * 200 } else { states };
+    let size = BASE + if has_unicode_class(text) { states * 200 } else { states };
     *room = room.checked_sub(size)?;
     let (validator, for_long_texts) = (validator(text, size, BACKTRACKS)?, Default::default());
     Some(Engine::Full { validator, for_long_texts, size, reads_again: reads_again(text) })

@@ -233,6 +233,33 @@ fn a_pattern_has_a_bounded_cost() {
     }
 }
 
+/// The slowest inputs of the fuzz target `schema_graph`, without the definitions that nothing refers to.
+#[cfg(feature = "jsonschema")]
+#[test]
+fn a_costly_pattern_in_a_schema_that_loops_runs_only_a_few_times() {
+    use super::pattern::{MOST_STATES, Pattern};
+
+    let (root, letters) = (json!({ "$ref": "#" }), r"\p{L}{2,90}".repeat(4) + "$$aa");
+    for (pattern, length, most_runs) in [
+        (&*letters, 31, 60),
+        (&letters, 47, 40),
+        (&letters, 167, 10),
+        (r"\p{L}aa\p{L}{2,90}[a-z]$\p{L}{2,90}[a-z]$", 50, 70),
+        ("^{2,90}{2,90}aaaaa", 26, 100),
+    ] {
+        let cost = Pattern::new(pattern, &mut { MOST_STATES }).unwrap().cost(length);
+        assert!(check::PATTERN_STEPS / cost <= most_runs, "{pattern}: {cost}");
+        let schema = json!({ "pattern": pattern, "oneOf": [root, root], "not": root });
+        let problems = Checker::new(&schema).unwrap().admit(&mut "a".repeat(length).into(), length);
+        assert_eq!(problems[0].to_string(), check::TOO_COMPLEX);
+    }
+    // Ordinary uses of such a class still take long texts.
+    for (pattern, length) in [(r"^\p{L}+$", 1_000_000), (r"^[\p{L} ]{1,200}$", 200)] {
+        let schema = super::Schema::new(&json!({ "pattern": pattern })).unwrap();
+        assert_eq!(schema.check(&"a".repeat(length).into()), Ok(()));
+    }
+}
+
 #[test]
 fn a_refusal_is_short_and_a_wide_schema_takes_no_more_steps_than_it_is_given() {
     let values: Vec<_> = (0..20_000).map(|n| format!("choice-{n}")).collect();
