@@ -26,6 +26,16 @@ fn any_json() -> impl Strategy<Value = Value> {
     })
 }
 
+#[test]
+fn each_character_is_found_at_each_place_in_a_string() {
+    for (character, place) in ('\0'..='\u{ff}').flat_map(|it| (0..140).map(move |at| (it, at))) {
+        let (text, mut written) =
+            (format!("{}{character}{}", "!".repeat(place), " ".repeat(9)), Vec::new());
+        encode::append_str(&mut written, &text);
+        assert_eq!(written, serde_json::to_vec(&text).unwrap());
+    }
+}
+
 fn any_id() -> impl Strategy<Value = RequestId> {
     prop_oneof![any::<u64>().prop_map(RequestId::from), ".{0,8}".prop_map(RequestId::String)]
 }

@@ -36,7 +36,8 @@ pub struct Running(Mutex<Table>);
 
 #[derive(Debug, Default)]
 struct Table {
-    slots: HashMap<RequestId, Slot>,
+    /// The limits keep it so small that a peer gains nothing from ids that collide, so a quick hash will do.
+    slots: HashMap<RequestId, Slot, foldhash::fast::RandomState>,
     admitted: u64,
 }
 

@@ -22,26 +22,33 @@ const RESERVED: &str = "$serde_json::private::";
 type Result<T = ()> = std::result::Result<T, Fault>;
 
 /// How many bytes at the start of `bytes` may stand in a string as they are.
+#[inline(always)]
 pub(crate) fn plain_run(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
-    let is_special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+    const SHORT: usize = 64;
     let mut at = 0;
-    while let Some(word) = bytes[at..].first_chunk().copied().map(u64::from_le_bytes) {
+    for word in
+        bytes[..bytes.len().min(SHORT)].as_chunks().0.iter().copied().map(u64::from_le_bytes)
+    {
         // The top bit is set in the first byte that is below `limit`, and in none before it.
         let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-        let equal = |byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-        let hits = (below(word, b' ') | equal(b'"') | equal(b'\\')) & (ONES << 7);
+        // With this bit flipped, a quote lies just above the control characters, and nothing else does.
+        let is_quote_or_control = below(word ^ (ONES * 2), b' ' + 1);
+        let hits = (is_quote_or_control | below(word ^ (ONES * u64::from(b'\\')), 1)) & (ONES << 7);
         if hits != 0 {
             return at + hits.trailing_zeros() as usize / 8;
         }
         at += 8;
-        if at == 64 {
-            // A long string is worth a loop that the compiler vectorises.
-            let is_plain =
-                |block: &&[u8; 64]| !block.iter().fold(false, |any, byte| any | is_special(byte));
-            at += 64 * bytes[at..].as_chunks().0.iter().take_while(is_plain).count();
-        }
     }
+    at + rest_of_run(&bytes[at..])
+}
+
+/// The same for a long string, which is worth a loop that the compiler vectorises, or for a few last bytes.
+fn rest_of_run(bytes: &[u8]) -> usize {
+    let is_special = |byte: &u8| (*byte < b' ') | (*byte == b'"') | (*byte == b'\\');
+    let is_plain =
+        |block: &&[u8; 64]| !block.iter().fold(false, |any, byte| any | is_special(byte));
+    let at = 64 * bytes.as_chunks().0.iter().take_while(is_plain).count();
     at + bytes[at..].iter().take_while(|byte| !is_special(byte)).count()
 }
 
@@ -161,6 +168,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes a string. Gives where it began, and whether it has escapes.
+    #[inline(always)]
     fn string(&mut self) -> Result<(usize, bool)> {
         self.expect(b'"')?;
         let (start, mut has_escapes) = (self.at - 1, false);

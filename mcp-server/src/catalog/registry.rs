@@ -56,7 +56,7 @@ pub(crate) enum Owner {
 
 #[derive(Default)]
 struct Table {
-    by_id: HashMap<String, Arc<Entry>>,
+    by_id: HashMap<String, Arc<Entry>, foldhash::fast::RandomState>,
     in_order: BTreeMap<u64, Arc<Entry>>,
     /// The source of each claim, by the claim as it is written.
     claimed: HashMap<String, Arc<SourceEntry>>,

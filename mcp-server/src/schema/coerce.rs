@@ -49,6 +49,10 @@ fn convert(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
     {
         *float = integer;
     }
+    let has_more = value.is_object() || value.is_array() || !node.aliases.is_empty();
+    if !has_more && !node.rules.iter().any(|it| matches!(it, Rule::Also(_) | Rule::Union { .. })) {
+        return judge.spend(1 + node.rules.len());
+    }
     for (alias, name) in &node.aliases {
         match value {
             Value::String(text) if text == alias => text.clone_from(name),
