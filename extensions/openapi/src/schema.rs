@@ -265,9 +265,21 @@ impl<'a> Schemas<'a> {
 
         if !merged.choices.is_empty() {
             // The choices of a `oneOf` often overlap, and are told apart by a `discriminator`.
-            let choices = merged.choices.iter().map(|choice| self.convert(choice, depth + 1));
-            let null = is_nullable.then(|| Ok(json!({ "type": "null" })));
-            out.insert("anyOf".into(), choices.chain(null).collect::<Result<_, _>>()?);
+            let mut choices = Vec::new();
+            for choice in merged.choices {
+                let mut choice = self.convert(choice, depth + 1)?;
+                // A choice may require a property that is described here, and left out as `readOnly`.
+                let is_left_out = |name: &str| {
+                    merged.parts.iter().any(|part| part["properties"].get(name).is_some())
+                        && out.get("properties").and_then(|kept| kept.get(name)).is_none()
+                };
+                if let Some(Value::Array(required)) = choice.get_mut("required") {
+                    required.retain(|name| !name.as_str().is_some_and(is_left_out));
+                }
+                choices.push(choice);
+            }
+            choices.extend(is_nullable.then(|| json!({ "type": "null" })));
+            out.insert("anyOf".into(), choices.into());
         }
         Ok(out)
     }

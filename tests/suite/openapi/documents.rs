@@ -143,6 +143,21 @@ async fn a_schema_is_plain_and_carries_only_the_definitions_that_it_uses() {
 }
 
 #[tokio::test]
+async fn a_choice_does_not_require_what_only_a_reply_has() {
+    let body = json!({
+        "properties": { "id": { "type": "integer", "readOnly": true }, "name": {}, "code": {} },
+        "oneOf": [{ "required": ["id", "name"] }, { "required": ["code"] }],
+    });
+    let api = Api::new().await;
+    let client = connect(api.with(&with_schemas(body, json!({})))).await;
+    assert_eq!(
+        api.request(&client, json!({ "body": { "name": "a" } })).await.text(),
+        r#"{"name":"a"}"#
+    );
+    api.refusal(&client, json!({ "body": {} })).await;
+}
+
+#[tokio::test]
 async fn slips_in_a_hand_written_schema_refuse_no_valid_call() {
     let document = "
 swagger: 2.0
