@@ -11,7 +11,7 @@ use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::Value;
 
 use crate::{
-    ClientError, Handler,
+    Handler,
     connection::Options,
     decode,
     era::{CallOutcome, OpenConnection},
@@ -93,15 +93,9 @@ impl<T> Call<T> {
 }
 
 impl Call<CallToolResult> {
-    /// Makes a failure of the tool a [`ClientError::Tool`], as it is in a typed call.
+    /// Makes a failure of the tool a [`ClientError::Tool`](crate::ClientError::Tool), as it is in a typed call.
     pub fn error_for_failure(self) -> Self {
-        let decode = |method: &str, result: &Payload| match decode::result::<CallToolResult>(
-            method, result,
-        )? {
-            result if result.failed() => Err(ClientError::Tool(Box::new(result))),
-            result => Ok(result),
-        };
-        Self { decode, ..self }
+        Self { decode: |method, result| decode::succeeded(decode::result(method, result)?), ..self }
     }
 }
 

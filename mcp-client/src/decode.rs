@@ -16,11 +16,14 @@ pub(crate) fn value<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(value).map_err(|error| error.to_string())
 }
 
+/// Makes a failure of the tool an error.
+pub(crate) fn succeeded(result: CallToolResult) -> Result<CallToolResult> {
+    if result.failed() { Err(ClientError::Tool(Box::new(result))) } else { Ok(result) }
+}
+
 /// Reads a tool's output as `T`: its structured content, or else its text, as it is or as JSON.
-pub(crate) fn output<T: DeserializeOwned>(mut result: CallToolResult) -> Result<T> {
-    if result.failed() {
-        return Err(ClientError::Tool(Box::new(result)));
-    }
+pub(crate) fn output<T: DeserializeOwned>(result: CallToolResult) -> Result<T> {
+    let mut result = succeeded(result)?;
     let text = result.text();
     let as_json = mcplane_core::json::parse::<Value>(&text).ok();
     let mut readings = Vec::new();

@@ -15,7 +15,7 @@ use crate::{
     document::{items, members, prose, text},
     parameter::Input,
     schema::{Property, Schemas},
-    style::{Escape, Style, plain},
+    style::{Escape, Style, check_members, one_or_many, plain},
 };
 
 const JSON: &str = "application/json";
@@ -47,8 +47,7 @@ impl Format {
 
 /// Whether a media type, in lower case and with no parameters, is that of text.
 pub(crate) fn is_text(essence: &str) -> bool {
-    let endings =
-        ["json", "jsonl", "json-seq", "xml", "yaml", "toml", "javascript", "graphql", "sql"];
+    let endings = ["json", "jsonl", "xml", "yaml", "toml", "javascript", "graphql", "sql"];
     essence.starts_with("text/")
         || essence.ends_with("urlencoded")
         || endings.contains(&essence.rsplit(['/', '+', '-']).next().unwrap_or_default())
@@ -353,12 +352,8 @@ impl Body {
         let encoding = |name: &str| self.encodings.get(name).unwrap_or(&plain_encoding);
         let refusal = |name: &str, cause| format!("{} cannot be sent: {cause}", quote(name));
         for (name, field) in members(&value).filter(|_| self.format != Format::Json) {
-            if let Some(allowed) = &encoding(name).members
-                && let Some((key, _)) =
-                    members(field).find(|(key, _)| !allowed.iter().any(|it| it == key))
-            {
-                return Err(refusal(name, format!("it has no member {}", quote(key))));
-            }
+            check_members(field, encoding(name).members.as_deref())
+                .map_err(|cause| refusal(name, cause))?;
         }
         match self.format {
             Format::Json => whole(value.to_string()),
@@ -401,7 +396,7 @@ impl Encoding {
             media_type: media_type.map(str::to_owned),
         };
         let media_type = self.media_type.as_deref();
-        let each = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter();
+        let each = one_or_many(value).iter();
         Ok(match self.style {
             _ if self.is_file => return each.map(|it| Part::file(name, it, media_type)).collect(),
             Some(style) => {

@@ -11,7 +11,7 @@ use crate::{
     document::{members, prose, text},
     names::Names,
     schema::Schemas,
-    style::{Escape, Style},
+    style::{Escape, Style, check_members},
 };
 
 /// Headers that carry credentials, frame a message, or say where it goes. No argument sets one.
@@ -152,12 +152,7 @@ impl Parameter {
     }
 
     fn pairs(&self, value: &Value) -> Result<impl Iterator<Item = String>, String> {
-        if let Some(allowed) = &self.members
-            && let Some((key, _)) =
-                members(value).find(|(key, _)| !allowed.iter().any(|it| it == key))
-        {
-            return Err(self.refusal(format!("it has no member {}", quote(key))));
-        }
+        check_members(value, self.members.as_deref()).map_err(|cause| self.refusal(cause))?;
         let pairs = self.style.pairs(&self.name, value, self.escape);
         let pairs = pairs.map_err(|cause| self.refusal(cause))?;
         Ok(pairs.into_iter().map(|(name, value)| format!("{name}={value}")))

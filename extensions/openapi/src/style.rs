@@ -62,6 +62,20 @@ pub(crate) fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
+/// The items of a list, or any other value as the only item.
+pub(crate) fn one_or_many(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// Refuses an object with a member that is not `allowed`, where each would become a pair of its own.
+pub(crate) fn check_members(value: &Value, allowed: Option<&[String]>) -> Result<(), String> {
+    let (Some(members), Some(allowed)) = (value.as_object(), allowed) else { return Ok(()) };
+    match members.keys().find(|key| !allowed.contains(key)) {
+        Some(key) => Err(format!("it has no member {}", quote(key))),
+        None => Ok(()),
+    }
+}
+
 impl Style {
     pub const JSON: Self = Self { form: Form::Json, explodes: false, delimiter: ',' };
     pub const FORM: Self = Self { form: Form::Plain, explodes: true, delimiter: ',' };
@@ -154,9 +168,7 @@ impl Style {
             Value::Array(items) if self.explodes => items.iter().map(|it| pair(name, it)).collect(),
             Value::Object(all) if self.explodes => {
                 let each = all.iter().flat_map(|(own, member)| {
-                    let items =
-                        member.as_array().map_or(std::slice::from_ref(member), Vec::as_slice);
-                    items.iter().filter(|it| !it.is_null()).map(move |it| (own, it))
+                    one_or_many(member).iter().filter(|it| !it.is_null()).map(move |it| (own, it))
                 });
                 each.map(|(own, it)| pair(own, it)).collect()
             }

@@ -30,7 +30,6 @@ impl Type {
 
     /// The type in a method's signature.
     pub fn tokens(&self) -> TokenStream {
-        let inner = |inner: &Self| inner.tokens();
         match self {
             Self::Any => quote!(::serde_json::Value),
             Self::Bool => quote!(bool),
@@ -44,15 +43,16 @@ impl Type {
                 quote!(::serde_json::Map<String, ::serde_json::Value>)
             }
             Self::Map(value) => {
-                let value = inner(value);
+                let value = value.tokens();
                 quote!(::std::collections::BTreeMap<String, #value>)
             }
-            Self::List(item) | Self::Nullable(item) => {
-                let (outer, item) = (
-                    if matches!(self, Self::List(_)) { quote!(Vec) } else { quote!(Option) },
-                    inner(item),
-                );
-                quote!(#outer<#item>)
+            Self::List(item) => {
+                let item = item.tokens();
+                quote!(Vec<#item>)
+            }
+            Self::Nullable(inner) => {
+                let inner = inner.tokens();
+                quote!(Option<#inner>)
             }
             Self::Named(name) => {
                 let name = format_ident!("{name}");
