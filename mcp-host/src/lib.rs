@@ -13,6 +13,7 @@ mod reload;
 mod results;
 mod upstream;
 
+pub use mcplane_model::Violation;
 pub use mcplane_runtime::{ConfigError, secrets::redact};
 
 pub use self::{
@@ -21,9 +22,9 @@ pub use self::{
     config::{Config, Decision, Policy, Rate, Rule, Sandbox, ServerConfig},
     error::HostError,
     guard::{
-        Approval, Catalog, CatalogTool, Difference, Explanation, Finding, Kind, LockFile, Review,
-        ServerState, Sign, User, Watch, Withheld, breaking_changes, lint, pinned_lists,
-        scan_result, scan_tool,
+        Approval, Catalog, CatalogTool, Code, Difference, Explanation, Finding, Kind, LockFile,
+        Problem, Review, ServerState, Severity, Sign, User, Watch, Withheld, breaking_changes,
+        decisions_once_pinned, lint, pinned_lists, problems, scan_result, scan_tool,
     },
     host::{Host, LoadedSkill},
     upstream::Status,

@@ -23,6 +23,7 @@ mod rules;
 mod sampling;
 mod tools;
 mod translation;
+mod violation;
 mod wire;
 
 use std::sync::Arc;
@@ -35,8 +36,9 @@ pub use self::{
     http::HttpModel,
     message::{Api, Delta, Message, Reply, Request, Stop, ToolCall, ToolMode, ToolResult, Usage},
     recovery::{leave_out_suspect, withdraw},
-    rules::{Dialect, Violation},
+    rules::Dialect,
     translation::Translation,
+    violation::{Broken, Violation},
     wire::ReplyStream,
 };
 

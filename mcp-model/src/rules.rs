@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use mcplane_core::{json::quote, types::JsonObject};
+use mcplane_core::types::JsonObject;
 use regex_syntax::ast::{self, AssertionKind, Ast, ClassSetItem, GroupKind};
 use serde_json::Value;
 
@@ -53,6 +53,8 @@ impl NameRule {
 /// What one request to a provider may hold.
 pub(crate) struct Provider {
     pub name: &'static str,
+    /// Its word on the command line.
+    pub id: &'static str,
     pub tool_name: NameRule,
     pub property_name: NameRule,
     pub call_id: NameRule,
@@ -74,6 +76,7 @@ const IDENTIFIER: NameRule = NameRule { longest: 64, punctuation: "_-", begins_w
 
 const ANTHROPIC: Provider = Provider {
     name: "Anthropic",
+    id: "anthropic",
     tool_name: IDENTIFIER,
     property_name: NameRule { punctuation: "_.-", ..IDENTIFIER },
     call_id: IDENTIFIER,
@@ -90,6 +93,7 @@ const ANTHROPIC: Provider = Provider {
 
 const OPENAI_RESPONSES: Provider = Provider {
     name: "OpenAI",
+    id: "openai",
     tool_name: IDENTIFIER,
     // OpenAI has no rule of its own, but routers serve Anthropic's models through its APIs.
     property_name: ANTHROPIC.property_name,
@@ -115,6 +119,7 @@ const OPENAI_CHAT: Provider = Provider {
 
 const GEMINI: Provider = Provider {
     name: "Gemini",
+    id: "gemini",
     tool_name: NameRule { begins_with_letter: true, ..IDENTIFIER },
     property_name: NameRule { longest: 64, punctuation: "_", begins_with_letter: true },
     most_tools: 512,
@@ -125,7 +130,7 @@ const GEMINI: Provider = Provider {
     ..OPENAI_CHAT
 };
 
-const PROVIDERS: [&Provider; 4] = [&ANTHROPIC, &OPENAI_RESPONSES, &OPENAI_CHAT, &GEMINI];
+pub(crate) const PROVIDERS: [&Provider; 4] = [&ANTHROPIC, &OPENAI_RESPONSES, &OPENAI_CHAT, &GEMINI];
 
 impl Provider {
     /// Gemini has no wire format of its own here, so its dialect identifies it.
@@ -302,105 +307,5 @@ impl Dialect {
             (_, "format") => FORMATS.contains(&text),
             _ => ALL_TAKE.contains(&keyword),
         }
-    }
-}
-
-/// A rule that a server's definitions break.
-#[derive(Debug)]
-pub struct Violation {
-    /// Who refuses what. A server's text in it is quoted.
-    pub what: String,
-    /// How the server's author can mend it.
-    pub fix: &'static str,
-}
-
-impl Violation {
-    fn new(what: impl Into<String>, fix: &'static str) -> Self {
-        Self { what: what.into(), fix }
-    }
-
-    /// What is wrong with offering this many tools.
-    pub fn of_tool_count(count: usize) -> Option<Self> {
-        let provider = PROVIDERS.iter().find(|it| count > it.most_tools)?;
-        Some(Self::new(
-            format!("there are {count}, and {} takes {}", provider.name, provider.most_tools),
-            "Offer fewer, or put them behind one tool that searches and one that calls.",
-        ))
-    }
-
-    /// What is wrong with a tool's name.
-    pub fn of_tool_name(name: &str) -> Option<Self> {
-        let fix = "Use at most 63 letters, digits, `_` and `-`, and start with a letter.";
-        let is_refused = PROVIDERS.iter().any(|it| !it.tool_name.accepts(name));
-        is_refused.then(|| Self::new("model APIs refuse its name", fix))
-    }
-
-    /// What is wrong with `schema` as the root of a tool's input.
-    pub fn of_root(schema: &JsonObject) -> Option<Self> {
-        if schema.get("type").is_none_or(|it| it != "object")
-            || NOT_AT_THE_ROOT.iter().any(|it| schema.contains_key(*it))
-        {
-            let fix = "Give it `\"type\": \"object\"` and `properties`, and move any union or reference into a property.";
-            return Some(Self::new("its root is not a plain object", fix));
-        }
-        let (what, fix) =
-            ("OpenAI refuses a root with no `properties`", "Add `\"properties\": {}`.");
-        (!schema.contains_key("properties")).then(|| Self::new(what, fix))
-    }
-
-    /// What is wrong with `schema` itself, apart from the schemas inside it.
-    pub fn of_schema(schema: &JsonObject) -> Vec<Self> {
-        let mut found = Vec::new();
-        let mut add = |what: &str, fix| found.push(Self::new(what, fix));
-        let names = |keyword| {
-            schema.get(keyword).and_then(Value::as_object).into_iter().flat_map(JsonObject::keys)
-        };
-        for (keyword, value) in schema {
-            if is_well_formed(keyword, value) == Some(false) {
-                add(
-                    &format!("Anthropic and OpenAI refuse this form of `{keyword}`"),
-                    "Write it as JSON Schema 2020-12 does.",
-                );
-            }
-        }
-        for name in names("properties") {
-            if let Some(provider) = PROVIDERS.iter().find(|it| !it.property_name.accepts(name)) {
-                add(
-                    &format!("{} refuses the property name {}", provider.name, quote(name)),
-                    "Use at most 64 letters, digits and `_`, and start with a letter.",
-                );
-            }
-        }
-        let pattern = schema.get("pattern").and_then(Value::as_str);
-        for pattern in pattern.into_iter().chain(names("patternProperties").map(String::as_str)) {
-            if !is_portable_pattern(pattern) {
-                add(
-                    &format!("OpenAI or Gemini refuses the pattern {}", quote(pattern)),
-                    "Write it without lookaround, backreferences, `\\p`, flags or named groups, or check it in the tool.",
-                );
-            }
-        }
-        if pattern.is_some_and(|it| is_portable_pattern(it) && !is_anchored(it)) {
-            add(
-                "llama.cpp refuses a pattern that is not anchored",
-                "Begin it with `^` and end it with `$`.",
-            );
-        }
-        if schema.get("type").is_some_and(Value::is_array) {
-            add(
-                "Gemini refuses a list of types",
-                "Give one type, and leave an optional field out of `required`.",
-            );
-        } else if lacks_items(schema) {
-            add("OpenAI and Gemini refuse an array with no `items`", "Add `items`.");
-        }
-        // With no `properties`, it is usually a branch of a union whose parent declares them.
-        if schema.contains_key("properties") && requires_undeclared(schema) {
-            add(
-                "`required` names a property that is not there",
-                "Add the property, or take it out of `required`.",
-            );
-        }
-        found
     }
 }

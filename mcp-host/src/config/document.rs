@@ -143,12 +143,20 @@ impl<'a> Document<'a> {
         }
     }
 
+    /// The whole path that says whose file this is. `mcplane adopt` moves a host's servers to
+    /// `.mcplane/HOST/NAME` beside the host's file NAME, and they mean there what they meant before.
+    pub fn home(&self) -> PathBuf {
+        let path = std::path::absolute(self.path).unwrap_or_default();
+        let ours = path.ancestors().nth(2).filter(|it| it.ends_with(".mcplane"));
+        ours.zip(path.file_name()).map_or(path.clone(), |(ours, name)| ours.with_file_name(name))
+    }
+
     /// The folder that the file is about, where its relative paths start.
     pub fn project(&self) -> PathBuf {
         /// The folders of a project in which hosts keep their files.
         const TUCKED_AWAY: [&str; 6] =
             [".vscode", ".cursor", ".codex", ".gemini", ".zed", ".opencode"];
-        let path = std::path::absolute(self.path).unwrap_or_default();
+        let path = self.home();
         let folder = path.parent().unwrap_or(Path::new("."));
         folder
             .parent()

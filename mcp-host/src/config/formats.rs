@@ -140,8 +140,7 @@ fn is_entry(node: &Node<'_>) -> bool {
 
 /// The servers of a file, in its order.
 pub(super) fn servers(root: &Node<'_>) -> Result<Vec<ServerConfig>> {
-    let path = std::path::absolute(root.document.path).unwrap_or_default();
-    let file = File { root, path, project: root.document.project() };
+    let file = File { root, path: root.document.home(), project: root.document.project() };
     let is_opencode = file.is_called(&["opencode.json", "opencode.jsonc"]);
     let sections: [(&[&str], Reader); 5] = [
         (&["mcpServers"], file.reader_of_mcp_servers()),

@@ -2,17 +2,26 @@
 
 use std::fmt;
 
-use mcplane_core::json::{RawObject, printable};
+use mcplane_core::{
+    json::{RawObject, printable},
+    types::Tool,
+};
 
 use super::{
     Guard, Request,
     arguments::{check_arguments, check_reading},
     catalog::{DENIED, ruling_of_tool},
+    names,
     resolve::Subject,
+    rules::Rules,
     ruling::{Ground, Verdict},
     standing::{Refusal, args_of},
 };
-use crate::{Decision, HostError, Rule, config::Target, error::Result};
+use crate::{
+    Decision, HostError, Policy, Rule, ServerConfig,
+    config::{Facts, Target},
+    error::Result,
+};
 
 /// What would happen to a request. [`Host::explain`](crate::Host::explain) gives one.
 #[derive(Clone, Debug)]
@@ -55,6 +64,21 @@ impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.decision, printable(&self.reason))
     }
+}
+
+/// The most that a call of each of a server's tools could get, if they were pinned.
+pub fn decisions_once_pinned(
+    policy: &Policy,
+    server: &ServerConfig,
+    tools: &[&Tool],
+) -> Vec<Decision> {
+    let rules = Rules::new(policy.clone());
+    let shown = names::assign(&Vec::from_iter(tools.iter().map(|it| (server.name(), &*it.name))));
+    let decide = |(tool, shown): (&&Tool, String)| {
+        let matching = rules.matching(Target::Tool, server.name(), &tool.name, &shown);
+        ruling_of_tool(&rules, &matching, server, tool, true).decide(&mut Facts::default()).decision
+    };
+    tools.iter().zip(shown).map(decide).collect()
 }
 
 impl Guard {

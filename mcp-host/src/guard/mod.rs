@@ -54,8 +54,8 @@ pub(crate) use self::{
 };
 pub use self::{
     catalog::{Catalog, CatalogTool, ServerState, Withheld},
-    explain::Explanation,
-    lint::lint,
+    explain::{Explanation, decisions_once_pinned},
+    lint::{Code, Problem, Severity, lint, problems},
     path::Watch,
     pins::{Difference, Kind, LockFile, Review, breaking_changes, pinned_lists},
     scan::{Finding, Sign, scan_result, scan_tool},

@@ -89,7 +89,7 @@ pub(crate) type Pins = BTreeMap<String, Arc<Pin>>;
 const INSTRUCTIONS: &str = "/instructions";
 
 /// One step of a JSON Pointer.
-fn step(name: &str) -> String {
+pub(super) fn step(name: &str) -> String {
     format!("/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
