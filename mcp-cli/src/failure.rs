@@ -58,6 +58,24 @@ impl Failure {
         }
     }
 
+    /// The same, said of one of several servers.
+    pub fn of_server(self, name: &str) -> Self {
+        let label = format!("the server {name:?}");
+        if self.message.contains(&label) {
+            self
+        } else {
+            Self { message: format!("{label}: {}", self.message), ..self }
+        }
+    }
+
+    /// Reports all but the gravest, which decides the exit status.
+    pub fn gravest(mut failures: Vec<Self>) -> Result {
+        failures.sort_by_key(|failure| failure.status);
+        let gravest = failures.pop();
+        failures.into_iter().for_each(|failure| _ = failure.report());
+        gravest.map_or(Ok(()), Err)
+    }
+
     pub fn report(self) -> ExitCode {
         if !self.message.is_empty() {
             output::note(format!("error: {}", self.message));

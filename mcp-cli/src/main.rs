@@ -2,13 +2,18 @@
 
 mod args;
 mod commands;
+mod editor;
 mod failure;
+mod files;
+mod host_file;
 mod output;
 mod person;
+mod progress;
 mod project;
 mod session;
 mod signals;
 mod size;
+mod table;
 mod target;
 mod telemetry;
 mod trust;
@@ -24,6 +29,9 @@ use crate::{
 };
 
 fn main() -> ExitCode {
+    if let Some(outcome) = commands::run_as_helper() {
+        return outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS);
+    }
     let cli = Cli::parse();
     let is_gateway = matches!(cli.command, Command::Gateway(_));
     if !is_gateway {

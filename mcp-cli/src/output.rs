@@ -2,25 +2,92 @@
 
 use std::{
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
+use console::{Style, Term};
 use mcplane::protocol::Content;
 use mcplane_core::json::{map_strings, pretty, printable};
 use serde_json::Value;
-use unicode_width::UnicodeWidthStr;
+
+use crate::progress;
 
 static IS_UNREAD: AtomicBool = AtomicBool::new(false);
+
+/// What a text is, which gives it its colour.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Tone {
+    #[default]
+    Plain,
+    Heading,
+    Name,
+    Good,
+    Warning,
+    Bad,
+}
+
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+impl Stream {
+    fn term(self) -> Term {
+        match self {
+            Self::Out => Term::stdout(),
+            Self::Err => Term::stderr(),
+        }
+    }
+
+    pub fn is_terminal(self) -> bool {
+        self.term().is_term()
+    }
+
+    /// How many columns it has, if it is a terminal that says so.
+    pub fn width(self) -> Option<usize> {
+        self.term().size_checked().map(|(_, columns)| columns.into())
+    }
+
+    pub fn has_colour(self) -> bool {
+        self.is_terminal()
+            && std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty())
+            && std::env::var_os("TERM").is_none_or(|it| it != "dumb")
+    }
+
+    pub fn paint(self, tone: Tone, text: &str) -> String {
+        let style = match tone {
+            Tone::Plain => Style::new(),
+            Tone::Heading => Style::new().bold(),
+            Tone::Name => Style::new().cyan(),
+            Tone::Good => Style::new().green(),
+            Tone::Warning => Style::new().yellow().bold(),
+            Tone::Bad => Style::new().red().bold(),
+        };
+        style.force_styling(self.has_colour()).apply_to(text).to_string()
+    }
+
+    /// One line of text as the lines that fit. No word is broken, so that an address can be copied.
+    fn wrap(self, line: &str, first: &str, later: &str) -> String {
+        let options = textwrap::Options::new(self.width().unwrap_or(usize::MAX))
+            .initial_indent(first)
+            .subsequent_indent(later)
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::fill(line, options)
+    }
+}
 
 /// Whether the reader of the data has had enough. A command still ends with its own verdict.
 pub fn is_unread() -> bool {
     IS_UNREAD.load(Relaxed)
 }
 
-fn write(text: &str) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+/// Text that is already safe to show, and may have colours.
+pub fn write(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    match progress::suspend(|| stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => IS_UNREAD.store(true, Relaxed),
         outcome => outcome?,
     }
@@ -38,6 +105,33 @@ pub fn line(text: impl Display) -> io::Result<()> {
     piece(&format!("{}\n", text.strip_suffix('\n').unwrap_or(&text)))
 }
 
+/// Sentences, which a terminal gets wrapped between words.
+pub fn prose(indent: usize, text: impl Display) -> io::Result<()> {
+    labelled(indent, (Tone::Plain, ""), text)
+}
+
+/// Sentences after a label in colour.
+pub fn labelled(indent: usize, (tone, label): (Tone, &str), text: impl Display) -> io::Result<()> {
+    let (margin, label) = (" ".repeat(indent), flat(label));
+    let later = if label.is_empty() { margin.clone() } else { format!("{margin}  ") };
+    let text = printable(&format!("{label}{text}"));
+    let lines =
+        Vec::from_iter(text.trim_end().split('\n').map(|it| Stream::Out.wrap(it, &margin, &later)));
+    write(&(lines.join("\n").replacen(&label, &Stream::Out.paint(tone, &label), 1) + "\n"))
+}
+
+/// A JSON Pointer, which a terminal gets wrapped between its steps.
+pub fn pointer(indent: usize, text: &str) -> io::Result<()> {
+    let margins = [" ".repeat(indent), " ".repeat(indent + 2)];
+    let lines =
+        Stream::Out.wrap(flat(text).replace('/', " /").trim_start(), &margins[0], &margins[1]);
+    let close_up = |line: &str| {
+        let (margin, steps) = line.split_at(line.len() - line.trim_start().len());
+        format!("{margin}{}\n", steps.replace(" /", "/"))
+    };
+    write(&String::from_iter(lines.lines().map(close_up)))
+}
+
 pub fn json(value: &Value) -> io::Result<()> {
     write(&format!("{value:#}\n"))
 }
@@ -51,23 +145,28 @@ pub fn raw_json(text: &str) -> io::Result<()> {
     write(&(indented(text) + "\n"))
 }
 
-/// Anything but data. Its later lines are set off, so that no text in it can pass for a prompt.
+/// Anything but data. Its later lines are set off, so that no text in it can pass for a prompt. One that
+/// begins with a space is a command or code, and is not wrapped.
 pub fn note(text: impl Display) {
-    let _ = writeln!(
-        io::stderr(),
-        "{}",
-        printable(text.to_string().trim_end()).replace('\n', "\n  | ")
-    );
+    const LATER: &str = "  | ";
+    let text = printable(text.to_string().trim_end());
+    let lines = text.split('\n').enumerate().map(|(at, line)| match at {
+        0 => Stream::Err.wrap(line, "", "  "),
+        _ if line.is_empty() || line.starts_with(' ') => format!("{LATER}{line}"),
+        _ => Stream::Err.wrap(line, LATER, LATER),
+    });
+    let mut text = Vec::from_iter(lines).join("\n");
+    for (label, tone) in [("error:", Tone::Bad), ("warning:", Tone::Warning)] {
+        if let Some(rest) = text.strip_prefix(label) {
+            text = Stream::Err.paint(tone, label) + rest;
+        }
+    }
+    log(&text);
 }
 
-pub fn bold(text: &str, stream: impl IsTerminal) -> String {
-    let is_plain = std::env::var_os("NO_COLOR").is_some_and(|it| !it.is_empty())
-        || std::env::var_os("TERM").is_some_and(|it| it == "dumb");
-    if stream.is_terminal() && !is_plain {
-        format!("\x1b[1;36m{text}\x1b[0m")
-    } else {
-        text.to_owned()
-    }
+/// A line for standard error that is already safe to show.
+pub fn log(line: &str) {
+    let _ = progress::suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
 /// `text` on one line.
@@ -75,38 +174,18 @@ pub fn flat(text: &str) -> String {
     printable(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// Rows under their headings. The last column is cut short.
-pub fn table<const N: usize>(
-    headings: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
-    const WIDEST: usize = 48;
-    const LONGEST: usize = 160;
-    let rows: Vec<_> = [headings.map(str::to_owned)]
-        .into_iter()
-        .chain(rows.map(|row| row.map(|cell| flat(&cell))))
-        .collect();
-    let widths: [_; N] = std::array::from_fn(|at| {
-        rows.iter()
-            .map(|row| row[at].width())
-            .filter(|width| *width <= WIDEST)
-            .max()
-            .unwrap_or_default()
-    });
-    for (number, row) in rows.iter().enumerate() {
-        let padded = row[..N - 1].iter().zip(widths).map(|(cell, width)| {
-            format!("{cell}{}  ", " ".repeat(width.saturating_sub(cell.width())))
-        });
-        let last = &row[N - 1];
-        let text = format!(
-            "{}{last:.LONGEST$}{}",
-            padded.collect::<String>(),
-            if last.chars().count() > LONGEST { "…" } else { "" }
-        );
-        let text = if number == 0 { bold(&text, io::stdout()) } else { text.trim_end().to_owned() };
-        write(&(text + "\n"))?;
-    }
-    Ok(())
+/// Such as "1 tool" or "2 tools".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Words as they would be typed in a shell.
+pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    flat(&shlex::try_join(words).unwrap_or_default())
 }
 
 /// A block's text, or what kind of thing it is.

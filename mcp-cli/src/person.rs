@@ -1,21 +1,20 @@
 //! The person at the terminal: their answers, and the progress that they are shown.
 
-use std::{
-    io::{self, IsTerminal, Write},
-    sync::{LazyLock, Mutex},
-};
+use std::io::{self, IsTerminal, Write};
 
-use indicatif::{ProgressBar, ProgressStyle};
 use mcplane::{
     client::Handler,
     host::{Approval, User},
-    protocol::{ClientCapabilities, ElicitParams, ElicitResult, JsonObject, Progress, RpcError},
+    protocol::{ClientCapabilities, ElicitParams, ElicitResult, JsonObject, RpcError},
 };
 use mcplane_core::json::visible;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::{output, values};
+use crate::{
+    output::{self, Stream, Tone},
+    progress, values,
+};
 
 /// The next line of input, which a thread is reading.
 type Line = oneshot::Receiver<Option<String>>;
@@ -24,7 +23,6 @@ type Line = oneshot::Receiver<Option<String>>;
 static READING: tokio::sync::Mutex<Option<Line>> = tokio::sync::Mutex::const_new(None);
 /// Held from the first words of a question to its answer, so that no other is shown in between.
 static ASKING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-static BAR: LazyLock<Mutex<Option<ProgressBar>>> = LazyLock::new(Mutex::default);
 
 pub fn is_there() -> bool {
     io::stdin().is_terminal()
@@ -35,8 +33,33 @@ pub async fn read(prompt: &str) -> Option<String> {
     next_line(&mut *is_there().then_some(READING.lock().await)?, prompt).await
 }
 
+/// Like [`read`], but `edit` shows the prompt and reads, unless a withdrawn question has left a read under way.
+pub async fn read_with(
+    prompt: &str,
+    edit: impl FnOnce() -> Option<String> + Send + 'static,
+) -> Option<String> {
+    let mut reading = READING.lock().await;
+    forget_finished(&mut reading);
+    if reading.is_some() {
+        return next_line(&mut reading, prompt).await;
+    }
+    on_a_thread(edit).await.ok().flatten()
+}
+
+/// A thread of the runtime's would keep the process from exiting.
+fn on_a_thread(read: impl FnOnce() -> Option<String> + Send + 'static) -> Line {
+    let (sender, line) = oneshot::channel();
+    std::thread::spawn(|| sender.send(read()));
+    line
+}
+
+/// A line that was finished before a prompt was not meant for it.
+fn forget_finished(reading: &mut Option<Line>) {
+    reading.take_if(|line| line.try_recv() != Err(oneshot::error::TryRecvError::Empty));
+}
+
 /// Like [`read`], but what is being typed for an earlier question cannot answer this one.
-async fn ask(prompt: &str) -> Option<String> {
+pub async fn ask(prompt: &str) -> Option<String> {
     let mut reading = is_there().then_some(READING.lock().await)?;
     if reading.is_some() {
         let notice = "An earlier question was withdrawn. Press Enter for this one.";
@@ -46,15 +69,9 @@ async fn ask(prompt: &str) -> Option<String> {
 }
 
 async fn next_line(reading: &mut Option<Line>, prompt: &str) -> Option<String> {
-    // A line that was finished before this prompt was not meant for it.
-    reading.take_if(|line| line.try_recv() != Err(oneshot::error::TryRecvError::Empty));
-    let _ = write!(io::stderr(), "{} ", output::bold(&output::flat(prompt), io::stderr()));
-    let line = reading.get_or_insert_with(|| {
-        let (sender, line) = oneshot::channel();
-        // A thread of the runtime's would keep the process from exiting.
-        std::thread::spawn(|| sender.send(io::stdin().lines().next().and_then(Result::ok)));
-        line
-    });
+    forget_finished(reading);
+    let _ = write!(io::stderr(), "{} ", Stream::Err.paint(Tone::Heading, &output::flat(prompt)));
+    let line = reading.get_or_insert_with(|| on_a_thread(|| io::stdin().lines().next()?.ok()));
     let line = line.await.ok().flatten();
     *reading = None;
     line
@@ -64,26 +81,6 @@ pub async fn agrees(question: &str) -> bool {
     ask(&format!("{question} [y/N]"))
         .await
         .is_some_and(|answer| ["y", "yes"].contains(&&*answer.trim().to_lowercase()))
-}
-
-pub fn show_progress(report: Progress) {
-    let mut bar = BAR.lock().expect("nothing panics under it");
-    let bar = bar.get_or_insert_with(|| {
-        let template = if report.total.is_some() {
-            "[{bar:30}] {percent}% {wide_msg}"
-        } else {
-            "{spinner} {wide_msg}"
-        };
-        ProgressBar::new(1000).with_style(
-            ProgressStyle::with_template(template).expect("it is valid").progress_chars("=> "),
-        )
-    });
-    bar.set_position(report.total.map_or(0.0, |total| report.progress / total * 1000.0) as u64);
-    bar.set_message(output::flat(&report.message.unwrap_or_default()));
-}
-
-pub fn clear_progress() {
-    BAR.lock().expect("nothing panics under it").take().inspect(|bar| bar.finish_and_clear());
 }
 
 /// Asks for one field until the answer fits. The inner `None` is a field that is left out.
@@ -129,7 +126,7 @@ pub struct Person {
 impl Person {
     async fn answer(self, server: &str, question: ElicitParams) -> ElicitResult {
         let _alone = ASKING.lock().await;
-        clear_progress();
+        progress::clear();
         output::note(format!(
             "{server} asks:\n{}\n{}",
             question.message,

@@ -22,6 +22,7 @@ use crate::{
     failure::{Failure, Result},
     output,
     person::{self, Person},
+    progress,
     target::Aim,
 };
 
@@ -94,18 +95,14 @@ impl Options {
             .only(name)
             .apps()
             .user(Typist(person))
-            .on_progress(|_, it| person::show_progress(it));
-        let host = target
-            .audit
-            .iter()
-            .fold(builder, |builder, path| builder.audit_file(path))
-            .start()
-            .await?;
+            .on_progress(|_, it| progress::show(it));
+        let builder = target.audit.iter().fold(builder, |builder, path| builder.audit_file(path));
+        let host = progress::starting(name, builder.start()).await?;
         let outcome = match host.catalog().server(name).and_then(|server| server.error()) {
             Some(error) => Err(error.into()),
             None => work(&Session { aim: &aim, link: Link::Guarded(host.clone()), person }).await,
         };
-        person::clear_progress();
+        progress::clear();
         host.close().await;
         outcome.map_err(|failure| aim.explain(failure))
     }
@@ -152,7 +149,7 @@ impl Session<'_> {
                 {
                     return refused("the user declined");
                 }
-                _ => request = request.on_progress(person::show_progress),
+                _ => request = request.on_progress(progress::show),
             }
         }
         Ok(request.await?)

@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::{
     args::{Options, Target},
     failure::{Failure, Result},
-    output,
+    output, progress,
     project::{Project, VERSION, with_logins},
 };
 
@@ -74,9 +74,13 @@ impl Options {
                 server.ok_or_else(|| Failure::usage("write a header as \"Name: value\""))?,
             )));
         }
+        self.aim_at_command(&target.command)
+    }
+
+    pub fn aim_at_command(&self, words: &[String]) -> Result<Aim> {
         let missing =
             || Failure::usage("name a server: -- COMMAND ARGS…, --url URL or --server NAME");
-        let (program, args) = target.command.split_first().ok_or_else(missing)?;
+        let (program, args) = words.split_first().ok_or_else(missing)?;
         // What the user has typed gets their whole environment, as in a shell.
         Ok(Aim {
             command: Some(Command::new(program).args(args)),
@@ -93,6 +97,7 @@ impl Aim {
             if traces {
                 output::note(format!("stderr: {}", redacted(line, &secrets)));
             }
+            progress::show_output(|| redacted(line, &secrets));
             let mut kept = kept.lock().expect("nothing panics under it");
             let _oldest = (kept.len() == LAST_LINES).then(|| kept.pop_front());
             kept.push_back(line.to_owned());
@@ -114,9 +119,10 @@ impl Aim {
         work: impl AsyncFnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
         let outcome = async {
-            let client = self.connect(client).await?;
+            let name = if self.command.is_some() { "the server" } else { self.server.name() };
+            let client = progress::starting(name, self.connect(client)).await?;
             let outcome = work(&client).await;
-            crate::person::clear_progress();
+            progress::clear();
             client.close().await;
             outcome
         };

@@ -39,8 +39,7 @@ fn marker(path: &Path, contents: &[u8]) -> Result<PathBuf> {
     let digest = Sha256::digest(
         [std::path::absolute(path)?.as_os_str().as_encoded_bytes(), &[0], contents].concat(),
     );
-    let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-    Ok(home()?.join("trusted").join(format!("1-{digest}")))
+    Ok(home()?.join("trusted").join(format!("1-{}", output::hex(&digest))))
 }
 
 pub fn is_trusted(path: &Path, contents: &[u8]) -> bool {

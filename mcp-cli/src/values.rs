@@ -3,7 +3,11 @@
 use mcplane::protocol::JsonObject;
 use serde_json::{Value, json};
 
-use crate::failure::{Failure, Result};
+use crate::{
+    args::Arguments,
+    failure::{Failure, Result},
+    files,
+};
 
 pub fn pair(text: &str) -> Result<(&str, &str)> {
     text.split_once('=')
@@ -76,7 +80,11 @@ pub fn typed(schema: &Value, text: &str) -> Result<Value, String> {
         None if types.contains(&"boolean") && ["y", "yes", "n", "no"].contains(&text) => {
             Ok(json!(text.starts_with('y')))
         }
-        None => Err(format!("{text:?} is not of the type {}", types.join(" or "))),
+        None => Err(format!(
+            "{} is not of the type {}",
+            mcplane_core::json::quote(text),
+            types.join(" or ")
+        )),
     }
 }
 
@@ -95,47 +103,88 @@ fn check_key(schema: &Value, key: &str) -> Result {
     }
 }
 
-pub fn arguments(schema: &Value, json: Option<&str>, pairs: &[String]) -> Result<JsonObject> {
-    let given = json
-        .map(serde_json::from_str)
-        .transpose()
-        .map_err(|error| Failure::usage(format!("--args takes a JSON object: {error}")))?;
-    json.and_then(inexact)
-        .map_or(Ok(()), |cause| Err(Failure::usage(format!("--args: {cause}"))))?;
-    let (mut arguments, mut typed_in): (JsonObject, _) =
-        (given.unwrap_or_default(), JsonObject::new());
-    for text in pairs {
-        let (key, text) = pair(text)?;
-        let field = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
-        match (
-            typed(field, text)
-                .map_err(|cause| Failure::usage(format!("the argument {key:?}: {cause}")))?,
-            typed_in.get_mut(key),
-        ) {
-            (Value::Array(more), Some(Value::Array(list))) => list.extend(more),
-            (_, Some(_)) => {
-                return Err(Failure::usage(format!("the argument {key:?} is given twice")));
-            }
-            (value, None) => drop(typed_in.insert(key.to_owned(), value)),
-        }
-    }
-    arguments.extend(typed_in);
-    arguments.keys().try_for_each(|key| check_key(schema, key)).map(|()| arguments)
+/// The arguments of a request as a person has given them, with what they have named read in.
+#[derive(Default)]
+pub struct Given {
+    object: JsonObject,
+    pairs: Vec<(String, String)>,
 }
 
-/// A prompt's arguments, which are all text.
-pub fn prompt_arguments(
-    prompt: &mcplane::protocol::Prompt,
-    pairs: &[String],
-) -> Result<JsonObject> {
-    let declared = || prompt.arguments.iter().flatten();
-    let fields: Value =
-        declared().map(|it| (it.name.clone(), json!({ "type": "string" }))).collect();
-    let given =
-        arguments(&json!({ "properties": fields, "additionalProperties": false }), None, pairs)?;
-    match declared().find(|it| it.required == Some(true) && !given.contains_key(&it.name)) {
-        Some(missing) => Err(Failure::usage(format!("the prompt needs {}=VALUE", missing.name))),
-        None => Ok(given),
+impl Given {
+    pub fn of_pairs(pairs: &[String]) -> Result<Self> {
+        let pairs = pairs.iter().map(|it| pair(it).map(|(key, text)| (key.into(), text.into())));
+        Ok(Self { object: JsonObject::new(), pairs: pairs.collect::<Result<_>>()? })
+    }
+
+    pub async fn read(Arguments { values, args, file }: &Arguments) -> Result<Self> {
+        let mut has_read_input = false;
+        let mut read = async |path: &str| {
+            if path == "-" && std::mem::replace(&mut has_read_input, true) {
+                return Err(Failure::usage("standard input can be read only once"));
+            }
+            let (what, path) = (
+                if path == "-" { "standard input".into() } else { format!("{path:?}") },
+                path.to_owned(),
+            );
+            // On this thread, a read from the terminal would keep Ctrl-C from being seen.
+            let text = tokio::task::spawn_blocking(move || files::read_text(path.as_ref())).await;
+            let text = text.map_err(std::io::Error::other).flatten();
+            text.map_err(|error| Failure::usage(format!("{what} cannot be read: {error}")))
+        };
+        let mut given = Self::of_pairs(values)?;
+        if let Some(written) = args {
+            let path = written.strip_prefix('@').or(Some(&**written).filter(|it| *it == "-"));
+            let (flag, json) = match path {
+                Some(path) => (format!("--args {written}"), read(path).await?),
+                None => ("--args".into(), written.clone()),
+            };
+            given.object = serde_json::from_str(&json)
+                .map_err(|error| Failure::usage(format!("{flag} takes a JSON object: {error}")))?;
+            inexact(&json)
+                .map_or(Ok(()), |cause| Err(Failure::usage(format!("{flag}: {cause}"))))?;
+        }
+        for text in file {
+            let (key, path) = pair(text)
+                .map_err(|_| Failure::usage(format!("write --file {text:?} as KEY=FILE")))?;
+            given.pairs.push((key.into(), read(path).await?));
+        }
+        Ok(given)
+    }
+
+    /// The arguments, each of the type that `schema` wants.
+    pub fn typed_by(&self, schema: &Value) -> Result<JsonObject> {
+        let (mut arguments, mut typed_in) = (self.object.clone(), JsonObject::new());
+        for (key, text) in &self.pairs {
+            let field = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+            match (
+                typed(field, text)
+                    .map_err(|cause| Failure::usage(format!("the argument {key:?}: {cause}")))?,
+                typed_in.get_mut(key),
+            ) {
+                (Value::Array(more), Some(Value::Array(list))) => list.extend(more),
+                (_, Some(_)) => {
+                    return Err(Failure::usage(format!("the argument {key:?} is given twice")));
+                }
+                (value, None) => drop(typed_in.insert(key.to_owned(), value)),
+            }
+        }
+        arguments.extend(typed_in);
+        arguments.keys().try_for_each(|key| check_key(schema, key)).map(|()| arguments)
+    }
+
+    /// A prompt's arguments, which are all text.
+    pub fn for_prompt(&self, prompt: &mcplane::protocol::Prompt) -> Result<JsonObject> {
+        let declared = || prompt.arguments.iter().flatten();
+        let fields: Value =
+            declared().map(|it| (it.name.clone(), json!({ "type": "string" }))).collect();
+        let given =
+            self.typed_by(&json!({ "properties": fields, "additionalProperties": false }))?;
+        match declared().find(|it| it.required == Some(true) && !given.contains_key(&it.name)) {
+            Some(missing) => {
+                Err(Failure::usage(format!("the prompt needs {}=VALUE", missing.name)))
+            }
+            None => Ok(given),
+        }
     }
 }
 

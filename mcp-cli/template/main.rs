@@ -23,6 +23,7 @@ async fn welcome(name: String) -> String {
 
 fn server() -> ServerBuilder {
     Server::builder(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
+        .description(env!("CARGO_PKG_DESCRIPTION"))
         .mount(routes![greet, about, welcome])
 }
 

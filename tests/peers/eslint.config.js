@@ -3,8 +3,8 @@ import js from "@eslint/js";
 const names = (...all) => Object.fromEntries(all.map((name) => [name, "readonly"]));
 
 export default [
-  { ignores: ["**/.gitea", "**/.venv", "**/target"] },
+  { ignores: ["**/.conda", "**/.venv", "**/target"] },
   js.configs.recommended,
-  { files: ["tests/**"], languageOptions: { globals: names("console", "crypto", "fetch", "process", "URL", "URLSearchParams") } },
+  { files: ["packaging/**", "tests/**"], languageOptions: { globals: names("console", "crypto", "fetch", "process", "URL", "URLSearchParams") } },
   { files: ["**/src/**"], languageOptions: { globals: names("document", "MessageEvent", "ResizeObserver", "window") } },
 ];

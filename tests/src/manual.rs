@@ -10,10 +10,14 @@ mod architecture {}
 mod asking {}
 #[doc = include_str!("../../docs/authorization.md")]
 mod authorization {}
+#[doc = include_str!("../../docs/checking.md")]
+mod checking {}
 #[doc = include_str!("../../docs/cli.md")]
 mod cli {}
 #[doc = include_str!("../../docs/client.md")]
 mod client {}
+#[doc = include_str!("../../docs/concepts.md")]
+mod concepts {}
 #[doc = include_str!("../../docs/configuration.md")]
 mod configuration {}
 #[doc = include_str!("../../docs/contributing.md")]
@@ -22,6 +26,8 @@ mod contributing {}
 mod control {}
 #[doc = include_str!("../../docs/deploying.md")]
 mod deploying {}
+#[doc = include_str!("../../docs/developing.md")]
+mod developing {}
 #[doc = include_str!("../../docs/extensions.md")]
 mod extensions {}
 #[doc = include_str!("../../docs/from-rmcp.md")]
@@ -36,6 +42,8 @@ mod host {}
 mod http {}
 #[doc = include_str!("../../docs/identity-providers.md")]
 mod identity_providers {}
+#[doc = include_str!("../../docs/installing.md")]
+mod installing {}
 #[doc = include_str!("../../docs/large-catalogs.md")]
 mod large_catalogs {}
 #[doc = include_str!("../../docs/limits.md")]
@@ -46,6 +54,8 @@ mod models {}
 mod openapi {}
 #[doc = include_str!("../../docs/operations.md")]
 mod operations {}
+#[doc = include_str!("../../docs/packing.md")]
+mod packing {}
 #[doc = include_str!("../../docs/performance.md")]
 mod performance {}
 #[doc = include_str!("../../docs/prompts.md")]
@@ -74,5 +84,7 @@ mod telemetry {}
 mod testing {}
 #[doc = include_str!("../../docs/tools.md")]
 mod tools {}
+#[doc = include_str!("../../docs/troubleshooting.md")]
+mod troubleshooting {}
 #[doc = include_str!("../../docs/typed-clients.md")]
 mod typed_clients {}

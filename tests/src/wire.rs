@@ -76,7 +76,7 @@ pub struct Wire {
 }
 
 impl Wire {
-    fn new(
+    pub fn new(
         reader: impl AsyncRead + Send + Unpin + 'static,
         writer: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Self {

@@ -1,16 +1,19 @@
 //! The command line.
 
 mod access;
+mod authoring;
 mod chat;
 mod context;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, builder::PossibleValuesParser};
 use mcplane::{Era, Revision};
+use mcplane_host::{Code, Violation};
 
 pub use self::{
     access::{Gateway, Login},
+    authoring::{Adopt, Application, Dev, Install, New, Pack},
     chat::Chat,
 };
 
@@ -85,7 +88,7 @@ fn revision(text: &str) -> Result<Revision, String> {
 #[derive(Subcommand)]
 pub enum Command {
     /// Show a server's tools, resources, templates and prompts.
-    List(Inspect),
+    List(List),
     /// Call a tool.
     Call(Call),
     /// Read a resource.
@@ -100,8 +103,8 @@ pub enum Command {
     /// Fetch a prompt.
     Prompt {
         name: String,
-        #[arg(value_name = "KEY=VALUE")]
-        values: Vec<String>,
+        #[command(flatten)]
+        arguments: Arguments,
         #[command(flatten)]
         inspect: Inspect,
     },
@@ -121,7 +124,7 @@ pub enum Command {
         json: bool,
     },
     /// Find what would trouble a host or a model, and signs of poisoning.
-    Check(Inspect),
+    Check(Check),
     /// Show the configured servers' definitions, and pin them in mcplane.lock.
     Lock(Lock),
     /// Say which rule decides a call, without making it.
@@ -138,8 +141,14 @@ pub enum Command {
     Logout(Target),
     /// Make a server crate.
     New(New),
+    /// Serve a server that is restarted at each change, while the host stays connected.
+    Dev(Dev),
     /// Add a server to another program's configuration.
     Install(Install),
+    /// Find the servers of your hosts, and put a host's behind a pinned gateway.
+    Adopt(Adopt),
+    /// Make an MCPB bundle of a built server.
+    Pack(Pack),
     /// Print a shell's completions.
     Completions { shell: clap_complete::Shell },
 }
@@ -154,14 +163,55 @@ pub struct Inspect {
 }
 
 #[derive(Args)]
-pub struct Call {
-    pub tool: String,
-    /// Arguments, typed by the tool's schema. A key that is given again adds to a list.
+pub struct List {
+    /// Show this tool or prompt in full. With * for any text, list all that match.
+    pub name: Option<String>,
+    /// Show every row of a long list at a terminal too.
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub inspect: Inspect,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Check every configured server.
+    #[arg(long, conflicts_with_all = ["url", "server", "command", "protocol_version"])]
+    pub all: bool,
+    /// Of the model providers' rules, apply only those of these.
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Violation::PROVIDERS)]
+    pub provider: Vec<String>,
+    /// Leave out the findings with these codes.
+    #[arg(long, value_name = "CODE", value_delimiter = ',', hide_possible_values = true, value_parser = PossibleValuesParser::new(Code::ALL.iter().map(|it| it.name())))]
+    pub ignore: Vec<String>,
+    /// The least grave finding that makes it exit with 1.
+    #[arg(long, value_name = "SEVERITY", default_value = "warning", value_parser = ["note", "warning", "error", "never"])]
+    pub fail_on: String,
+    /// Show every place of each finding.
+    #[arg(long, short)]
+    pub verbose: bool,
+    #[command(flatten)]
+    pub inspect: Inspect,
+}
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Arguments, typed by the schema. A key that is given again adds to a list.
     #[arg(value_name = "KEY=VALUE")]
     pub values: Vec<String>,
-    /// Arguments as a JSON object.
+    /// Arguments as a JSON object. @FILE reads it from a file, and - from standard input.
     #[arg(long, value_name = "JSON")]
     pub args: Option<String>,
+    /// Read one argument from a file, or from standard input if FILE is -.
+    #[arg(long, value_name = "KEY=FILE")]
+    pub file: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Call {
+    pub tool: String,
+    #[command(flatten)]
+    pub arguments: Arguments,
     /// Accept the server's confirmations without asking.
     #[arg(long, short)]
     pub yes: bool,
@@ -173,12 +223,8 @@ pub struct Call {
 pub struct Explain {
     /// The tool, as SERVER/TOOL. With --prompt or --resource it is SERVER/PROMPT or SERVER/URI.
     pub name: String,
-    /// Arguments, typed by the tool's schema.
-    #[arg(value_name = "KEY=VALUE")]
-    pub values: Vec<String>,
-    /// Arguments as a JSON object.
-    #[arg(long, value_name = "JSON")]
-    pub args: Option<String>,
+    #[command(flatten)]
+    pub arguments: Arguments,
     /// The server, if the name does not begin with it.
     #[arg(long, value_name = "NAME")]
     pub server: Option<String>,
@@ -186,7 +232,7 @@ pub struct Explain {
     #[arg(long, conflicts_with = "resource")]
     pub prompt: bool,
     /// Explain the read of a resource.
-    #[arg(long, conflicts_with_all = ["values", "args"])]
+    #[arg(long, conflicts_with_all = ["values", "args", "file"])]
     pub resource: bool,
     /// The caller's subject. One who has a key in the configuration gets its scopes.
     #[arg(long, value_name = "SUBJECT")]
@@ -210,6 +256,12 @@ pub struct Lock {
     /// Pin nothing, and exit with 1 if anything differs from the lock file.
     #[arg(long)]
     pub check: bool,
+    /// Show every definition in full, and not only a line for each.
+    #[arg(long, short)]
+    pub verbose: bool,
+    /// Print JSON. It never asks, so without --yes it only checks.
+    #[arg(long)]
+    pub json: bool,
     /// Only this server.
     #[arg(long, value_name = "NAME")]
     pub server: Option<String>,
@@ -229,59 +281,4 @@ pub struct Generate {
     pub check: Option<PathBuf>,
     #[command(flatten)]
     pub target: Target,
-}
-
-#[derive(Args)]
-pub struct New {
-    /// The folder to make. Its last part names the crate.
-    pub name: PathBuf,
-    /// A checkout of mcplane. The default is the one that this command was built from.
-    #[arg(long, value_name = "DIR", conflicts_with = "git")]
-    pub path: Option<PathBuf>,
-    /// A git repository of mcplane.
-    #[arg(long, value_name = "URL")]
-    pub git: Option<String>,
-}
-
-#[derive(Args)]
-pub struct Install {
-    pub client: Application,
-    /// The server's name there. The default comes from its program, package, script or URL.
-    #[arg(long)]
-    pub name: Option<String>,
-    /// An environment variable for it.
-    #[arg(long, value_name = "KEY=VALUE")]
-    pub env: Vec<String>,
-    /// An HTTP server, in place of a command.
-    #[arg(long, conflicts_with_all = ["command", "env"])]
-    pub url: Option<String>,
-    /// A header for it, as "Name: value".
-    #[arg(long, short = 'H', requires = "url")]
-    pub header: Vec<String>,
-    /// Change the user's file, and not this project's. --config names any other.
-    #[arg(long)]
-    pub global: bool,
-    /// Replace an entry of the same name.
-    #[arg(long)]
-    pub force: bool,
-    /// Print the file as it would be, and change nothing.
-    #[arg(long)]
-    pub dry_run: bool,
-    /// The server and its arguments.
-    #[arg(last = true, required_unless_present = "url")]
-    pub command: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum Application {
-    ClaudeDesktop,
-    ClaudeCode,
-    Cursor,
-    #[value(alias = "vs-code")]
-    Vscode,
-    Codex,
-    #[value(alias = "gemini-cli")]
-    Gemini,
-    Zed,
-    Opencode,
 }

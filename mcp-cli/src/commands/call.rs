@@ -11,12 +11,13 @@ use crate::{
     args::{Call, Options},
     failure::{Failure, Result},
     output,
-    person::{self, Person},
+    person::Person,
+    progress,
     session::{Session, decode},
-    values,
+    values::Given,
 };
 
-async fn send(session: &Session<'_>, call: &Call) -> Result<Box<RawValue>> {
+async fn send(session: &Session<'_>, call: &Call, given: &Given) -> Result<Box<RawValue>> {
     let (tools, _) = session.tools().await?;
     let unknown = || Failure::unknown("tool", &call.tool, tools.iter().map(|tool| &*tool.name));
     let listed = tools.iter().find(|tool| tool.name == call.tool);
@@ -27,7 +28,7 @@ async fn send(session: &Session<'_>, call: &Call) -> Result<Box<RawValue>> {
         return Err(unknown());
     }
     let schema = listed.map_or(json!({}), |tool| json!(tool.input_schema));
-    let arguments = values::arguments(&schema, call.args.as_deref(), &call.values)?;
+    let arguments = given.typed_by(&schema)?;
     match session.request("tools/call", json!({ "name": call.tool, "arguments": arguments })).await
     {
         Err(HostError::Unknown(_)) => Err(unknown()),
@@ -46,9 +47,10 @@ async fn send(session: &Session<'_>, call: &Call) -> Result<Box<RawValue>> {
 }
 
 pub async fn run(options: &Options, call: Call) -> Result {
+    let given = Given::read(&call.arguments).await?;
     let calling = async |session: &Session<'_>| {
-        let received = send(session, &call).await?;
-        person::clear_progress();
+        let received = send(session, &call, &given).await?;
+        progress::clear();
         let member = |name| json::member(received.get(), name);
         if call.inspect.json {
             output::raw_json(received.get())?;

@@ -3,26 +3,30 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mcplane::host::{
-    Agent, Event, Host, HostBuilder,
+    Agent, Config, Event, Host, HostBuilder,
     model::{HttpModel, Stop},
 };
 
 use super::{lock, servers};
 use crate::{
     args::{Chat, Options},
+    editor::Editor,
     failure::{Failure, Result},
     output,
     person::{self, Person},
+    progress,
     project::Project,
-    signals, trust, values,
+    signals, trust,
+    values::Given,
 };
 
 const HELP: &str = "/mcp lists the servers. /pin SERVER shows and approves its definitions. /clear forgets the conversation. /quit or Ctrl-D ends it.
-@URI in a message attaches a resource. Ctrl-C stops a turn. The prompts, which take KEY=VALUE, are:";
+@URI in a message attaches a resource. Ctrl-C stops a turn. The arrow keys and Ctrl-R bring back earlier lines. The prompts, which take KEY=VALUE, are:";
 
 struct Conversation {
     host: Host,
     agent: Agent,
+    config: Config,
 }
 
 impl Conversation {
@@ -63,7 +67,12 @@ impl Conversation {
             ("clear", _) => self.agent.history_mut().clear(),
             ("pin", [server]) => {
                 let review = self.host.review(server)?;
-                lock::show(&review)?;
+                let entry = self.config.servers.iter().find(|it| it.name() == server);
+                let entry =
+                    entry.ok_or_else(|| Failure::usage(format!("{server:?} is not configured")))?;
+                let summary = lock::Summary::new(review, &self.config.policy, entry);
+                summary.print(false)?;
+                let review = summary.review;
                 if !review.differences.is_empty()
                     && let Some(review) = lock::approved(review).await
                 {
@@ -86,7 +95,7 @@ impl Conversation {
                     return Err(Failure::unknown("command", name, known));
                 };
                 self.agent
-                    .prompt(&server.name, &prompt.name, values::prompt_arguments(prompt, words)?)
+                    .prompt(&server.name, &prompt.name, Given::of_pairs(words)?.for_prompt(prompt)?)
                     .await?;
                 self.say("").await?;
             }
@@ -136,9 +145,10 @@ impl Conversation {
 
     async fn converse(&mut self) {
         output::note("/help lists the commands.");
+        let mut editor = Editor::new();
         loop {
             let line = tokio::select! {
-                line = person::read(">") => line,
+                line = editor.read() => line,
                 () = signals::interrupt() => None,
             };
             match line.as_deref().map(str::trim) {
@@ -150,17 +160,19 @@ impl Conversation {
     }
 }
 
-async fn start(options: &Options, chat: &Chat, model: &HttpModel) -> Result<Host> {
+async fn start(options: &Options, chat: &Chat, model: &HttpModel) -> Result<(Host, Config)> {
     let project = match (&options.config, trust::find()) {
         (None, None) => Project { config: Default::default(), lock_path: "mcplane.lock".into() },
         _ => options.project().await?,
     };
+    let config = project.config.clone();
     let builder = chat
         .audit
         .iter()
         .fold(chat.context.apply(options.host(project)), HostBuilder::audit_file)
         .sampling(model.clone());
-    Ok(if person::is_there() { builder.user(Person::default()) } else { builder }.start().await?)
+    let builder = if person::is_there() { builder.user(Person::default()) } else { builder };
+    Ok((progress::starting("the servers", builder.start()).await?, config))
 }
 
 pub async fn run(options: &Options, chat: Chat) -> Result {
@@ -168,12 +180,13 @@ pub async fn run(options: &Options, chat: Chat) -> Result {
         return Err(Failure::usage("there is no terminal to chat at; -p TEXT runs one turn"));
     }
     let model = chat.configured_model()?;
-    let host = tokio::select! {
+    let (host, config) = tokio::select! {
         host = start(options, &chat, &model) => host?,
         () = signals::interrupt() => return Err(Failure::interrupted()),
     };
     servers::warn(&host.catalog());
-    let mut conversation = Conversation { agent: host.agent(model).system(chat.system), host };
+    let mut conversation =
+        Conversation { agent: host.agent(model).system(chat.system), host, config };
     let outcome = match &chat.prompt {
         Some(text) => conversation.take(text).await,
         None => (conversation.converse().await, Ok(())).1,

@@ -12,7 +12,8 @@ use super::servers;
 use crate::{
     args::{Explain, Options},
     failure::{Failure, Result},
-    output, values,
+    output,
+    values::Given,
 };
 
 fn caller(explain: &Explain, config: &Config) -> Result<Caller> {
@@ -43,7 +44,7 @@ async fn ask(
         _ if explain.prompt => json!({ "additionalProperties": { "type": "string" } }),
         tool => tool.map_or(json!({}), |it| json!(it.tool().input_schema)),
     };
-    let arguments = values::arguments(&schema, explain.args.as_deref(), &explain.values)?;
+    let arguments = Given::read(&explain.arguments).await?.typed_by(&schema)?;
     let (method, params) = match explain {
         Explain { resource: true, .. } => ("resources/read", json!({ "uri": name })),
         Explain { prompt, .. } => (

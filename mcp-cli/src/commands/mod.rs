@@ -1,8 +1,11 @@
 //! One module for each command.
 
+mod adopt;
 mod call;
 mod chat;
 mod check;
+mod completions;
+mod dev;
 mod explain;
 mod gateway;
 mod generate;
@@ -11,30 +14,33 @@ mod list;
 mod lock;
 mod login;
 mod new;
+mod pack;
 mod read;
 mod servers;
-
-use clap::CommandFactory;
 
 use crate::{
     args::{Cli, Command},
     failure::Result,
-    output,
 };
+
+/// Does the small job for which a completion script or the Inspector has started this program, if one has.
+pub fn run_as_helper() -> Option<Result> {
+    completions::answer().or_else(dev::bridge)
+}
 
 pub async fn run(Cli { command, options }: Cli) -> Result {
     match command {
-        Command::List(inspect) => list::run(&options, inspect).await,
+        Command::List(list) => list::run(&options, list).await,
         Command::Call(call) => call::run(&options, call).await,
         Command::Read { uri, output, inspect } => {
             read::resource(&options, &uri, output, inspect).await
         }
-        Command::Prompt { name, values, inspect } => {
-            read::prompt(&options, &name, &values, inspect).await
+        Command::Prompt { name, arguments, inspect } => {
+            read::prompt(&options, &name, &arguments, inspect).await
         }
         Command::Watch { uri, count, inspect } => read::watch(&options, &uri, count, inspect).await,
         Command::Servers { json } => servers::run(&options, json).await,
-        Command::Check(inspect) => check::run(&options, inspect).await,
+        Command::Check(check) => check::run(&options, check).await,
         Command::Lock(lock) => lock::run(&options, lock).await,
         Command::Explain(explain) => explain::run(&options, explain).await,
         Command::Gateway(gateway) => gateway::run(&options, gateway).await,
@@ -44,10 +50,9 @@ pub async fn run(Cli { command, options }: Cli) -> Result {
         Command::Logout(target) => login::log_out(&options, &target).await,
         Command::New(new) => new::run(new),
         Command::Install(install) => install::run(options.config, install),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "mcplane", &mut script);
-            Ok(output::piece(&String::from_utf8_lossy(&script))?)
-        }
+        Command::Dev(dev) => dev::run(dev).await,
+        Command::Adopt(adopt) => adopt::run(&options, adopt).await,
+        Command::Pack(pack) => pack::run(&options, pack).await,
+        Command::Completions { shell } => completions::run(shell),
     }
 }

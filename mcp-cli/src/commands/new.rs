@@ -65,12 +65,13 @@ pub fn run(new: New) -> Result {
     for (file, text) in [
         ("Cargo.toml", &*manifest),
         ("src/main.rs", include_str!("../../template/main.rs")),
-        (".gitignore", "/target\n"),
+        ("README.md", &include_str!("../../template/README.md").replace("NAME", name)),
+        (".gitignore", "/target\n*.mcpb\n"),
     ] {
         fs::write(new.name.join(file), text)?;
     }
     output::note(format!(
-        "Made {}. In it, try:\ncargo test\nmcplane list -- cargo run --quiet",
+        "Made {}. Its README.md leads on from here. In it, try:\n cargo test\n cargo build\n mcplane list -- cargo run",
         new.name.display()
     ));
     Ok(())

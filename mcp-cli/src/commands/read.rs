@@ -9,12 +9,13 @@ use mcplane::{
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    args::{Inspect, Options},
+    args::{Arguments, Inspect, Options},
     failure::{Failure, Result},
+    files::{self, Access},
     output,
     person::Person,
     session::{Session, decode},
-    values,
+    values::Given,
 };
 
 async fn read(session: &Session<'_>, uri: &str) -> Result<Box<RawValue>> {
@@ -53,7 +54,7 @@ pub async fn resource(
                 )));
             }
         };
-        std::fs::write(&file, bytes)
+        files::replace(&file, &bytes, Access::Usual)
             .map_err(|error| Failure::usage(format!("{file:?} cannot be written: {error}")))
     };
     options.session(&target, Person::default(), reading).await
@@ -83,14 +84,15 @@ pub async fn watch(
 pub async fn prompt(
     options: &Options,
     name: &str,
-    pairs: &[String],
+    arguments: &Arguments,
     Inspect { json, target }: Inspect,
 ) -> Result {
+    let given = Given::read(arguments).await?;
     let fetching = async |session: &Session<'_>| {
         let (prompts, _) = session.prompts().await?;
         let unknown = || Failure::unknown("prompt", name, prompts.iter().map(|it| &*it.name));
         let arguments = match prompts.iter().find(|prompt| prompt.name == name) {
-            Some(prompt) => values::prompt_arguments(prompt, pairs)?,
+            Some(prompt) => given.for_prompt(prompt)?,
             // A host says why it withholds a prompt, and logs that.
             None if session.is_guarded() => Default::default(),
             None => return Err(unknown()),

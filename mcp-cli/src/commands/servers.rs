@@ -8,9 +8,11 @@ use serde_json::json;
 use crate::{
     args::Options,
     failure::{Failure, Result},
-    output,
+    output::{self, Tone},
     person::Person,
+    progress,
     size::Size,
+    table::{Cell, Table},
 };
 
 fn error(server: &ServerState) -> Option<&str> {
@@ -38,21 +40,22 @@ fn sizes(catalog: &Catalog) -> HashMap<&str, Size> {
 pub fn print(catalog: &Catalog) -> Result {
     let sizes = sizes(catalog);
     let row = |it: &ServerState| {
+        let Size { tools, bytes, tokens } = sizes[&*it.name];
         [
-            it.name.clone(),
-            status(it).into(),
-            sizes[&*it.name].tools.to_string(),
-            if it.is_pinned { "yes" } else { "no" }.into(),
-            sizes[&*it.name].bytes.to_string(),
-            sizes[&*it.name].tokens.to_string(),
+            Cell::new(Tone::Name, &it.name),
+            Cell::new(error(it).map_or(Tone::Good, |_| Tone::Bad), status(it)),
+            tools.to_string().into(),
+            if it.is_pinned { "yes".into() } else { Cell::new(Tone::Warning, "no") },
+            bytes.to_string().into(),
+            tokens.to_string().into(),
             error(it).unwrap_or_default().into(),
         ]
     };
-    output::table(
-        ["SERVER", "STATUS", "TOOLS", "PINNED", "BYTES", "TOKENS", "ERROR"],
-        catalog.servers().iter().map(row),
-    )?;
-    output::line(format!("\n{}", sizes.into_values().sum::<Size>().total()))?;
+    let headings = ["SERVER", "STATUS", "TOOLS", "PINNED", "BYTES", "TOKENS", "ERROR"];
+    let table = Table::new(headings, catalog.servers().iter().map(row));
+    table.droppable(&["BYTES", "TOKENS"]).lines(usize::MAX).print()?;
+    output::line("")?;
+    output::prose(0, sizes.into_values().sum::<Size>().total())?;
     catalog.withheld().iter().for_each(output::note);
     Ok(())
 }
@@ -70,7 +73,8 @@ pub fn warn(catalog: &Catalog) {
 
 /// A server that has failed is a part of the answer, and no failure of the command.
 pub async fn run(options: &Options, json: bool) -> Result {
-    let host = options.host(options.project().await?).user(Person::default()).start().await?;
+    let host = options.host(options.project().await?).user(Person::default());
+    let host = progress::starting("the servers", host.start()).await?;
     let catalog = host.catalog();
     host.close().await;
     warn(&catalog);

@@ -26,7 +26,7 @@ async fn list_check_and_lock_show_skills_and_views() {
     desk.on(&[binary("incident-triage")], "list").await.ends(0, &rows);
     assert_eq!(run("list --json --server shop").await.json()["skills"][0]["uri"], RUNBOOK);
     run("check --server shop").await.ends(0, &[RUNBOOK]);
-    run("lock --yes")
+    run("lock --yes --verbose")
         .await
         .ends(0, &["new skill", RUNBOOK, "new view", "sha256:", "newest_incident"]);
     run("lock --check").await.ends(0, &["is as it was pinned"]);

@@ -127,3 +127,47 @@ async fn a_server_that_takes_api_keys_is_told_from_one_with_oauth() {
     run("list").await.ends(3, &["needs a login, and there is none", "An API key goes in -H"]);
     run("login --no-browser").await.ends(3, &["it may take an API key, and no OAuth"]);
 }
+
+#[tokio::test]
+async fn lock_marks_what_will_run_unasked_and_reports_as_json() {
+    let desk = Desk::with(json!({ "gone": { "command": "no-such-program" } }));
+    let rules = "--config mcp.json --allow shop/scale_* --deny newest_incident";
+    let brief = desk.run(&format!("lock --check --server shop {rules}")).await.stdout;
+    let row = |tool| {
+        brief.lines().find(|it| it.contains(tool)).unwrap().split_whitespace().nth(3).unwrap()
+    };
+    assert_eq!(
+        ["check_pool", "scale_", "cancel_order", "newest_incident"].map(row),
+        ["unasked", "unasked", "asks", "denied"]
+    );
+    assert!(brief.lines().count() < 15, "{brief}");
+    desk.run(&format!("lock --check --verbose --server shop {rules}"))
+        .await
+        .ends(1, &["inputSchema"]);
+
+    let report = desk.run(&format!("lock --json {rules}")).await.ends(3, &[]).json();
+    let (gone, shop) = (&report["servers"][0], &report["servers"][1]);
+    let tool = shop["differences"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "cancel_order")
+        .unwrap();
+    assert_eq!(
+        json!([
+            gone["state"],
+            shop["state"],
+            shop["written"],
+            tool["change"],
+            tool["decision"],
+            tool["after"]["name"]
+        ]),
+        json!(["failed", "unpinned", false, "new", "ask", "cancel_order"])
+    );
+    assert!(!desk.path("mcplane.lock").exists());
+    let run = async |flags| {
+        desk.run(&format!("lock --json --server shop {flags} {rules}")).await.ends(0, &[]).json()
+    };
+    assert_eq!(run("--yes").await["servers"][0]["written"], true);
+    assert_eq!(run("").await["servers"][0]["state"], "unchanged");
+}

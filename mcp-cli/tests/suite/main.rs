@@ -1,6 +1,11 @@
 //! The command, as a process.
 
+#[cfg(target_os = "linux")]
+mod adopt;
 mod chat;
+mod check;
+#[cfg(unix)]
+mod dev;
 mod entrances;
 mod extensions;
 #[cfg(unix)]
@@ -13,6 +18,7 @@ mod inspect;
 mod lock;
 mod openapi;
 mod operations;
+mod pack;
 mod setup;
 #[cfg(unix)]
 mod terminal;
@@ -123,12 +129,19 @@ impl Desk {
             .env("MCPLANE_HOME", self.path("home"))
             .env("XDG_CONFIG_HOME", self.path("home"))
             .env_remove("NO_COLOR")
+            .env_remove("CLAUDE_CONFIG_DIR")
+            .env_remove("CODEX_HOME")
+            .env_remove("GEMINI_CLI_HOME")
             .env("TERM", "xterm");
         command
     }
 
     async fn run(&self, line: &str) -> Ran {
-        let output = bounded(self.command(line).output()).await.unwrap();
+        Self::finish(&mut self.command(line)).await
+    }
+
+    async fn finish(command: &mut Command) -> Ran {
+        let output = bounded(command.output()).await.unwrap();
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Ran { status: output.status.code().unwrap(), stdout, stderr }

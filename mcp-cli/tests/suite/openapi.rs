@@ -115,7 +115,7 @@ async fn gitea(desk: &Desk) -> (Process, String) {
         ),
     );
     let command = |line: &str| {
-        let mut command = Command::new(peers::path(".gitea/bin/gitea"));
+        let mut command = Command::new(peers::path(".conda/bin/gitea"));
         command
             .args(line.split(' '))
             .arg("--work-path")

@@ -16,7 +16,10 @@ use tokio::{process::Child, sync::mpsc};
 
 use crate::{Desk, binary};
 
-struct Terminal {
+/// What the editor of a line begins with, once for each line.
+const EDITING: &str = "\x1b[?2004h";
+
+pub struct Terminal {
     child: Child,
     keyboard: File,
     screen: mpsc::UnboundedReceiver<Vec<u8>>,
@@ -25,12 +28,19 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn open(mut command: tokio::process::Command) -> Self {
+    /// One that does not say how wide it is, so that no phrase is wrapped.
+    pub fn open(command: tokio::process::Command) -> Self {
+        Self::of_width(command, 0)
+    }
+
+    pub fn of_width(mut command: tokio::process::Command, columns: u16) -> Self {
         let keyboard = File::from(pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap());
         // macOS has no flag for this.
         rustix::io::fcntl_setfd(&keyboard, rustix::io::FdFlags::CLOEXEC).unwrap();
         pty::grantpt(&keyboard).and_then(|()| pty::unlockpt(&keyboard)).unwrap();
         let name = pty::ptsname(&keyboard, Vec::new()).unwrap().into_string().unwrap();
+        let size =
+            rustix::termios::Winsize { ws_row: 24, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         let device = || {
             File::from(
                 rustix::fs::open(
@@ -43,6 +53,8 @@ impl Terminal {
                 .unwrap(),
             )
         };
+        let held = device();
+        rustix::termios::tcsetwinsize(&held, size).unwrap();
         let child = command.stdin(device()).stdout(device()).stderr(device()).spawn().unwrap();
         let ((shown, screen), mut reader) =
             (mpsc::unbounded_channel(), keyboard.try_clone().unwrap());
@@ -56,7 +68,7 @@ impl Terminal {
     }
 
     /// Waits for `phrase`, and gives all that was shown up to it.
-    async fn sees(&mut self, phrase: &str) -> String {
+    pub async fn sees(&mut self, phrase: &str) -> String {
         while !self.unread.contains(phrase) {
             let chunk = bounded(self.screen.recv())
                 .await
@@ -66,17 +78,26 @@ impl Terminal {
         self.unread.drain(..self.unread.find(phrase).unwrap() + phrase.len()).collect()
     }
 
-    async fn answer(&mut self, prompt: &str, line: &str) -> String {
+    pub async fn answer(&mut self, prompt: &str, line: &str) -> String {
         let shown = self.sees(prompt).await;
         writeln!(self.keyboard, "{line}").unwrap();
         shown
     }
 
-    fn interrupt(&self) {
+    pub fn interrupt(&self) {
         kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
     }
 
-    async fn end(mut self) -> ExitStatus {
+    /// All that is shown until the command ends.
+    async fn rest(mut self) -> String {
+        let mut bytes = Vec::new();
+        while let Some(chunk) = bounded(self.screen.recv()).await {
+            bytes.extend(chunk);
+        }
+        self.unread + &String::from_utf8_lossy(&bytes).replace("\r\n", "\n")
+    }
+
+    pub async fn end(mut self) -> ExitStatus {
         bounded(self.child.wait()).await.unwrap()
     }
 }
@@ -241,7 +262,7 @@ async fn model() -> String {
 
 #[tokio::test]
 async fn chat_asks_attaches_expands_and_outlasts_ctrl_c() {
-    let (desk, flags, prompt) = (Desk::with(json!({})), model().await, ">\x1b[0m");
+    let (desk, flags, prompt) = (Desk::with(json!({})), model().await, EDITING);
     desk.run(&format!("chat {flags}")).await.ends(2, &["-p TEXT"]);
     desk.run(&format!("chat {flags} -p scale")).await.ends(0, &["nobody to ask"]);
     desk.run(&format!("chat {flags} -p scale --allow shop/*")).await.ends(0, &["Heard: Scaled"]);
@@ -262,7 +283,116 @@ async fn chat_asks_attaches_expands_and_outlasts_ctrl_c() {
     assert!(terminal.answer(prompt, "scale").await.contains("log://service/incidents/INC-9942"));
     terminal.sees("Allow it?").await;
     terminal.interrupt();
-    assert!(terminal.answer(prompt, "again").await.contains("Stopped."));
+    // The read for the withdrawn question is still under way, and takes this line.
+    assert!(terminal.answer(">\x1b[0m", "again").await.contains("Stopped."));
     assert!(terminal.answer(prompt, "/quit").await.contains("Heard: again"));
     assert!(terminal.end().await.success());
+}
+
+#[tokio::test]
+async fn chat_edits_its_line_and_remembers_earlier_chats() {
+    let (desk, flags, prompt) = (Desk::with(json!({})), model().await, EDITING);
+    let mut terminal = Terminal::open(desk.command(&format!("chat {flags}")));
+    // Ctrl-A goes to the start of the line.
+    terminal.answer(prompt, "world\x01hello ").await;
+    terminal.sees("Heard: hello world").await;
+    terminal.answer(prompt, " not kept").await;
+    terminal.sees("Heard: not kept").await;
+    terminal.answer(prompt, " /quit").await;
+    assert!(terminal.end().await.success());
+
+    let mut terminal = Terminal::open(desk.command(&format!("chat {flags}")));
+    terminal.answer(prompt, "\x1b[A again").await;
+    terminal.sees("Heard: hello world again").await;
+    terminal.sees(prompt).await;
+    let keyboard = terminal.keyboard.try_clone().unwrap();
+    terminal.interrupt();
+    terminal.end().await;
+    let modes = rustix::termios::tcgetattr(keyboard).unwrap().local_modes;
+    assert!(modes.contains(rustix::termios::LocalModes::ECHO), "the terminal is left raw");
+}
+
+#[tokio::test]
+async fn output_fits_a_terminal_and_breaks_no_word() {
+    let desk = Desk::with(json!({ "broken": { "command": "no-such-program" } }));
+    for line in [
+        "list --server shop",
+        "list cancel_order --server shop",
+        "servers",
+        "lock --check",
+        "check --all",
+        "pack --help",
+    ] {
+        let line = format!("{line} --config mcp.json");
+        let piped = desk.run(&line).await;
+        let piped = piped.stdout + &piped.stderr;
+        assert!(!piped.contains('\x1b'), "{piped}");
+        for width in [60, 80, 120] {
+            let mut command = desk.command(&line);
+            command.env("NO_COLOR", "1").env_remove("COLUMNS");
+            let shown = Terminal::of_width(command, width).rest().await;
+            // A slow start has drawn its line, and taken it away again.
+            let lines = shown.lines().map(|it| it.rsplit("\x1b[2K").next().unwrap());
+            for line in lines.filter(|it| !it.contains(&binary("incident-triage"))) {
+                assert!(line.chars().count() <= width.into() && !line.contains('\x1b'), "{shown}");
+                let is_whole = |word: &str| {
+                    piped.split_whitespace().any(|it| it == word.trim_end_matches('…'))
+                };
+                assert!(
+                    width < 80 || line.split_whitespace().filter(|it| *it != "|").all(is_whole),
+                    "{line:?} in {shown}"
+                );
+            }
+        }
+    }
+    let coloured =
+        Terminal::of_width(desk.command("list --server shop --config mcp.json"), 80).rest().await;
+    assert!(coloured.contains("mcancel_order\x1b["), "{coloured:?}");
+}
+
+#[tokio::test]
+async fn a_long_list_is_summarised_only_at_a_terminal() {
+    let names = Vec::from_iter((0..100).map(|number| format!("tool_{number}")));
+    let puppet =
+        mcplane_tests::puppet::Puppet::with_tools(&Vec::from_iter(names.iter().map(|it| &**it)));
+    let (desk, target) =
+        (Desk::new(), format!("-- {} {}", binary("puppet"), puppet.args().join(" ")));
+    let shown =
+        async |flags| Terminal::open(desk.command(&format!("list {flags} {target}"))).rest().await;
+    let summary = shown("").await;
+    assert!(
+        summary.contains("85 more tools")
+            && summary.contains("100 are read-only")
+            && !summary.contains("tool_99"),
+        "{summary}"
+    );
+    assert!(shown("--all").await.contains("tool_99"));
+    let some = shown("'tool_9*'").await;
+    assert!(some.contains("tool_99") && !some.contains("tool_89"), "{some}");
+    desk.run(&format!("list {target}")).await.ends(0, &["tool_99"]);
+}
+
+#[tokio::test]
+async fn a_slow_start_shows_what_the_server_is_doing() {
+    let desk = Desk::new();
+    let script = format!(
+        "until [ -e go ]; do echo Compiling shop >&2; sleep 0.1; done; exec {:?}",
+        binary("incident-triage")
+    );
+    let mut terminal = Terminal::of_width(desk.command(&format!("list -- sh -c '{script}'")), 80);
+    assert!(terminal.sees("Compiling shop").await.contains("Starting the server"));
+    desk.write("go", "");
+    terminal.sees("check_pool").await;
+}
+
+#[tokio::test]
+async fn lock_shows_definitions_when_it_is_asked_to() {
+    let desk = Desk::with(json!({}));
+    let mut terminal = Terminal::open(desk.command("lock --config mcp.json"));
+    assert!(!terminal.answer("[y/N/d]", "check_pool").await.contains("inputSchema"));
+    let one = terminal.answer("[y/N/d]", "d").await;
+    assert!(one.contains("poolSize") && !one.contains("orderId"), "{one}");
+    assert!(terminal.answer("[y/N/d]", "").await.contains("orderId"));
+    assert_eq!(terminal.end().await.code(), Some(1));
+    assert!(!desk.path("mcplane.lock").exists());
 }

@@ -38,6 +38,7 @@ fn every_dependency_has_a_permissive_licence() {
         "BSD-2-Clause",
         "BSD-3-Clause",
         "BSL-1.0",
+        "CC0-1.0",
         "ISC",
         "Unicode-3.0",
         "Zlib",

@@ -13,7 +13,7 @@ use mcplane_runtime::text_file;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use self::offer::Offer;
+pub use self::offer::Offer;
 use crate::{
     args::{Generate, Options, Target},
     failure::{Failure, Result},

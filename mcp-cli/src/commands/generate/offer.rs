@@ -40,6 +40,11 @@ impl Offer {
         Self(lists.map(|list| list.into_iter().filter(|it| !is_for_views(it)).map(entry).collect()))
     }
 
+    /// The same with every member and every tool, to describe any change.
+    pub fn whole(lists: [Vec<Value>; 3]) -> Self {
+        Self(lists.map(|list| list.into_iter().map(|it| (id(&it), it)).collect()))
+    }
+
     pub fn record(&self) -> String {
         let mut record = format!(
             "\n// `mcplane generate --check` compares the server with the lines below.\n{HEADING}1\n"

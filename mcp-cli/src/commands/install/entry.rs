@@ -12,9 +12,9 @@ use crate::{
 };
 
 /// Programs that only start another, which has the name that people know.
-const RUNNERS: [&str; 20] = [
-    "bun", "bunx", "cmd", "deno", "docker", "dotnet", "java", "node", "npm", "npx", "php", "pipx",
-    "pnpm", "pnpx", "podman", "py", "python", "ruby", "uv", "uvx",
+const RUNNERS: [&str; 21] = [
+    "bun", "bunx", "cargo", "cmd", "deno", "docker", "dotnet", "java", "node", "npm", "npx", "php",
+    "pipx", "pnpm", "pnpx", "podman", "py", "python", "ruby", "uv", "uvx",
 ];
 /// Their words that are no name, and their flags that take a value.
 const VERBS: [&str; 9] = ["run", "exec", "dlx", "x", "tool", "/c", "tsx", "ts-node", "fastmcp"];
@@ -50,7 +50,7 @@ pub fn program_name(program: &str) -> String {
     Path::new(program).file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-fn is_runner(word: &str) -> bool {
+pub fn is_runner(word: &str) -> bool {
     RUNNERS.contains(&program_name(word).trim_end_matches(|c: char| c.is_ascii_digit()))
 }
 
@@ -85,6 +85,12 @@ pub fn default_name(install: &Install) -> String {
             let labels: Vec<_> = url.domain()?.split('.').collect();
             Some(labels.iter().find(|it| !["www", "mcp", "api"].contains(it))?.to_string())
         }),
+        (None, words @ [program, ..]) if program_name(program) == "cargo" => {
+            let named =
+                words.windows(2).find(|pair| ["-p", "--package", "--bin"].contains(&&*pair[0]));
+            let folder = || Some(std::env::current_dir().ok()?.file_name()?.to_str()?.to_owned());
+            named.map(|pair| pair[1].clone()).or_else(folder)
+        }
         (None, words @ [program, ..]) if is_runner(program) => {
             let is_name = |pair: &&[String]| {
                 !FLAGS.contains(&&*pair[0])
@@ -112,6 +118,11 @@ pub fn default_name(install: &Install) -> String {
 
 fn absolute(path: impl AsRef<Path>) -> Result<String> {
     Ok(std::path::absolute(path)?.to_string_lossy().into_owned())
+}
+
+/// This program, as a host can start it.
+pub fn own_program() -> Result<String> {
+    absolute(std::env::current_exe()?)
 }
 
 /// The command and its variables. A host that does not start it in this folder needs whole paths.
@@ -165,7 +176,7 @@ pub fn entry(install: &Install, starts_here: bool) -> Result<Value> {
     {
         return Err(Failure::usage("--url takes a URL such as https://example.com/mcp"));
     }
-    let (mut entry, key, settings) = match (&install.url, install.client) {
+    let (mut entry, key) = match (&install.url, install.client) {
         (Some(url), ClaudeDesktop) => {
             output::note(
                 "Claude Desktop's file holds only commands, so the entry runs the npm package mcp-remote. To do without it, add the URL under Settings, Connectors.",
@@ -175,30 +186,41 @@ pub fn entry(install: &Install, starts_here: bool) -> Result<Value> {
                 install.header.iter().flat_map(|header| ["--header".to_owned(), header.clone()]),
             );
             let (words, env) = command(install, &words, true)?;
-            (json!({ "command": words[0], "args": words[1..] }), "env", env)
+            return Ok(command_entry(ClaudeDesktop, &words, env));
         }
-        (Some(url), ClaudeCode | Vscode) => {
-            (json!({ "type": "http", "url": url }), "headers", headers)
-        }
-        (Some(url), Cursor | Zed) => (json!({ "url": url }), "headers", headers),
-        (Some(url), Codex) => (json!({ "url": url }), "http_headers", headers),
-        (Some(url), Gemini) => (json!({ "httpUrl": url }), "headers", headers),
-        (Some(url), Opencode) => (json!({ "type": "remote", "url": url }), "headers", headers),
+        (Some(url), ClaudeCode | Vscode) => (json!({ "type": "http", "url": url }), "headers"),
+        (Some(url), Cursor | Zed) => (json!({ "url": url }), "headers"),
+        (Some(url), Codex) => (json!({ "url": url }), "http_headers"),
+        (Some(url), Gemini) => (json!({ "httpUrl": url }), "headers"),
+        (Some(url), Opencode) => (json!({ "type": "remote", "url": url }), "headers"),
         (None, client) => {
-            let (words, env) = command(install, &install.command, starts_here)?;
-            match client {
-                Opencode => (json!({ "type": "local", "command": words }), "environment", env),
-                Vscode => (
-                    json!({ "type": "stdio", "command": words[0], "args": words[1..] }),
-                    "env",
-                    env,
-                ),
-                _ => (json!({ "command": words[0], "args": words[1..] }), "env", env),
+            let (mut words, env) = command(install, &install.command, starts_here || install.dev)?;
+            if install.dev {
+                words.splice(
+                    ..0,
+                    [own_program()?, "dev".into(), "--cwd".into(), absolute(".")?, "--".into()],
+                );
             }
+            return Ok(command_entry(client, &words, env));
         }
     };
-    if !settings.is_empty() {
-        entry[key] = settings.into();
+    if !headers.is_empty() {
+        entry[key] = headers.into();
     }
     Ok(entry)
+}
+
+/// The entry of a program that a host starts.
+pub fn command_entry(client: Application, words: &[String], env: JsonObject) -> Value {
+    let (mut entry, key) = match client {
+        Application::Opencode => (json!({ "type": "local", "command": words }), "environment"),
+        Application::Vscode => {
+            (json!({ "type": "stdio", "command": words[0], "args": words[1..] }), "env")
+        }
+        _ => (json!({ "command": words[0], "args": words[1..] }), "env"),
+    };
+    if !env.is_empty() {
+        entry[key] = env.into();
+    }
+    entry
 }

@@ -32,8 +32,10 @@ fn is_loopback(authority: &str) -> bool {
 
 fn forbid(what: &str, value: &str, setting: &str) -> Refusal {
     let value = json::quote(value);
+    let flag =
+        if what == "Host" { ", or give `mcplane gateway` the flag --allow-host" } else { "" };
     let message = format!(
-        "The {what} {value} is not allowed. To allow it, add `.{setting}([{value}])` to the server's builder"
+        "The {what} {value} is not allowed. To allow it, add `.{setting}([{value}])` to the server's builder{flag}"
     );
     tracing::warn!("{message}");
     Refusal::new(StatusCode::FORBIDDEN, message)

@@ -1,5 +1,7 @@
 //! `lock`.
 
+mod summary;
+
 use std::collections::HashSet;
 
 use futures_util::future::join_all;
@@ -8,7 +10,9 @@ use mcplane::{
     host::{LockFile, Review, ServerConfig},
     protocol::ClientCapabilities,
 };
+use serde_json::json;
 
+pub use self::summary::{Summary, approved, source};
 use crate::{
     args::{Lock, Options},
     failure::{Failure, Result},
@@ -24,38 +28,13 @@ impl Handler for Capable {
     }
 }
 
-pub fn show(review: &Review) -> Result {
-    let state = match (review.is_pinned, review.differences.is_empty()) {
-        (false, _) => "is not pinned",
-        (true, true) => "is as it was pinned",
-        (true, false) => "differs from its pin",
-    };
-    output::line(format!("The server {:?} {state}.", review.server))?;
-    review.differences.iter().try_for_each(output::line)?;
-    for problem in review.problems() {
-        output::note(format!("warning: in a list of {:?}, {problem}", review.server));
-    }
-    Ok(())
-}
-
-/// What the person at the terminal approves of a review that they have been shown.
-pub async fn approved(review: Review) -> Option<Review> {
-    let flagged = review.differences.iter().filter(|it| !it.findings.is_empty()).count();
-    person::agrees(&format!("Pin {:?}?", review.server)).await.then_some(())?;
-    let takes_all = flagged == 0
-        || person::agrees(&format!(
-            "{flagged} of its definitions show signs of poisoning. Pin those too?"
-        ))
-        .await;
-    Some(if takes_all { review } else { review.without_flagged() })
-}
-
 /// A server's review, and the members of it that differ when the server is started again.
-async fn examine(
+pub async fn examine(
     options: &Options,
     file: &LockFile,
     server: &ServerConfig,
-    lock: &Lock,
+    exempt: &[String],
+    only_checks: bool,
 ) -> Result<(Review, Vec<String>)> {
     let aim = options.aim(server.clone());
     let look = async || {
@@ -64,15 +43,8 @@ async fn examine(
         })
         .await
     };
-    let named = |failure: Failure| Failure {
-        message: format!("the server {:?}: {}", server.name(), failure.message),
-        ..failure
-    };
-    let review = lock
-        .exempt
-        .iter()
-        .try_fold(look().await.map_err(named)?, |it, member| it.exempt(member))?;
-    let is_worth_it = !review.differences.is_empty() && (review.is_pinned || !lock.check);
+    let review = exempt.iter().try_fold(look().await?, |it, member| it.exempt(member))?;
+    let is_worth_it = !review.differences.is_empty() && (review.is_pinned || !only_checks);
     let again = if is_worth_it { look().await.ok() } else { None };
     let unstable = again.map(|again| review.unstable(&again)).unwrap_or_default();
     Ok((review, unstable))
@@ -90,8 +62,9 @@ async fn exempt_unstable(mut review: Review, unstable: Vec<String>, lock: &Lock)
             && person::agrees("Let it change, and always show the model its pinned value?").await
         {
             review = review.exempt(&member)?;
-        } else if let Ok(words) = shlex::try_join(["--server", &server, "--exempt", &member]) {
-            output::note(format!("To let it change, run: mcplane lock {}", output::flat(&words)));
+        } else {
+            let words = output::command_line(["--server", &server, "--exempt", &member]);
+            output::note(format!("To let it change, run:\n mcplane lock {words}"));
         }
     }
     Ok(review)
@@ -99,12 +72,11 @@ async fn exempt_unstable(mut review: Review, unstable: Vec<String>, lock: &Lock)
 
 /// What is to be pinned of a server, if anything, and how many of its differences that leaves out.
 async fn settle(
-    review: Review,
+    summary: Summary,
     unstable: Vec<String>,
     lock: &Lock,
 ) -> Result<Option<(Review, usize)>> {
-    show(&review)?;
-    let review = exempt_unstable(review, unstable, lock).await?;
+    let review = exempt_unstable(summary.review, unstable, lock).await?;
     let (name, count) = (review.server.clone(), review.differences.len());
     let approved = match lock {
         _ if count == 0 => {
@@ -122,7 +94,7 @@ async fn settle(
         Lock { yes: true, .. } => review.without_flagged(),
         _ if !person::is_there() => {
             return Err(Failure::usage(
-                "there is no terminal to ask at; --yes pins without asking",
+                "there is no terminal to ask at; --yes pins without asking, and --verbose shows the definitions in full",
             ));
         }
         _ => approved(review)
@@ -149,7 +121,8 @@ fn save(file: &LockFile, approved: &mut Vec<Review>, gone: &[&str]) -> Result {
     Ok(())
 }
 
-pub async fn run(options: &Options, lock: Lock) -> Result {
+pub async fn run(options: &Options, mut lock: Lock) -> Result {
+    lock.check |= lock.json && !lock.yes;
     let project = options.project().await?;
     let file = LockFile::new(&project.lock_path);
     let (pinned, configured) = (file.servers()?, &project.config.servers);
@@ -158,20 +131,38 @@ pub async fn run(options: &Options, lock: Lock) -> Result {
         None => configured.iter().filter(|server| !server.is_disabled()).collect(),
     };
     let (mut failures, mut approved, mut gone) = (Vec::new(), Vec::new(), Vec::new());
-    for examined in join_all(servers.into_iter().map(|it| examine(options, &file, it, &lock))).await
-    {
-        match async {
-            let (review, unstable) = examined?;
-            settle(review, unstable, &lock).await
+    let looks = servers.iter().map(|it| examine(options, &file, it, &lock.exempt, lock.check));
+    let mut entries = Vec::new();
+    for (server, look) in servers.iter().zip(join_all(looks).await) {
+        let (review, unstable) = match look.map_err(|failure| failure.of_server(server.name())) {
+            Ok(look) => look,
+            Err(failure) => {
+                entries.push(
+                    json!({ "name": server.name(), "state": "failed", "error": failure.message }),
+                );
+                failures.push(failure);
+                continue;
+            }
+        };
+        let summary = Summary::new(review, &project.config.policy, server);
+        if !lock.json {
+            output::piece(if entries.is_empty() || summary.review.differences.is_empty() {
+                ""
+            } else {
+                "\n"
+            })?;
+            summary.print(lock.verbose)?;
         }
-        .await
-        {
+        let entry = entries.push_mut(if lock.json { summary.json() } else { json!({}) });
+        (entry["unstable"], entry["written"]) = (json!(unstable), false.into());
+        match settle(summary, unstable, &lock).await {
             Ok(None) => {}
             Ok(Some((review, left))) => {
                 failures.extend((left > 0).then(|| Failure::found(format!(
                     "{left} definitions of {:?} show signs of poisoning and stay withheld; only a person at a terminal can pin them",
                     review.server
                 ))));
+                entry["written"] = true.into();
                 approved.push(review);
             }
             Err(failure) => failures.push(failure),
@@ -185,16 +176,18 @@ pub async fn run(options: &Options, lock: Lock) -> Result {
     for name in
         pinned.iter().filter(|name| lock.server.is_none() && !configured.contains(name.as_str()))
     {
-        output::line(format!("The server {name:?} is pinned, and no longer configured."))?;
+        entries.push(json!({ "name": name, "state": "gone", "written": lock.yes }));
+        if !lock.json {
+            output::prose(0, format!("The server {name:?} is pinned, and no longer configured."))?;
+        }
         match !lock.check && (lock.yes || person::agrees("Forget it?").await) {
             true => gone.push(name.as_str()),
             false => failures.push(Failure::found(format!("{name:?} is gone"))),
         }
     }
     save(&file, &mut approved, &gone)?;
-    // One server's failure has not kept the others from being looked at. The gravest decides.
-    failures.sort_by_key(|failure| failure.status);
-    let gravest = failures.pop();
-    failures.into_iter().for_each(|failure| _ = failure.report());
-    gravest.map_or(Ok(()), Err)
+    if lock.json {
+        output::json(&json!({ "servers": entries }))?;
+    }
+    Failure::gravest(failures)
 }

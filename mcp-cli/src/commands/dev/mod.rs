@@ -1,0 +1,223 @@
+//! `dev`: stands between a host and a server, and restarts the server when its files change.
+
+mod inspector;
+mod lists;
+mod process;
+mod relay;
+mod watch;
+
+use std::{
+    io::{self, Read, Write},
+    path::PathBuf,
+    time::Duration,
+};
+
+use mcplane_runtime::framing::{Framer, Line};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
+
+pub use self::inspector::bridge;
+use self::{
+    process::{Event, Process},
+    relay::{Action, Relay},
+    watch::Watcher,
+};
+use crate::{
+    args::Dev,
+    failure::{Failure, Result},
+    output, person,
+};
+
+/// The largest message that is passed on, in either direction.
+const MESSAGE_BYTES: usize = 64 << 20;
+/// How many messages may wait on their way to or from a host or a server.
+const QUEUED: usize = 64;
+/// How long the files must stay as they are before the server starts, since one save can be many writes.
+const QUIET: Duration = Duration::from_millis(150);
+/// How long running calls get to finish before their server is stopped.
+const DRAIN: Duration = Duration::from_secs(5);
+/// After this many restarts in a row that one file has caused, the server is taken to be its writer.
+const SUSPICIOUS_RESTARTS: usize = 10;
+
+/// A connection to a host. Each direction has a thread, since standard streams can only block.
+struct Host {
+    input: mpsc::Receiver<Line>,
+    output: mpsc::Sender<String>,
+    writer: std::thread::JoinHandle<()>,
+}
+
+impl Host {
+    fn new(
+        mut reader: impl Read + Send + 'static,
+        mut writer: impl Write + Send + 'static,
+    ) -> Self {
+        let ((lines, input), (output, mut messages)) =
+            (mpsc::channel(QUEUED), mpsc::channel::<String>(QUEUED));
+        std::thread::spawn(move || {
+            let (mut framer, mut chunk) = (Framer::new(MESSAGE_BYTES), vec![0; 1 << 16]);
+            while let Ok(length @ 1..) = reader.read(&mut chunk) {
+                framer
+                    .feed(&chunk[..length])
+                    .try_for_each(|line| lines.blocking_send(line))
+                    .ok()?;
+            }
+            lines.blocking_send(framer.finish()?).ok()
+        });
+        let writer = std::thread::spawn(move || {
+            while let Some(message) = messages.blocking_recv()
+                && writer
+                    .write_all((message + "\n").as_bytes())
+                    .and_then(|()| writer.flush())
+                    .is_ok()
+            {}
+        });
+        Self { input, output, writer }
+    }
+
+    /// Waits a short time for the host to take the last answers.
+    async fn close(self) {
+        drop(self.output);
+        let written = tokio::task::spawn_blocking(move || self.writer.join());
+        let _ = tokio::time::timeout(DRAIN, written).await;
+    }
+}
+
+/// A restart that waits for the files to be quiet, and for running calls.
+struct Restart {
+    quiet_at: Instant,
+    latest: Instant,
+}
+
+/// Tells a server that restarts itself, by writing a watched file as it starts, from an author who saves.
+#[derive(Default)]
+struct Streak {
+    file: Option<PathBuf>,
+    count: usize,
+    last: Option<Instant>,
+}
+
+impl Streak {
+    fn add(&mut self, file: &PathBuf) {
+        let is_soon = self.last.replace(Instant::now()).is_some_and(|it| it.elapsed() < DRAIN);
+        self.count = if is_soon && self.file.as_ref() == Some(file) { self.count + 1 } else { 1 };
+        self.file = Some(file.clone());
+        if self.count == SUSPICIOUS_RESTARTS {
+            output::note(format!(
+                "warning: {file:?} keeps changing. If the server or its build writes it, add it to .gitignore, or name the folder of the sources with --watch."
+            ));
+        }
+    }
+}
+
+fn announce(files: &[PathBuf]) {
+    let here = std::env::current_dir().unwrap_or_default();
+    let first = files[0].strip_prefix(here).unwrap_or(&files[0]).display();
+    output::note(match files.len() {
+        1 => format!("{first} has changed. Restarting the server."),
+        count => format!("{count} files have changed, such as {first}. Restarting the server."),
+    });
+}
+
+/// Resolves at `moment`, and never without one.
+async fn at(moment: Option<Instant>) {
+    match moment {
+        Some(moment) => sleep_until(moment).await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Serves one host until it leaves. With none, it only rebuilds and says what has changed.
+async fn serve(command: &[String], watcher: &mut Watcher, mut host: Option<Host>) -> Result {
+    let mut relay = if host.is_some() { Relay::default() } else { Relay::without_host() };
+    let (mut server, mut streak) = (Process::default(), Streak::default());
+    let (mut restart, mut leaving, mut timer) = (None::<Restart>, None, None);
+    relay.request_start();
+    loop {
+        while let Some(action) = relay.next_action() {
+            match action {
+                Action::ToHost(message) if let Some(host) = &host => {
+                    let _ = host.output.send(message).await;
+                }
+                Action::ToHost(_) => {}
+                Action::ToServer(message) => server.send(message),
+                Action::Note(text) => output::note(text),
+                Action::SetTimer(time) => timer = Some(Instant::now() + time),
+                Action::Start => {
+                    server.stop().await;
+                    match server.start(command) {
+                        Ok(()) => relay.server_started(),
+                        Err(cause) => relay.server_ended(&cause, ""),
+                    }
+                }
+            }
+        }
+        if leaving.is_some() && relay.is_idle() {
+            break;
+        }
+        let restart_at = restart
+            .as_ref()
+            .map(|it| if relay.is_calling() { it.latest } else { it.quiet_at.min(it.latest) });
+        let reads_host = host.is_some() && leaving.is_none() && server.has_room();
+        tokio::select! {
+            // A change comes first, so that a call which follows it does not reach the old server.
+            biased;
+            files = watcher.changes(), if leaving.is_none() => {
+                let (files, now) = (files?, Instant::now());
+                if restart.is_none() {
+                    announce(&files);
+                    streak.add(&files[0]);
+                }
+                let latest = restart.as_ref().map_or(now + DRAIN, |it| it.latest);
+                restart = Some(Restart { quiet_at: now + QUIET, latest });
+                relay.hold();
+            }
+            () = at(restart_at) => {
+                restart = None;
+                relay.request_start();
+            }
+            () = at(leaving) => break,
+            () = at(timer) => {
+                timer = None;
+                relay.time_is_up();
+            }
+            line = async { host.as_mut()?.input.recv().await }, if reads_host => match line {
+                Some(line) => relay.take_from_host(line),
+                None => leaving = Some(Instant::now() + DRAIN),
+            },
+            event = server.next() => match event {
+                Event::Line(line) => match relay.take_from_server(line) {
+                    Ok(()) => {}
+                    Err(stray) => server.show_stray(&stray),
+                },
+                Event::Ended { cause, last_output } => relay.server_ended(&cause, &last_output),
+                Event::Sent => {}
+            },
+        }
+    }
+    server.stop().await;
+    if let Some(host) = host {
+        host.close().await;
+    }
+    Ok(())
+}
+
+pub async fn run(dev: Dev) -> Result {
+    if let Some(folder) = &dev.cwd {
+        std::env::set_current_dir(folder)
+            .map_err(|error| Failure::usage(format!("--cwd {folder:?} cannot be used: {error}")))?;
+    }
+    let roots = if dev.watch.is_empty() { vec![".".into()] } else { dev.watch };
+    let mut watcher = Watcher::start(roots).await?;
+    if dev.inspect {
+        return inspector::run(&dev.command, &mut watcher).await;
+    }
+    if person::is_there() {
+        output::note(
+            "No host is connected, so this only restarts the server and says what has changed. --inspect opens the Inspector on it. Ctrl-C ends it.",
+        );
+        return serve(&dev.command, &mut watcher, None).await;
+    }
+    serve(&dev.command, &mut watcher, Some(Host::new(io::stdin(), io::stdout()))).await
+}
