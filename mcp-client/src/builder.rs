@@ -16,13 +16,14 @@ use crate::{
     handler::Mute,
 };
 
-/// A client that is being described. [`Client::builder`] makes one.
+/// The settings of a client. Start with [`Client::builder`], and end with a method that connects,
+/// such as [`spawn`](Self::spawn) or [`connect`](Self::connect).
 #[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder(Settings);
 
 impl Client {
-    /// Starts to describe a client.
+    /// Starts to describe a client. Servers are told its name and version.
     pub fn builder(name: impl Into<String>, version: impl Into<String>) -> ClientBuilder {
         ClientBuilder(Settings {
             info: Implementation::new(name, version),
@@ -43,14 +44,28 @@ impl Client {
 }
 
 impl ClientBuilder {
-    /// Answers the server's questions. Without a handler the client declares that it cannot.
+    /// Sets the [`Handler`] that answers the server's questions. Without one, the client tells the
+    /// server that it cannot answer any.
     pub fn handler(mut self, handler: impl Handler) -> Self {
         self.0.handler = Arc::new(handler);
         self
     }
 
-    /// Opens with this revision, or the newest of an [`Era`](mcplane_core::Era), and does not probe.
-    /// A legacy server may still answer with another legacy revision.
+    /// Connects with this revision, or with the newest revision of an [`Era`](mcplane_core::Era).
+    /// By default the client first finds out what the server speaks. A legacy server may still
+    /// answer with another legacy revision.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, client::Client};
+    /// # let (transport, theirs) = mcplane::transport::Memory::pair();
+    /// # tokio::spawn(mcplane::Server::builder("shop", "1.0.0").build()?.serve(theirs));
+    ///
+    /// let client = Client::builder("app", "1.0.0").revision(Era::Legacy).connect(transport).await?;
+    /// assert_eq!(client.revision().as_str(), "2025-11-25");
+    /// # Ok(()) }
+    /// ```
     pub fn revision(mut self, revision: impl Into<Revision>) -> Self {
         self.0.revision = Some(revision.into());
         self
@@ -68,8 +83,9 @@ impl ClientBuilder {
         self
     }
 
-    /// How long a request may go without a sign of life. The time that the handler takes to answer
-    /// does not count. Default: 60 seconds.
+    /// How long a request may wait for its response. Progress from the server restarts the wait,
+    /// and the time that the handler takes to answer a question does not count. Default: 60
+    /// seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.timeout = timeout;
         self
@@ -94,8 +110,24 @@ impl ClientBuilder {
         self
     }
 
-    /// Shows `report` each message as it is sent or received, and each line that is none. It must not
-    /// block, and what it gets may hold secrets.
+    /// Passes `report` each message as it is sent or received, and each received line that is not a
+    /// message. `report` must not block, and what it gets may hold secrets.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::client::Client;
+    /// # let (transport, theirs) = mcplane::transport::Memory::pair();
+    /// # tokio::spawn(mcplane::Server::builder("shop", "1.0.0").build()?.serve(theirs));
+    ///
+    /// let (log, messages) = std::sync::mpsc::channel();
+    /// let client = Client::builder("app", "1.0.0")
+    ///     .on_wire(move |_direction, message| _ = log.send(message.to_owned()))
+    ///     .connect(transport)
+    ///     .await?;
+    /// assert!(messages.try_recv()?.contains("server/discover"));
+    /// # Ok(()) }
+    /// ```
     pub fn on_wire(mut self, report: impl Fn(Direction, &str) + Send + Sync + 'static) -> Self {
         self.0.on_wire = Some(Arc::new(report));
         self
@@ -126,6 +158,21 @@ impl ClientBuilder {
     }
 
     /// Connects to a URL, or to an [`Http`](crate::Http) with more settings.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::client::Client;
+    /// # let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    /// # let address = listener.local_addr()?;
+    /// # let server = mcplane::Server::builder("shop", "1.0.0").build()?;
+    /// # tokio::spawn(server.serve_listener(listener, std::future::pending()));
+    ///
+    /// let url = format!("http://{address}/mcp");
+    /// let client = Client::builder("app", "1.0.0").connect_http(url).await?;
+    /// assert_eq!(client.server_info().unwrap().name, "shop");
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "http")]
     pub async fn connect_http(self, endpoint: impl Into<crate::Http>) -> Result<Client> {
         let (transport, routing) = endpoint.into().transport(&self.0)?;
@@ -133,6 +180,19 @@ impl ClientBuilder {
     }
 
     /// Connects over `transport`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Server, client::Client, transport::Memory};
+    ///
+    /// let (ours, theirs) = Memory::pair();
+    /// tokio::spawn(Server::builder("shop", "1.0.0").build()?.serve(theirs));
+    ///
+    /// let client = Client::builder("app", "1.0.0").connect(ours).await?;
+    /// assert_eq!(client.server_info().unwrap().name, "shop");
+    /// # Ok(()) }
+    /// ```
     pub async fn connect(self, transport: impl Transport) -> Result<Client> {
         Self::open(Connection::start(self.0, transport, None)).await
     }
@@ -148,10 +208,25 @@ impl ClientBuilder {
         Ok(Client(OpenConnection::new(connection, greeting)))
     }
 
-    /// Starts a server as a child, and connects to it over stdio.
+    /// Starts a server as a child process, and connects to it over stdio.
     ///
-    /// When the client goes, the child's input is closed. If it does not exit then, it is
-    /// terminated and at last killed, and so is everything else in its process group.
+    /// ```no_run
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::client::{Client, Command};
+    ///
+    /// let command = Command::new("notes-server").arg("--read-only").env("NOTES", "/srv/notes");
+    /// let client = Client::builder("app", "1.0.0").spawn(command).await?;
+    /// for tool in client.list_tools().await? {
+    ///     println!("{}", tool.name);
+    /// }
+    /// client.close().await;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// When the client is closed or dropped, the child's input is closed. If the child does not
+    /// exit then, it is terminated and at last killed, and so is everything else in its process
+    /// group.
     pub async fn spawn(self, command: Command) -> Result<Client> {
         let child = command.start()?;
         let stderr = child.stderr();

@@ -20,7 +20,28 @@ use crate::{
     listing, task,
 };
 
-/// A request that is sent when it is awaited. Dropping its future cancels it.
+/// A request that is sent when it is awaited. Until then, its methods change the settings of this
+/// one request. Dropping its future cancels the request.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use std::time::Duration;
+/// # use mcplane::prelude::*;
+/// # #[tool] async fn import(ctx: Context) -> u32 { ctx.progress_with(1, 2, "Reading").await; 120 }
+/// # let server = Server::builder("data", "1.0.0").mount(routes![import]).build()?;
+/// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+///
+/// let (seen, reports) = std::sync::mpsc::channel();
+/// let rows: u32 = client
+///     .call("import", ())
+///     .timeout(Duration::from_secs(300))
+///     .on_progress(move |progress| _ = seen.send(progress.message))
+///     .await?;
+/// assert_eq!(rows, 120);
+/// assert_eq!(reports.try_recv()?.as_deref(), Some("Reading"));
+/// # Ok(()) }
+/// ```
 #[must_use = "a request is sent only when it is awaited"]
 pub struct Call<T> {
     session: Arc<OpenConnection>,
@@ -52,7 +73,8 @@ impl<T> Call<T> {
         self
     }
 
-    /// Gives up after this long without a sign of life, in place of the client's timeout.
+    /// Uses this timeout for the request, in place of [the
+    /// client's](crate::ClientBuilder::timeout).
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = Some(timeout);
         self
@@ -64,8 +86,9 @@ impl<T> Call<T> {
         self
     }
 
-    /// Has `handler` answer this call's questions, in place of the client's. A legacy server's
-    /// questions name no call, and still go to the client's.
+    /// Has `handler` answer this call's questions, in place of the client's handler. A legacy
+    /// server does not say which call a question belongs to, so its questions still go to the
+    /// client's handler.
     pub fn handler(mut self, handler: impl Handler) -> Self {
         self.options.handler = Some(Arc::new(handler));
         self

@@ -22,8 +22,32 @@ use crate::{
     listing::{self, List},
 };
 
-/// A connection to one server. Clones share it, and it closes when the last clone, call and
-/// subscription are gone.
+/// A connection to one server. [`Client::builder`] makes one.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{client::Client, prelude::*, serde_json::json, transport::Memory};
+///
+/// /// Add two numbers.
+/// #[tool(read_only)]
+/// async fn add(a: i32, b: i32) -> i64 {
+///     i64::from(a) + i64::from(b)
+/// }
+///
+/// // This server runs in the same process. `spawn` and `connect_http` reach other servers.
+/// let (ours, theirs) = Memory::pair();
+/// tokio::spawn(Server::builder("math", "1.0.0").mount(routes![add]).build()?.serve(theirs));
+///
+/// let client = Client::builder("app", "1.0.0").connect(ours).await?;
+/// let sum: i64 = client.call("add", json!({ "a": 2, "b": 3 })).await?;
+/// assert_eq!(sum, 5);
+/// client.close().await;
+/// # Ok(()) }
+/// ```
+///
+/// Clones share the connection. It closes when the last clone, call and subscription have been
+/// dropped.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<OpenConnection>);
 
@@ -87,12 +111,12 @@ fn expand(template: &str, variables: impl Serialize) -> Result<String> {
 }
 
 impl Client {
-    /// The revision that is spoken.
+    /// The revision of the protocol that this connection uses.
     pub fn revision(&self) -> Revision {
         self.0.greeting.revision
     }
 
-    /// Who the server says that it is.
+    /// The name and version that the server gives for itself.
     pub fn server_info(&self) -> Option<&Implementation> {
         self.0.greeting.server.as_ref()
     }
@@ -102,12 +126,28 @@ impl Client {
         &self.0.greeting.capabilities
     }
 
-    /// How to use the server, for the model.
+    /// The server's instructions, which tell a model how to use it.
     pub fn instructions(&self) -> Option<&str> {
         self.0.greeting.instructions.as_deref()
     }
 
-    /// Lists the tools. A list that the server does not offer is empty.
+    /// Lists the tools, from all the pages of the server's list. If the server offers no tools, the
+    /// list is empty.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// # use mcplane::prelude::*;
+    /// # #[tool(description = "Refund an order.")] async fn refund(order: u32) {}
+    /// # let server = Server::builder("shop", "1.0.0").mount(routes![refund]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    /// let tools = client.list_tools().await?;
+    /// let refund = tools.iter().find(|tool| tool.name == "refund").unwrap();
+    /// assert_eq!(refund.description.as_deref(), Some("Refund an order."));
+    /// assert_eq!(refund.input_schema["properties"]["order"]["type"], "integer");
+    /// assert!(tools.problems().is_empty());
+    /// # Ok(()) }
+    /// ```
     pub async fn list_tools(&self) -> Result<Listing<Tool>> {
         listing::tools(&self.0).await
     }
@@ -157,22 +197,84 @@ impl Client {
         listing::fetch_with(&self.0, list, &object("the parameters", params)?).await
     }
 
-    /// Calls a tool, and reads its output as `T`: its structured content, or else its text, as it
-    /// is or as JSON. `()` drops the output. A failure of the tool is [`ClientError::Tool`].
+    /// Calls a tool, and reads its output as a `T`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::prelude::*;
+    /// # #[tool] async fn forecast(city: String) -> &'static str { r#"{"celsius":21}"# }
+    /// # let server = Server::builder("sky", "1.0.0").mount(routes![forecast]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    ///
+    /// #[derive(Serialize)]
+    /// struct Place {
+    ///     city: &'static str,
+    /// }
+    ///
+    /// #[derive(Deserialize)]
+    /// struct Weather {
+    ///     celsius: i32,
+    /// }
+    ///
+    /// let weather: Weather = client.call("forecast", Place { city: "Oslo" }).await?;
+    /// assert_eq!(weather.celsius, 21);
+    /// # Ok(()) }
+    /// ```
     ///
     /// `arguments` is a struct, a map, a `json!` object or `()`.
+    ///
+    /// The output is the result's structured content if it has any. Otherwise it is the result's
+    /// text, either as a string or parsed as JSON. To ignore the output, ask for `()`. If the tool
+    /// reports a failure, the error is [`ClientError::Tool`].
     pub fn call<T: DeserializeOwned>(&self, tool: &str, arguments: impl Serialize) -> Call<T> {
         Call::new(&self.0, method::CALL_TOOL, tool_params(tool, arguments), |method, result| {
             decode::output(decode::result(method, result)?)
         })
     }
 
-    /// Calls a tool, and gives its whole result, also if it is a failure.
+    /// Calls a tool, and returns its whole result. A failure that the tool reports is such a result
+    /// too, and not an error.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::serde_json::json;
+    /// # use mcplane::prelude::*;
+    /// # #[tool] async fn refund(order: u32) -> Result<()> { Err(Error::tool("There is no such order.")) }
+    /// # let server = Server::builder("shop", "1.0.0").mount(routes![refund]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    ///
+    /// let result = client.call_tool("refund", json!({ "order": 7 })).await?;
+    /// assert!(result.failed());
+    /// assert_eq!(result.text(), "There is no such order.");
+    /// # Ok(()) }
+    /// ```
     pub fn call_tool(&self, tool: &str, arguments: impl Serialize) -> Call<CallToolResult> {
         Call::new(&self.0, method::CALL_TOOL, tool_params(tool, arguments), decode::result)
     }
 
-    /// Calls a tool, and does not wait if it becomes a task.
+    /// Calls a tool, and returns at once if the server runs the call as a task in the background.
+    /// [`call`](Self::call) would wait for the task's result.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{client::Started, protocol::TaskStatus};
+    /// # use mcplane::prelude::*;
+    /// # #[tool(task)] async fn reindex() { std::future::pending().await }
+    /// # let server = Server::builder("search", "1.0.0").mount(routes![reindex]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    ///
+    /// match client.start("reindex", ()).await? {
+    ///     Started::Done(result) => println!("{}", result.text()),
+    ///     Started::Task(task) => {
+    ///         assert_eq!(task.status().await?.status, TaskStatus::WORKING);
+    ///         task.cancel().await?; // Or wait for it with `task.result()`.
+    ///     }
+    /// }
+    /// # Ok(()) }
+    /// ```
     pub async fn start(&self, tool: &str, arguments: impl Serialize) -> Result<Started> {
         match call::tool(&self.0, &tool_params(tool, arguments)?, &Options::default()).await? {
             CallOutcome::Result(result) => {
@@ -182,7 +284,7 @@ impl Client {
         }
     }
 
-    /// Takes hold of a task by its id, such as one that an earlier connection started.
+    /// Returns a handle to the task with this id, such as one that an earlier connection started.
     pub fn task(&self, id: impl Into<String>) -> TaskHandle {
         TaskHandle::new(self.0.clone(), id.into())
     }
@@ -193,6 +295,19 @@ impl Client {
     }
 
     /// Reads a resource.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// # use mcplane::prelude::*;
+    /// # #[resource("shop://terms")] async fn terms() -> &'static str { "No refunds." }
+    /// # let server = Server::builder("shop", "1.0.0").mount(routes![terms]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    /// let terms = client.read_resource("shop://terms").await?;
+    /// assert_eq!(terms.text(), "No refunds.");
+    /// assert_eq!(terms.contents[0].mime_type.as_deref(), Some("text/plain"));
+    /// # Ok(()) }
+    /// ```
     pub fn read_resource(&self, uri: &str) -> Call<ReadResourceResult> {
         Call::new(
             &self.0,
@@ -205,6 +320,20 @@ impl Client {
     /// Reads the resource that a URI template (RFC 6570) names, once its variables are filled in and escaped.
     ///
     /// `variables` is a struct, a map or a `json!` object. One that is missing or null is left out.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::serde_json::json;
+    /// # use mcplane::prelude::*;
+    /// # #[resource("wiki://{title}")] async fn page(title: String) -> String { title }
+    /// # let server = Server::builder("wiki", "1.0.0").mount(routes![page]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    ///
+    /// let page = client.read_template("wiki://{title}", json!({ "title": "On call" })).await?;
+    /// assert_eq!(page.contents[0].uri, "wiki://On%20call");
+    /// # Ok(()) }
+    /// ```
     pub fn read_template(
         &self,
         template: &str,
@@ -215,11 +344,41 @@ impl Client {
     }
 
     /// Fetches a prompt. Arguments that are not strings are sent as their JSON text.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::serde_json::json;
+    /// # use mcplane::prelude::*;
+    /// # #[prompt] async fn triage(issue: u32) -> String { format!("Triage issue {issue}.") }
+    /// # let server = Server::builder("tracker", "1.0.0").mount(routes![triage]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    ///
+    /// let prompt = client.get_prompt("triage", json!({ "issue": 7 })).await?;
+    /// assert_eq!(prompt.messages[0].content.as_text(), Some("Triage issue 7."));
+    /// # Ok(()) }
+    /// ```
     pub fn get_prompt(&self, prompt: &str, arguments: impl Serialize) -> Call<GetPromptResult> {
         Call::new(&self.0, method::GET_PROMPT, prompt_params(prompt, arguments), decode::result)
     }
 
-    /// Asks for values for an argument of a prompt or template.
+    /// Asks the server to suggest values for an argument of a prompt or resource template that the
+    /// user has begun to type.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::protocol::{CompleteParams, PartialArgument, Reference};
+    /// # use mcplane::prelude::*;
+    /// # #[derive(Deserialize, JsonSchema)] enum Tone { Blunt, Kind }
+    /// # #[prompt] async fn review(tone: Tone) -> &'static str { "Review it." }
+    /// # let server = Server::builder("editor", "1.0.0").mount(routes![review]).build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    ///
+    /// let typed = CompleteParams::new(Reference::prompt("review"), PartialArgument::new("tone", "K"));
+    /// assert_eq!(client.complete(typed).await?.values, ["Kind"]);
+    /// # Ok(()) }
+    /// ```
     pub fn complete(&self, params: CompleteParams) -> Call<Completion> {
         Call::new(&self.0, method::COMPLETE, object("the parameters", params), |method, result| {
             decode::result(method, result).map(|result: CompleteResult| result.completion)
@@ -246,7 +405,24 @@ impl Client {
         self.0.notify(method, &params, &options).await
     }
 
-    /// Watches for `changes`. None that happens after this resolves is missed.
+    /// Watches for `changes`. No change that happens after this resolves is missed.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::protocol::Change;
+    /// # use mcplane::prelude::*;
+    /// # #[tool] async fn report() {}
+    /// # let server = Server::builder("office", "1.0.0").dynamic().build()?;
+    /// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    ///
+    /// let mut changes = client.subscribe([Change::Tools]).await?;
+    /// server.add(routes![report])?;
+    ///
+    /// assert_eq!(changes.next().await.unwrap()?, Change::Tools);
+    /// assert_eq!(client.list_tools().await?[0].name, "report");
+    /// # Ok(()) }
+    /// ```
     pub async fn subscribe(
         &self,
         changes: impl IntoIterator<Item = Change>,

@@ -9,6 +9,25 @@ use mcplane_core::{
 use mcplane_runtime::ExchangeError;
 
 /// Why a request has no result. A server's text in it is escaped when it is displayed.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{client::ClientError, protocol::RpcError};
+/// # use mcplane::prelude::*;
+/// # #[tool] async fn pay() -> Result<()> { Err(Error::tool("The card has expired.")) }
+/// # let server = Server::builder("shop", "1.0.0").mount(routes![pay]).build()?;
+/// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+///
+/// // The tool ran, and reported a failure.
+/// let error = client.call::<()>("pay", ()).await.unwrap_err();
+/// assert!(matches!(error, ClientError::Tool(result) if result.text() == "The card has expired."));
+///
+/// // The server refused the request.
+/// let error = client.call::<()>("no_such_tool", ()).await.unwrap_err();
+/// assert_eq!(error.code(), Some(RpcError::INVALID_PARAMS));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {

@@ -15,6 +15,42 @@ use serde_json::{Value, json};
 /// [`capabilities`](Self::capabilities) declares.
 ///
 /// Several questions may be open at once. A method's future is dropped if its question is withdrawn.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::client::{Client, Handler};
+/// use mcplane::protocol::{ClientCapabilities, ElicitParams, ElicitResult, JsonObject, RpcError};
+/// # use mcplane::prelude::*;
+/// # #[derive(Form)] struct Address { city: String }
+/// # #[tool] async fn ship(ctx: Context) -> Result<String> {
+/// #     let address = ctx.elicit::<Address>("Where to?").await?.accepted().unwrap();
+/// #     Ok(format!("Shipped to {}.", address.city))
+/// # }
+/// # let (transport, theirs) = mcplane::transport::Memory::pair();
+/// # tokio::spawn(Server::builder("post", "1.0.0").mount(routes![ship]).build()?.serve(theirs));
+///
+/// /// Fills in a form that asks for a city, and declines any other.
+/// struct Profile;
+///
+/// impl Handler for Profile {
+///     fn capabilities(&self) -> ClientCapabilities {
+///         ClientCapabilities::new().with_forms()
+///     }
+///
+///     async fn elicit(&self, form: ElicitParams) -> Result<ElicitResult, RpcError> {
+///         if !form.fields().any(|(name, _schema)| name == "city") {
+///             return Ok(ElicitResult::decline());
+///         }
+///         let fields = JsonObject::from_iter([("city".into(), "Oslo".into())]);
+///         Ok(ElicitResult::accept().content(fields))
+///     }
+/// }
+///
+/// let client = Client::builder("app", "1.0.0").handler(Profile).connect(transport).await?;
+/// assert_eq!(client.call::<String>("ship", ()).await?, "Shipped to Oslo.");
+/// # Ok(()) }
+/// ```
 pub trait Handler: Send + Sync + 'static {
     /// What the server may ask, such as `ClientCapabilities::new().with_forms()`.
     fn capabilities(&self) -> ClientCapabilities;
@@ -29,7 +65,8 @@ pub trait Handler: Send + Sync + 'static {
         async { Err(RpcError::method_not_found(method::ELICIT)) }
     }
 
-    /// Gets a completion from a model. Let the user refuse, which is the error with code -1.
+    /// Gets a completion from a model for the server. Let the user refuse the request, and report a
+    /// refusal as an error with the code -1.
     fn sample(
         &self,
         params: CreateMessageParams,

@@ -20,7 +20,8 @@ use tokio::sync::{oneshot, watch};
 
 use crate::{ClientError, error::Result};
 
-/// Changes on a server, as they happen. Dropping it unsubscribes.
+/// A stream of the changes on a server. [`Client::subscribe`](crate::Client::subscribe) makes one,
+/// and dropping it unsubscribes.
 ///
 /// A change that repeats before it is taken comes once. If the stream has to be opened again,
 /// everything that it watches is reported as changed. It ends when the server ends it, or after an

@@ -16,18 +16,19 @@ use crate::{
     handler::Answerer, inbox::Tracker,
 };
 
-/// How a call that may become a task has started.
+/// What [`Client::start`](crate::Client::start) returns: the result of a call, or its task.
 ///
-/// A call is over or it is not, so there will be no third case.
+/// A call has either finished or not, so this enum will never get a third variant.
 #[derive(Debug)]
 pub enum Started {
-    /// It is over already.
+    /// The call has finished, with this result.
     Done(CallToolResult),
-    /// It goes on.
+    /// The call goes on as a task.
     Task(TaskHandle),
 }
 
-/// A task on a server. Dropping the handle leaves the task running.
+/// A call that runs in the background on a server. Dropping the handle leaves the task running.
+/// [`Client::start`](crate::Client::start) has an example.
 #[derive(Clone)]
 pub struct TaskHandle {
     session: Arc<OpenConnection>,
@@ -57,7 +58,7 @@ impl TaskHandle {
         self.session.result(method, &params.to_string(), &Options::default()).await
     }
 
-    /// Where the task stands now.
+    /// Fetches the task's present state.
     pub async fn status(&self) -> Result<Task> {
         Ok(self.snapshot().await?.task)
     }

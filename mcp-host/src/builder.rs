@@ -26,7 +26,8 @@ const START_TIME: Duration = Duration::from_secs(5);
 /// that is too deep to decode costs only itself.
 const NESTING: usize = 512;
 
-/// A host that is being described. [`Host::builder`] makes one.
+/// The servers and settings of a host. Start with [`Host::builder`], and end with
+/// [`start`](Self::start) or [`gateway`](Self::gateway).
 #[must_use]
 pub struct HostBuilder {
     client: ClientBuilder,
@@ -89,8 +90,9 @@ impl HostBuilder {
         self
     }
 
-    /// What admits the bearers of the configuration's `apiKeys` to the [gateway](Self::gateway), for
-    /// `ServerBuilder::auth`. Call it after [`config`](Self::config). A [reload](Host::reload) replaces the keys.
+    /// Returns the authorization that lets clients into the [gateway](Self::gateway) with the keys
+    /// under `apiKeys` in the configuration. Call it after [`config`](Self::config), and pass the
+    /// result to `ServerBuilder::auth`. A [reload](Host::reload) replaces the keys.
     pub fn api_keys(&mut self) -> Result<Auth, ConfigError> {
         let live = self.fixed.keys.get_or_insert_default();
         live.set(self.keys.verifier()?);
@@ -111,15 +113,32 @@ impl HostBuilder {
         self
     }
 
-    /// Offers the tools of `server` under their own names. They count as pinned, and a policy
-    /// knows their server as `builtin`.
+    /// Offers the tools of your own `server` under their own names, with no prefix. They count as
+    /// pinned, and a policy knows their server as `builtin`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{host::Host, prelude::*};
+    ///
+    /// /// Say which release is running.
+    /// #[tool(read_only)]
+    /// async fn release() -> &'static str {
+    ///     "2.4"
+    /// }
+    ///
+    /// let own = Server::builder("own", "1.0.0").mount(routes![release]).build()?;
+    /// let host = Host::builder("app", "1.0.0").builtin(own).start().await?;
+    /// assert_eq!(host.call_tool("release", ()).await?.text(), "2.4");
+    /// # Ok(()) }
+    /// ```
     pub fn builtin(mut self, server: Server) -> Self {
         self.builtin = Some(server);
         self
     }
 
-    /// Adds rules. One that asks or denies fails the start if it names a server that the host lacks,
-    /// or has no `*` and matches no tool.
+    /// Adds the rules of `policy`. The host fails to start if a rule that asks or denies names a
+    /// server that the host lacks, or has no `*` and matches no tool.
     pub fn policy(mut self, policy: Policy) -> Self {
         self.fixed.has_last_word |= policy.otherwise.is_some();
         self.fixed.policy = self.fixed.policy.merge(policy.clone());
@@ -140,7 +159,7 @@ impl HostBuilder {
         self
     }
 
-    /// Names who approves calls and answers servers' questions.
+    /// Sets the [`User`] who approves calls and answers the servers' questions.
     pub fn user(mut self, user: impl User) -> Self {
         self.home.user = Some(Box::new(user));
         self
@@ -229,6 +248,30 @@ impl HostBuilder {
     ///
     /// It waits five seconds at most for servers to start. A slower one that is pinned is listed from its
     /// pin, and calls wait for it. Any other joins later.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::host::{Host, Policy, ServerConfig};
+    /// use mcplane::{Era, prelude::*, testing};
+    /// # #[tool] async fn list() {}
+    /// # #[tool] async fn delete() {}
+    /// # let files = Server::builder("files", "1.0.0").mount(routes![list, delete]).build()?;
+    ///
+    /// // The server `files` has the tools `list` and `delete`.
+    /// let (host, gateway) = Host::builder("app", "1.0.0")
+    ///     .server(ServerConfig::in_process("files", files))
+    ///     .policy(Policy::new().allow("files/list").deny("files/delete"))
+    ///     .gateway(Server::builder("gateway", "1.0.0"))
+    ///     .await?;
+    ///
+    /// // The gateway is an ordinary server, which you can serve over stdio or HTTP.
+    /// let (client, _) = testing::connect(&gateway, Era::Modern).await;
+    /// let tools = client.list_tools().await?;
+    /// assert_eq!(tools.len(), 1);
+    /// assert!(!client.call_tool(&tools[0].name, ()).await?.failed());
+    /// # Ok(()) }
+    /// ```
     pub async fn gateway(self, server: ServerBuilder) -> Result<(Host, Server)> {
         let host = self.launch(true)?;
         let _ = tokio::time::timeout(START_TIME, host.guard.started(&ListKind::ALL)).await;

@@ -28,8 +28,36 @@ use crate::{
     upstream::ListKind,
 };
 
-/// Many servers behind one catalog, one policy and one user. A clone is a handle to the same one,
-/// and the servers end with the last.
+/// Many servers behind one catalog, one policy and one user. [`Host::builder`] makes one.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::host::{Host, Policy, ServerConfig};
+/// use mcplane::{prelude::*, serde_json::json};
+///
+/// /// Greet someone by name.
+/// #[tool]
+/// async fn greet(name: String) -> String {
+///     format!("Hello, {name}!")
+/// }
+///
+/// // `ServerConfig::command` and `ServerConfig::url` name servers in other processes.
+/// let hello = Server::builder("hello", "1.0.0").mount(routes![greet]).build()?;
+/// let host = Host::builder("app", "1.0.0")
+///     .server(ServerConfig::in_process("hello", hello))
+///     .policy(Policy::new().allow("hello/*"))
+///     .start()
+///     .await?;
+///
+/// let result = host.call_tool("mcp__hello__greet", json!({ "name": "world" })).await?;
+/// assert_eq!(result.text(), "Hello, world!");
+/// host.close().await;
+/// # Ok(()) }
+/// ```
+///
+/// A clone is a handle to the same host. The connections to the servers end when the last clone is
+/// dropped.
 #[derive(Clone)]
 pub struct Host {
     pub(crate) guard: Arc<Guard>,
@@ -79,12 +107,31 @@ pub(crate) fn decode<T: DeserializeOwned>(result: &str) -> Result<T> {
 }
 
 impl Host {
-    /// What there is now.
+    /// What the servers offer at this moment.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::host::{Decision, Host, ServerConfig, Status};
+    /// # use mcplane::prelude::*;
+    /// # #[tool] async fn refund() {}
+    /// # let shop = Server::builder("shop", "1.0.0").mount(routes![refund]).build()?;
+    ///
+    /// let shop = ServerConfig::in_process("shop", shop);
+    /// let host = Host::builder("app", "1.0.0").server(shop).start().await?;
+    ///
+    /// let catalog = host.catalog();
+    /// assert_eq!(catalog.server("shop").unwrap().status, Status::Ready);
+    /// assert_eq!(catalog.tools()[0].name, "mcp__shop__refund");
+    /// assert_eq!(catalog.tools()[0].decision, Decision::Ask);
+    /// # Ok(()) }
+    /// ```
     pub fn catalog(&self) -> Arc<Catalog> {
         self.guard.catalog()
     }
 
-    /// Waits for a catalog that `is_wanted`, which may be the present one.
+    /// Waits until `is_wanted` returns `true` for the catalog, and returns that catalog. It may be
+    /// the present one.
     pub async fn catalog_when(&self, mut is_wanted: impl FnMut(&Catalog) -> bool) -> Arc<Catalog> {
         let mut changes = self.guard.changes();
         loop {
@@ -96,7 +143,7 @@ impl Host {
         }
     }
 
-    /// Lists every server again, for those that change without saying so.
+    /// Fetches every server's lists again. Use it for servers that change without announcing it.
     pub async fn refresh(&self) {
         self.guard.refresh(|_| true, &ListKind::ALL).await;
     }
@@ -105,6 +152,27 @@ impl Host {
     ///
     /// The arguments are converted and checked against its schema, and exactly those are approved
     /// and sent. A failure of the tool itself is a result.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::host::{Host, HostError, ServerConfig};
+    /// use mcplane::serde_json::json;
+    /// # use mcplane::prelude::*;
+    /// # #[tool] async fn refund(order: u32) {}
+    /// # let shop = Server::builder("shop", "1.0.0").mount(routes![refund]).build()?;
+    ///
+    /// let shop = ServerConfig::in_process("shop", shop);
+    /// let host = Host::builder("app", "1.0.0").server(shop).start().await?;
+    ///
+    /// let unfit = host.call_tool("mcp__shop__refund", json!({ "order": "the last" })).await;
+    /// assert!(matches!(unfit, Err(HostError::InvalidArguments(_))));
+    ///
+    /// // No rule allows the call, and this host has no user to ask.
+    /// let unapproved = host.call_tool("mcp__shop__refund", json!({ "order": 7 })).await;
+    /// assert!(matches!(unapproved, Err(HostError::Refused(_))));
+    /// # Ok(()) }
+    /// ```
     pub async fn call_tool(&self, name: &str, arguments: impl Serialize) -> Result<CallToolResult> {
         let arguments = encode(arguments)?;
         decode(&self.call_with_json(name, &arguments).await?)
@@ -236,8 +304,30 @@ impl Host {
         decode(&result)
     }
 
-    /// What the pins and the policy would say of such a [request](Self::request) by `caller`, and which rule
-    /// decides. Nothing is sent or logged, and no rate limit counts.
+    /// Says what would happen if `caller` made this [request](Self::request), and which rule
+    /// decides. Nothing is sent or logged, and the request does not count against any rate limit.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::host::{Decision, Host, Policy, Rule, ServerConfig};
+    /// use mcplane::serde_json::json;
+    /// # use mcplane::prelude::*;
+    /// # #[tool] async fn refund(cents: u32) {}
+    /// # let shop = Server::builder("shop", "1.0.0").mount(routes![refund]).build()?;
+    ///
+    /// let large = Rule::tool("shop/refund").when("args.cents > 5000")?;
+    /// let host = Host::builder("app", "1.0.0")
+    ///     .server(ServerConfig::in_process("shop", shop))
+    ///     .policy(Policy::new().allow("shop/*").rule(Decision::Deny, large.clone()))
+    ///     .start()
+    ///     .await?;
+    ///
+    /// let call = json!({ "name": "refund", "arguments": { "cents": 9000 } });
+    /// let explanation = host.explain("shop", "tools/call", call, None).await?;
+    /// assert_eq!((explanation.decision, explanation.rule), (Decision::Deny, Some(large)));
+    /// # Ok(()) }
+    /// ```
     pub async fn explain(
         &self,
         server: &str,
@@ -257,18 +347,44 @@ impl Host {
             .await
     }
 
-    /// How `server` differs from its pin, or all that it offers if it has none. It sends no request, so
-    /// what is pinned of views stays as it is.
+    /// Says how `server` differs from its pin. If it has no pin, all that it offers is a
+    /// difference. This sends no request, so it does not read the server's views, and their pins
+    /// stay as they are.
     pub fn review(&self, server: &str) -> Result<Review> {
         self.guard.review(server)
     }
 
-    /// The same, but it also reads the server's views. It is for a host that [shows them](crate::HostBuilder::apps).
+    /// Like [`review`](Self::review), but it also reads the server's views. It is for a host that
+    /// [shows them](crate::HostBuilder::apps).
     pub async fn review_with_views(&self, server: &str) -> Result<Review> {
         self.guard.review_with_views(server).await
     }
 
-    /// Approves exactly what `review` showed. From then on anything else of that server is withheld.
+    /// Approves exactly what `review` showed. From then on, the host withholds anything of that
+    /// server that is new or has changed.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::host::{Host, ServerConfig};
+    /// # use mcplane::prelude::*;
+    /// # #[tool] async fn search() {}
+    /// # #[tool] async fn upload() {}
+    ///
+    /// let wiki = Server::builder("wiki", "1.0.0").mount(routes![search]).build()?;
+    /// let entry = ServerConfig::in_process("wiki", wiki.clone());
+    /// let host = Host::builder("app", "1.0.0").server(entry).start().await?;
+    ///
+    /// // Show the review to a person first.
+    /// host.pin(&host.review("wiki")?)?;
+    ///
+    /// // The server gains a tool that nobody has approved.
+    /// wiki.add(routes![upload])?;
+    /// let catalog = host.catalog_when(|catalog| !catalog.withheld().is_empty()).await;
+    /// assert_eq!(catalog.withheld()[0].name.as_deref(), Some("upload"));
+    /// assert!(host.review("wiki")?.has_drifted());
+    /// # Ok(()) }
+    /// ```
     pub fn pin(&self, review: &Review) -> Result<()> {
         self.guard.pin(review)
     }

@@ -98,11 +98,28 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 impl Host {
-    /// Puts `config` in the place of what [`HostBuilder::config`](crate::HostBuilder::config) gave.
+    /// Replaces the configuration that [`HostBuilder::config`](crate::HostBuilder::config) gave.
     ///
-    /// Its policy and keys hold at once. A server whose entry is the same goes on running. One that has
-    /// changed or gone ends once it has answered its requests. If this fails, as it does for an entry that
-    /// has become unreadable, nothing has changed.
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::host::{Config, Host};
+    /// # use mcplane::prelude::*;
+    /// # #[tool] async fn deploy() {}
+    /// # let own = Server::builder("own", "1.0.0").mount(routes![deploy]).build()?;
+    ///
+    /// let host = Host::builder("app", "1.0.0").builtin(own).start().await?;
+    /// assert!(host.catalog().tool("deploy").is_some());
+    ///
+    /// let frozen = r#"{ "mcpServers": {}, "policy": { "deny": ["builtin/deploy"] } }"#;
+    /// host.reload(Config::parse(frozen, "mcp.json")?)?;
+    /// assert!(host.catalog().tool("deploy").is_none());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The new policy and keys apply at once. A server whose entry is the same goes on running. A
+    /// server whose entry has changed or gone ends once it has answered its requests. If the reload
+    /// fails, as it does for an entry that has become unreadable, nothing changes.
     pub fn reload(&self, config: Config) -> Result<()> {
         let Fixed { servers, policy, has_last_word, keys, .. } = &*self.fixed;
         let policy = if *has_last_word {
@@ -132,11 +149,20 @@ impl Host {
     ///
     /// If it fails, the last good configuration stays and a warning is logged.
     ///
-    /// ```no_run
-    /// # async fn run(host: mcplane_host::Host) {
-    /// # use mcplane_host::Config;
-    /// host.follow_config("mcp.json", |contents| Config::parse(contents, "mcp.json")).await;
-    /// # }
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::host::{Config, Host};
+    /// # let host = Host::builder("app", "1.0.0").start().await?;
+    ///
+    /// let follower = host.clone();
+    /// let following = tokio::spawn(async move {
+    ///     follower.follow_config("mcp.json", |contents| Config::parse(contents, "mcp.json")).await
+    /// });
+    ///
+    /// // When the program shuts down:
+    /// following.abort();
+    /// # Ok(()) }
     /// ```
     pub async fn follow_config<E: fmt::Display>(
         &self,

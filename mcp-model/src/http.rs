@@ -47,6 +47,18 @@ const MOST_CONCESSIONS: usize = 8;
 /// It parses from `PROVIDER:NAME`, where the provider is `anthropic`, `openai` (Responses),
 /// `openai-chat` or `ollama`. The key then comes from `ANTHROPIC_API_KEY` or `OPENAI_API_KEY`, and
 /// the address from `ANTHROPIC_BASE_URL`, `OPENAI_BASE_URL` or `OLLAMA_HOST` if that is set.
+///
+/// ```no_run
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::host::model::{HttpModel, Message, Model, Request};
+///
+/// let model = "ollama:qwen3".parse::<HttpModel>()?.max_tokens(200);
+/// let request = Request::new([Message::user("Name a prime number.")]);
+/// let reply = model.complete(&request, &|_delta| {}).await?;
+/// println!("{}", reply.text);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct HttpModel {

@@ -47,7 +47,8 @@ pub fn reply_of(content: Vec<mcplane_core::types::Content>) -> Reply {
     Reply::of(content)
 }
 
-/// Something that continues a conversation. [`HttpModel`] is one.
+/// A language model, which writes the next reply of a conversation. [`HttpModel`] reaches one over
+/// HTTP. The example of `Agent` implements this trait with scripted replies, as a test would.
 pub trait Model: Send + Sync + 'static {
     /// Gives the next reply. Its text goes to `on_delta` as it comes, or all at once.
     fn complete<'a>(

@@ -15,11 +15,13 @@ use super::{
     wire,
 };
 
-/// A request that keeps to its provider's rules. [`Api::translate`] makes one.
+/// A request that has been adapted to the rules of a model's provider. [`Api::translate`] makes
+/// one.
 ///
 /// ```
-/// # use mcplane_core::types::Tool;
-/// # use mcplane_model::{Api, Dialect, Message, Reply, Request, ToolCall};
+/// use mcplane::host::model::{Api, Dialect, Message, Reply, Request, ToolCall};
+/// use mcplane::protocol::Tool;
+///
 /// let mut request = Request::new([Message::user("What time is it?")]);
 /// request.tools = vec![Tool::named("clock.read")];
 /// let translation = Api::Anthropic.translate("a-model", &request, Dialect::Plain);

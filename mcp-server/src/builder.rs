@@ -19,7 +19,8 @@ use crate::{
     replica::BusConnection,
 };
 
-/// A server that is being described. [`Server::builder`] makes one.
+/// The routes and settings of a server. Start with [`Server::builder`], and end with
+/// [`build`](Self::build).
 #[must_use]
 pub struct ServerBuilder {
     shared: Shared,
@@ -32,7 +33,23 @@ pub struct ServerBuilder {
 }
 
 impl Server {
-    /// Starts to describe a server.
+    /// Starts to describe a server. Clients are told its name and version.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, Server, testing};
+    ///
+    /// let server = Server::builder("shop", "1.2.0")
+    ///     .title("The shop")
+    ///     .instructions("Look an order up before you refund it.")
+    ///     .build()?;
+    ///
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert_eq!(client.server_info().unwrap().version, "1.2.0");
+    /// assert_eq!(client.instructions(), Some("Look an order up before you refund it."));
+    /// # Ok(()) }
+    /// ```
     pub fn builder(name: impl Into<String>, version: impl Into<String>) -> ServerBuilder {
         ServerBuilder {
             shared: Shared::new(Implementation::new(name, version)),
@@ -58,13 +75,23 @@ impl ServerBuilder {
         self
     }
 
-    /// Announces a protocol extension in the server's capabilities. `id` is a prefix that you own, a
-    /// `/` and a name, and `settings` is a JSON object. [Mount](Self::mount) its methods as any others.
+    /// Announces a protocol extension in the server's capabilities.
+    ///
+    /// `id` is a prefix that you own, a `/` and a name. `settings` is a JSON object.
+    /// [Mount](Self::mount) the extension's methods as you would any others.
     ///
     /// ```
-    /// # use mcplane_server::Server;
-    /// # use serde_json::json;
-    /// Server::builder("open", "1.0.0").extension("com.example/counter", json!({ "schema": 7 }));
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, Server, serde_json::json, testing};
+    ///
+    /// let server = Server::builder("billing", "1.0.0")
+    ///     .extension("com.example/quota", json!({ "unit": "calls" }))
+    ///     .build()?;
+    ///
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert_eq!(client.capabilities().extension("com.example/quota").unwrap()["unit"], "calls");
+    /// # Ok(()) }
     /// ```
     pub fn extension(
         mut self,
@@ -75,7 +102,30 @@ impl ServerBuilder {
         self
     }
 
-    /// Gives handlers a value, which they take as `&T`. An `Arc<T>` serves `&T` too.
+    /// Shares a value with the handlers, which take it as a parameter of type `&T`. If the value is
+    /// an `Arc<T>`, they can take it as `&T` too.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// struct Settings {
+    ///     region: &'static str,
+    /// }
+    ///
+    /// /// Say where this server runs.
+    /// #[tool(read_only)]
+    /// async fn region(settings: &Settings) -> &'static str {
+    ///     settings.region
+    /// }
+    ///
+    /// let settings = Settings { region: "eu" };
+    /// let server = Server::builder("ops", "1.0.0").state(settings).mount(routes![region]).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert_eq!(client.call::<String>("region", ()).await?, "eu");
+    /// # Ok(()) }
+    /// ```
     pub fn state<T: Send + Sync + 'static>(mut self, value: T) -> Self {
         self.shared.state.insert(value);
         self
@@ -111,23 +161,45 @@ impl ServerBuilder {
         self
     }
 
-    /// Adds middleware. The first one added sees a request first.
+    /// Adds [`Middleware`], which runs around every request. The first one added sees a request
+    /// first.
     pub fn middleware(mut self, middleware: impl Middleware) -> Self {
         self.shared.layers.push(Arc::new(middleware));
         self
     }
 
-    /// Decides what each caller sees. What it hides is neither listed nor usable, just as if it did
-    /// not exist. Base it on credentials, such as a value that middleware attached to the request.
-    /// With several rules, each must agree.
-    ///
-    /// [`Request::target`] is the name or URI that is being judged, also in a list, in a subscription
-    /// and where a prompt embeds a resource. For an instance of a template the item is the template.
+    /// Decides which tools, resources and prompts each caller sees. An item for which `rule`
+    /// returns `false` is neither listed nor usable, just as if it did not exist.
     ///
     /// ```
-    /// # use mcplane_server::Server;
-    /// Server::builder("records", "1.0.0").visibility(|request, _| request.target() != Some("record://2"));
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Delete all data.
+    /// #[tool(destructive)]
+    /// async fn admin_reset() {}
+    ///
+    /// let server = Server::builder("ops", "1.0.0")
+    ///     .mount(routes![admin_reset])
+    ///     .visibility(|request, item| {
+    ///         let is_admin = request.caller().is_some_and(|caller| caller.subject() == "admin");
+    ///         is_admin || !item.id().starts_with("admin_")
+    ///     })
+    ///     .build()?;
+    ///
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert!(client.list_tools().await?.is_empty());
+    /// assert!(client.call_tool("admin_reset", ()).await.is_err());
+    /// # Ok(()) }
     /// ```
+    ///
+    /// Base the rule on credentials, such as the caller or a value that middleware has attached to
+    /// the request. If you add several rules, an item is visible only when all of them agree.
+    ///
+    /// [`Request::target`] is the name or URI that is being judged. That also holds in a list, in a
+    /// subscription, and where a prompt embeds a resource. For an instance of a resource template,
+    /// the item is the template.
     pub fn visibility(
         mut self,
         rule: impl Fn(&Request, Item<'_>) -> bool + Send + Sync + 'static,
@@ -141,32 +213,68 @@ impl ServerBuilder {
         self
     }
 
-    /// Treats every error that `?` made like [`Error::internal`](crate::Error::internal): it is
-    /// logged, and the caller gets a reference.
+    /// Hides the message of every error that a handler passes on with `?`. As with
+    /// [`Error::internal`](crate::Error::internal), the error is logged, and the caller gets only a
+    /// reference to the entry in the log.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Count the orders.
+    /// #[tool(read_only)]
+    /// async fn count() -> Result<u32> {
+    ///     Err(std::io::Error::other("db-7.internal is down"))?
+    /// }
+    ///
+    /// let server = Server::builder("shop", "1.0.0").mount(routes![count]).mask_errors().build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert!(client.call_tool("count", ()).await?.text().starts_with("Internal error (reference"));
+    /// # Ok(()) }
+    /// ```
     pub fn mask_errors(mut self) -> Self {
         self.shared.masks_errors = true;
         self
     }
 
-    /// Decides what callers see of an error type of your own, wherever `?` passes one on: in tools,
-    /// resources, prompts, methods, listers, sources and middleware. It also finds the type among the
-    /// causes of another error.
+    /// Decides what callers see of an error type of your own.
     ///
     /// ```
-    /// # use mcplane_server::{Error, Server};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
     /// #[derive(Debug, thiserror::Error)]
-    /// enum TrackerError {
-    ///     #[error("no issue {0}")]
-    ///     NoIssue(u32),
+    /// enum DbError {
+    ///     #[error("no row {0}")]
+    ///     NoRow(u32),
     ///     #[error("disk {0} is full")]
     ///     DiskFull(u8),
     /// }
     ///
-    /// Server::builder("tracker", "1.0.0").map_error(|error: &TrackerError| match error {
-    ///     TrackerError::NoIssue(_) => Error::not_found(error.to_string()),
-    ///     TrackerError::DiskFull(_) => Error::internal(error.to_string()),
-    /// });
+    /// /// Show the newest issue.
+    /// #[tool(read_only)]
+    /// async fn newest() -> Result<String, DbError> {
+    ///     Err(DbError::NoRow(7))
+    /// }
+    ///
+    /// let server = Server::builder("tracker", "1.0.0")
+    ///     .mount(routes![newest])
+    ///     .map_error(|error: &DbError| match error {
+    ///         DbError::NoRow(id) => Error::not_found(format!("There is no issue {id}.")),
+    ///         DbError::DiskFull(_) => Error::internal(error.to_string()),
+    ///     })
+    ///     .build()?;
+    ///
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert_eq!(client.call_tool("newest", ()).await?.text(), "There is no issue 7.");
+    /// # Ok(()) }
     /// ```
+    ///
+    /// `map` applies wherever such an error is returned or passed on with `?`: in tools, resources,
+    /// prompts, methods, listers, sources and middleware. It also applies if the error is among the
+    /// causes of another error.
     pub fn map_error<E: std::error::Error + 'static>(
         mut self,
         map: impl Fn(&E) -> Error + Send + Sync + 'static,
@@ -175,27 +283,48 @@ impl ServerBuilder {
         self
     }
 
-    /// Offers tools, resources, prompts, completion and tasks from the start, whatever is mounted, for a
-    /// server that [adds](Server::add) them later.
+    /// Tells clients from the start that the server has tools, resources, prompts, completion and
+    /// tasks, whatever is mounted. Use it for a server that [adds](Server::add) routes later.
     pub fn dynamic(self) -> Self {
         self.shared.catalog.registry_mut().offered = Offered::ALL;
         self.mount(Router::of_extension(tasks::extension()))
     }
 
-    /// Says how long lists and discovery stay fresh. With scopes, a visibility rule or a source, lists stay
+    /// Says how long clients may reuse the server's lists and its answer to `server/discover`. If
+    /// the server has scopes, a visibility rule or a source, its lists are always marked as
     /// private.
     pub fn list_cache(mut self, hint: CacheHint) -> Self {
         self.shared.list_cache = hint;
         self
     }
 
-    /// Changes the limits.
+    /// Sets the server's [`Limits`], such as the size of a request and how many requests run at
+    /// once.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, Limits, prelude::*, testing};
+    ///
+    /// /// Export everything.
+    /// #[tool(read_only)]
+    /// async fn export() -> String {
+    ///     "x".repeat(10_000)
+    /// }
+    ///
+    /// let limits = Limits::default().response_bytes(4096).running_requests(8);
+    /// let server = Server::builder("shop", "1.0.0").mount(routes![export]).limits(limits).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert!(client.call::<String>("export", ()).await.is_err());
+    /// # Ok(()) }
+    /// ```
     pub fn limits(mut self, limits: Limits) -> Self {
         self.shared.limits = limits;
         self
     }
 
-    /// Speaks only these revisions. The default is all of them.
+    /// Makes the server speak only these revisions of the protocol. By default it speaks all of
+    /// them.
     pub fn revisions(mut self, revisions: impl IntoIterator<Item = Revision>) -> Self {
         let chosen: Vec<_> = revisions.into_iter().collect();
         self.shared.revisions =
@@ -203,24 +332,55 @@ impl ServerBuilder {
         self
     }
 
-    /// Keeps what must outlast a request in `store`, in place of this process's memory.
+    /// Keeps what must outlast a request, such as tasks and used approvals, in `store`. The default
+    /// is a [`MemoryStore`](crate::MemoryStore).
     pub fn store(mut self, store: impl Store) -> Self {
         self.shared.store = Arc::new(store);
         self
     }
 
-    /// Makes this one of several servers that serve the same clients, with no sticky routing. They
-    /// share `store` and `bus`, and the keys in `MCPLANE_STATE_KEYS` unless
-    /// [`state_keys`](Self::state_keys) gives them.
+    /// Makes this server one of several replicas, any of which can answer any request of a client.
+    ///
+    /// The replicas must share `store` and `bus`. They must also share their keys, which are read
+    /// from the environment variable `MCPLANE_STATE_KEYS` unless [`state_keys`](Self::state_keys)
+    /// gives them.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::client::Started;
+    /// use mcplane::{Era, MemoryBus, MemoryStore, prelude::*, testing};
+    ///
+    /// /// Rebuild the index.
+    /// #[tool(task)]
+    /// async fn reindex() {}
+    ///
+    /// // Replicas in different processes would use `mcplane::Redis` for both, and a secret key.
+    /// let (store, bus, key) = (MemoryStore::new(), MemoryBus::new(), [7; 32]);
+    /// let replica = || {
+    ///     let server = Server::builder("search", "1.0.0").mount(routes![reindex]);
+    ///     server.replica(store.clone(), bus.clone()).state_keys([key]).build()
+    /// };
+    /// let (first, _) = testing::connect(&replica()?, Era::Modern).await;
+    /// let (second, _) = testing::connect(&replica()?, Era::Modern).await;
+    ///
+    /// // One replica starts a task, and the other knows of it.
+    /// let Started::Task(task) = first.start("reindex", ()).await? else { panic!("not a task") };
+    /// assert!(second.task(task.id()).status().await.is_ok());
+    /// # Ok(()) }
+    /// ```
     #[cfg(feature = "http")]
     pub fn replica(mut self, store: impl Store, bus: impl Bus) -> Self {
         self.bus = Some(Box::new(bus));
         self.store(store)
     }
 
-    /// Seals state with the first of `keys` and opens it with any. The default is a random key that
-    /// ends with the process. Servers that share keys must share a [`store`](Self::store) that
-    /// lasts as long, or one approval could act once on each.
+    /// Sets the keys for the state that a modern client carries from one round of a call to the
+    /// next. The server encrypts with the first key, and can decrypt with any of them. The default
+    /// is a random key that is lost when the process ends.
+    ///
+    /// Servers that share keys must also share a [`store`](Self::store) that lasts as long as the
+    /// keys. Otherwise one approval could act once on each server.
     pub fn state_keys(mut self, keys: impl IntoIterator<Item = [u8; 32]>) -> Self {
         self.keys = keys.into_iter().collect();
         self
@@ -234,15 +394,17 @@ impl ServerBuilder {
         self
     }
 
-    /// Accepts these values of `Host`, such as `tools.example.com` (any port) or `tools:8080`, beside
-    /// the loopback names. `*` is any host. The check guards against DNS rebinding.
+    /// Accepts these values of the HTTP header `Host`, as well as the loopback names.
+    /// `tools.example.com` stands for any port, `tools:8080` for one port, and `*` for any host.
+    /// The server checks this header to guard against DNS rebinding.
     #[cfg(feature = "http")]
     pub fn allow_hosts(mut self, hosts: impl IntoIterator<Item: Into<String>>) -> Self {
         self.endpoint.access.hosts.extend(hosts.into_iter().map(Into::into));
         self
     }
 
-    /// Admits only HTTP requests with a good token. Stdio is not affected.
+    /// Admits only the HTTP requests whose bearer token `auth` accepts. Stdio is not affected.
+    /// [`ApiKeys`](crate::auth::ApiKeys) and [`Auth`](crate::auth::Auth) have examples.
     #[cfg(feature = "auth")]
     pub fn auth(mut self, auth: impl Into<crate::auth::Auth>) -> Self {
         let auth = auth.into();
@@ -251,7 +413,21 @@ impl ServerBuilder {
         self
     }
 
-    /// Checks every route, and makes the server.
+    /// Checks every route and setting, and makes the server.
+    ///
+    /// ```
+    /// use mcplane::prelude::*;
+    ///
+    /// struct Database;
+    ///
+    /// /// Count the orders.
+    /// #[tool]
+    /// async fn count(db: &Database) {}
+    ///
+    /// // The call of `.state(Database)` is missing.
+    /// let error = Server::builder("shop", "1.0.0").mount(routes![count]).build().unwrap_err();
+    /// assert!(error.to_string().contains("Database"));
+    /// ```
     pub fn build(mut self) -> Result<Server, BuildError> {
         if self.shared.revisions.is_empty() {
             return Err(BuildError(vec!["`revisions` must name at least one revision".into()]));

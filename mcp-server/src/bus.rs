@@ -9,13 +9,15 @@ use std::{
 use mcplane_runtime::task::{BoxFuture, lock};
 use tokio::sync::mpsc;
 
-/// Messages under topics. Each reaches those who are subscribed at that moment, in order.
+/// Carries messages between the replicas of a server. A message is published under a topic, and
+/// reaches all who subscribe to that topic at that moment, in order. [`MemoryBus`] has an example.
 pub trait Bus: Send + Sync + 'static {
     /// Sends `message`, and says whether anyone was subscribed.
     fn publish<'a>(&'a self, topic: &'a str, message: Vec<u8>) -> BoxFuture<'a, io::Result<bool>>;
 
-    /// Resolves once no message of `topic` can be missed. A gap is reported by closing the channel:
-    /// as soon as one message is lost, whether to a broken connection or a full channel, no more come.
+    /// Subscribes to `topic`, and resolves once no later message can be missed. If a message is
+    /// lost, whether to a broken connection or a full channel, the bus must close the channel and
+    /// send no more.
     fn subscribe<'a>(
         &'a self,
         topic: &'a str,
@@ -38,6 +40,20 @@ impl<B: Bus + ?Sized> Bus for Arc<B> {
 type Subscribers = Vec<mpsc::Sender<Vec<u8>>>;
 
 /// A [`Bus`] within this process, for tests of replicas. Clones are the same bus.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Bus, MemoryBus};
+///
+/// let bus = MemoryBus::new();
+/// assert!(!bus.publish("news", b"unheard".to_vec()).await?);
+///
+/// let mut news = bus.subscribe("news").await?;
+/// assert!(bus.publish("news", b"heard".to_vec()).await?);
+/// assert_eq!(news.recv().await.unwrap(), b"heard");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 pub struct MemoryBus(Arc<Mutex<HashMap<String, Subscribers>>>);
 

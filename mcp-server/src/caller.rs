@@ -4,10 +4,20 @@ use std::{fmt, sync::Arc, time::SystemTime};
 
 use mcplane_core::types::JsonObject;
 
-/// Who a request comes from, by credentials that have been checked.
+/// Who a request comes from, according to credentials that have been checked.
 ///
-/// A verifier makes one. So can a tower layer of your own, which puts it in the HTTP request's
-/// extensions. Sessions, tasks and sealed state belong to its subject.
+/// ```
+/// use mcplane::Caller;
+///
+/// let caller = Caller::new("billing").with_scopes(["orders:read"]);
+/// assert_eq!(caller.subject(), "billing");
+/// assert!(caller.has_scope("orders:read") && !caller.has_scope("orders:write"));
+/// ```
+///
+/// A token verifier makes the caller, and a handler gets it from
+/// [`Context::caller`](crate::Context::caller). A tower layer of your own can also put one in the
+/// HTTP request's extensions. A session, a task or the state of an unfinished call belongs to the
+/// [subject](Self::subject) that started it.
 #[derive(Clone, PartialEq)]
 pub struct Caller(Arc<Facts>);
 
@@ -20,7 +30,8 @@ struct Facts {
 }
 
 impl Caller {
-    /// A caller with no scopes. No two callers may have one `subject`.
+    /// Makes a caller with no scopes. `subject` identifies the caller, so different callers must
+    /// have different subjects.
     pub fn new(subject: impl Into<String>) -> Self {
         Self(Arc::new(Facts {
             subject: subject.into(),
@@ -51,7 +62,7 @@ impl Caller {
         self
     }
 
-    /// The user, or the client if it acts for itself.
+    /// The identity of the user, or that of the client if it acts for itself.
     pub fn subject(&self) -> &str {
         &self.0.subject
     }
@@ -66,7 +77,7 @@ impl Caller {
         self.0.scopes.iter().any(|held| held == scope)
     }
 
-    /// All that the issuer says of the token.
+    /// Everything that the token's issuer says about the token.
     pub fn claims(&self) -> &JsonObject {
         &self.0.claims
     }

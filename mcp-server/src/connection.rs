@@ -42,15 +42,45 @@ impl fmt::Debug for ServeError {
 }
 
 impl Server {
-    /// Serves the process that started this one, until it closes standard input.
+    /// Serves the process that started this one, over standard input and output, until that process
+    /// closes the input.
     ///
-    /// From then on `println!` goes to standard error; see [`guard_stdio`](crate::guard_stdio).
+    /// ```no_run
+    /// use mcplane::prelude::*;
+    ///
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() -> Result<(), ServeError> {
+    ///     Server::builder("hello", "1.0.0").build()?.serve_stdio().await
+    /// }
+    /// ```
+    ///
+    /// Once the server runs, `println!` writes to standard error; see
+    /// [`guard_stdio`](crate::guard_stdio).
     pub fn serve_stdio(&self) -> impl Future<Output = Result<(), ServeError>> + Send + use<> {
         let server = self.clone();
         async move { server.serve(Stdio::take()?).await }
     }
 
-    /// Serves one client over `transport`, until that client goes.
+    /// Serves one client over `transport`, until that client disconnects.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Server, client::Client, transport::Lines};
+    ///
+    /// // This pair stands for any byte stream, such as a Unix socket.
+    /// let (ours, theirs) = tokio::io::duplex(4096);
+    /// let lines = |stream| {
+    ///     let (reader, writer) = tokio::io::split(stream);
+    ///     Lines::new(reader, writer)
+    /// };
+    ///
+    /// let serving = tokio::spawn(Server::builder("shop", "1.0.0").build()?.serve(lines(ours)));
+    /// let client = Client::builder("app", "1.0.0").connect(lines(theirs)).await?;
+    /// client.close().await;
+    /// assert!(serving.await?.is_ok());
+    /// # Ok(()) }
+    /// ```
     pub fn serve<T: Transport>(
         &self,
         transport: T,

@@ -9,7 +9,8 @@ use mcplane_core::{
 
 use crate::random;
 
-/// The result of a handler. With a second parameter it is the standard library's.
+/// The result of a handler. The error type defaults to [`Error`], so `Result<T, E>` still means
+/// what it does in the standard library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 type Source = Box<dyn StdError + Send + Sync>;
@@ -20,6 +21,29 @@ type Source = Box<dyn StdError + Send + Sync>;
 /// it becomes a protocol error. An error made by `?` shows its message and those of its sources,
 /// unless the server [masks errors](crate::ServerBuilder::mask_errors). To decide what callers see
 /// of an error type of your own, use [`ServerBuilder::map_error`](crate::ServerBuilder::map_error).
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, prelude::*, serde_json::json, testing};
+///
+/// /// Check that a port is free to use.
+/// #[tool(read_only)]
+/// async fn check(port: String) -> Result<u16> {
+///     match port.parse()? {
+///         ..1024 => Err(Error::tool("That port is reserved. Choose one from 1024 on.")),
+///         port => Ok(port),
+///     }
+/// }
+///
+/// let server = Server::builder("net", "1.0.0").mount(routes![check]).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// let reserved = client.call_tool("check", json!({ "port": "80" })).await?;
+/// assert!(reserved.failed() && reserved.text().starts_with("That port is reserved."));
+/// let unreadable = client.call_tool("check", json!({ "port": "http" })).await?;
+/// assert_eq!(unreadable.text(), "invalid digit found in string");
+/// # Ok(()) }
+/// ```
 pub struct Error(Box<Kind>);
 
 enum Kind {
@@ -51,19 +75,22 @@ impl Error {
         Self(Box::new(Kind::NotFound(message.into())))
     }
 
-    /// A failure that is logged. The caller gets only a reference to that log.
+    /// A failure whose message the caller must not see. It is logged, and the caller gets only a
+    /// reference to the entry in the log.
     pub fn internal(source: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
         Self(Box::new(Kind::Internal(source.into())))
     }
 
-    /// A JSON-RPC error, also for a tool.
+    /// A failure that is sent as this JSON-RPC error, even from a tool.
     pub fn protocol(error: RpcError) -> Self {
         Self(Box::new(Kind::Protocol(error)))
     }
 
-    /// Has the client log in again with `scopes`, and repeat the request. So return it before acting.
+    /// Tells the client to log in again with `scopes` and to repeat the request. Return it before
+    /// the handler acts.
     ///
-    /// It is for a need that depends on the arguments. For any other, give the route `scopes`.
+    /// Use it when the scopes that a call needs depend on its arguments. Otherwise give the route
+    /// the option `scopes`.
     pub fn insufficient_scope(scopes: impl IntoIterator<Item: Into<String>>) -> Self {
         let scopes: Vec<String> = scopes.into_iter().map(Into::into).collect();
         let message = format!("This needs the scope {}", json::quote(&scopes.join(" ")));
@@ -71,8 +98,11 @@ impl Error {
         Self::protocol(RpcError::new(RpcError::INSUFFICIENT_SCOPE, message).data(data))
     }
 
-    /// Asks for input by hand, without replay. The next round finds the answers in
+    /// Ends this round with questions for the client, for a handler that keeps track of its own
+    /// rounds, as a proxy does. The next round finds the answers in
     /// [`Context::input_responses`](crate::Context::input_responses).
+    ///
+    /// Most handlers should ask with the methods of [`Context`](crate::Context) instead.
     pub fn input_required(questions: InputRequiredResult) -> Self {
         Self(Box::new(Kind::InputRequired(questions)))
     }
@@ -269,7 +299,8 @@ impl ContextError {
     }
 }
 
-/// Everything that is wrong with a server's routes or settings.
+/// Everything that is wrong with a server's routes or settings, one problem to a line.
+/// [`ServerBuilder::build`](crate::ServerBuilder::build) has an example.
 pub struct BuildError(pub(crate) Vec<String>);
 
 #[cfg(feature = "http")]

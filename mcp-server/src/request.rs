@@ -122,6 +122,40 @@ pub(crate) struct Resumed {
 }
 
 /// A request from a client. It is cheap to clone.
+///
+/// Middleware gets the request as a parameter, and a handler gets it from
+/// [`Context::request`](crate::Context::request).
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, Request, Response, middleware::Next, prelude::*, testing};
+///
+/// struct Language(String);
+///
+/// async fn choose_language(mut request: Request, next: Next) -> Result<Response> {
+///     if let Some(tag) = request.meta("com.example/language") {
+///         request.insert(Language(tag.as_str().unwrap_or("en").to_owned()));
+///     }
+///     next.run(request).await
+/// }
+///
+/// /// Say hello.
+/// #[tool]
+/// async fn hello(ctx: Context) -> &'static str {
+///     match ctx.request().extension::<Language>() {
+///         Some(Language(tag)) if tag == "fr" => "Bonjour",
+///         _ => "Hello",
+///     }
+/// }
+///
+/// let server = Server::builder("hello", "1.0.0").mount(routes![hello]);
+/// let server = server.middleware(choose_language).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// let call = client.call::<String>("hello", ()).meta("com.example/language", "fr");
+/// assert_eq!(call.await?, "Bonjour");
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Request {
     pub(crate) call: Arc<Call>,
@@ -197,8 +231,8 @@ impl Request {
         self.marker::<Notified>().is_some()
     }
 
-    /// Whether it is a later round of a call, which brings the answers to this server's questions.
-    /// A client cannot pretend so, though it can send such a round again.
+    /// Whether this is a later round of a call, which brings the answers to this server's
+    /// questions. A client cannot forge such a round, though it can send a real one again.
     pub fn is_resumed(&self) -> bool {
         self.resumed().is_some()
     }
@@ -248,7 +282,8 @@ impl Request {
         serde_json::from_str(json::member(self.field(Field::Meta)?, key)?).ok()
     }
 
-    /// Who the client says that it is. Nothing vouches for it, so base no access on it.
+    /// The name and version that the client gives for itself. Nothing verifies them, so do not use
+    /// them to control access.
     pub fn client_info(&self) -> Option<&Implementation> {
         self.declared().info.as_ref()
     }
@@ -279,9 +314,12 @@ impl Request {
         self.call.terms.log_level
     }
 
-    /// Holds what `make` gives until the request has ended, if it is one that waits while its client
-    /// is asked, as a legacy one does. A handler that [asks by hand](Error::input_required) so learns
-    /// that its caller has given up. In the modern era nothing says that, and `make` is not called.
+    /// Keeps the value that `make` returns until a legacy request ends, and then drops it. A
+    /// handler that uses [`Error::input_required`] can learn from the drop that its caller has
+    /// given up.
+    ///
+    /// A legacy request stays open while its client is asked. A modern request does not, so in that
+    /// era `make` is not called.
     pub fn keep_over_rounds<T: Send + 'static>(&self, make: impl FnOnce() -> T) {
         if self.call.terms.holds_all_rounds {
             *mcplane_runtime::task::lock(&self.original().kept) = Some(Box::new(make()));

@@ -15,19 +15,37 @@ use serde_json::{Value, json};
 
 use crate::{Error, Request, Result, replay::Suspension};
 
-/// What a request came to. Middleware can look at it, change it, or make one from a result.
-///
-/// The result of any method can be read and made as JSON:
+/// The response to a request. Middleware can read it, change it, or make one from a result.
 ///
 /// ```
-/// # use mcplane_server::{Request, Response, Result, middleware::Next};
-/// async fn sign(request: Request, next: Next) -> Result<Response> {
-///     let response = next.run(request).await?;
-///     let Some(mut result) = response.result() else { return Ok(response) };
-///     result.insert("com.example/region".into(), "eu".into());
-///     Response::from_result(result)
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, Request, Response, middleware::Next, prelude::*, testing};
+///
+/// async fn add_notice(request: Request, next: Next) -> Result<Response> {
+///     let mut response = next.run(request).await?;
+///     if let Some(result) = response.tool_result_mut() {
+///         result.content.push(Content::text("Prices may be an hour old."));
+///     }
+///     Ok(response)
 /// }
+///
+/// /// Get the price of gold.
+/// #[tool(read_only)]
+/// async fn gold() -> u32 {
+///     2400
+/// }
+///
+/// let server = Server::builder("market", "1.0.0").mount(routes![gold]);
+/// let server = server.middleware(add_notice).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// let result = client.call_tool("gold", ()).await?;
+/// assert_eq!(result.content[1].as_text(), Some("Prices may be an hour old."));
+/// # Ok(()) }
 /// ```
+///
+/// To change the result of any other method, read it as JSON with [`result`](Self::result), and
+/// make a new response with [`from_result`](Self::from_result).
 pub struct Response(pub(crate) Outcome);
 
 pub(crate) enum Outcome {
@@ -181,6 +199,25 @@ impl Response {
 
     /// Makes the response to any method from its result, such as a `ListToolsResult` or what
     /// [`result`](Self::result) gave. The server fits it to the client's revision.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, Request, Response, middleware::Next, prelude::*, serde_json::Value, testing};
+    ///
+    /// async fn add_region(request: Request, next: Next) -> Result<Response> {
+    ///     let response = next.run(request).await?;
+    ///     let Some(mut result) = response.result() else { return Ok(response) };
+    ///     result.insert("com.example/region".into(), "eu".into());
+    ///     Response::from_result(result)
+    /// }
+    ///
+    /// let server = Server::builder("shop", "1.0.0").dynamic().middleware(add_region).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// let list: Value = client.request("tools/list", ()).await?;
+    /// assert_eq!(list["com.example/region"], "eu");
+    /// # Ok(()) }
+    /// ```
     pub fn from_result(result: impl Serialize) -> Result<Self> {
         Ok(Self(Outcome::Made(Box::new(object(&result)?), Outcome::read)))
     }

@@ -28,17 +28,44 @@ use crate::{
     tasks::Runners,
 };
 
-/// An MCP server. A clone is a handle to the same one, for use from anywhere.
+/// An MCP server. [`Server::builder`] makes one, and [`serve_stdio`](Self::serve_stdio) or another
+/// `serve` method runs it.
+///
+/// A clone is a handle to the same server. Keep one to add routes or to announce changes while the
+/// server runs.
 #[derive(Clone)]
 pub struct Server(pub(crate) Arc<Shared>);
 
 impl Server {
     /// Tells every client that watches `uri` that its contents have changed.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, protocol::Change, testing};
+    ///
+    /// /// The state of the last build.
+    /// #[resource("ci://status")]
+    /// async fn status() -> &'static str {
+    ///     "passed"
+    /// }
+    ///
+    /// let server = Server::builder("ci", "1.0.0").mount(routes![status]).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// let change = Change::Resource("ci://status".into());
+    /// let mut changes = client.subscribe([change.clone()]).await?;
+    /// assert!(server.is_watched("ci://status"));
+    ///
+    /// server.resource_updated("ci://status").await;
+    /// assert_eq!(changes.next().await.unwrap()?, change);
+    /// # Ok(()) }
+    /// ```
     pub async fn resource_updated(&self, uri: impl Into<String>) {
         self.shared().publish(&Change::Resource(uri.into()));
     }
 
-    /// Whether any client of this process watches `uri`, so that its source is worth following.
+    /// Whether any client of this process watches `uri`. Use it to stop polling for changes that
+    /// nobody wants.
     pub fn is_watched(&self, uri: &str) -> bool {
         self.shared().subscribers.is_watched(&Change::Resource(uri.to_owned()))
     }
@@ -58,10 +85,31 @@ impl Server {
         self.shared().publish(&Change::Prompts);
     }
 
-    /// Adds routes while serving, and tells clients. If one is refused, none is added.
+    /// Adds routes while the server runs, and tells its clients. If one route is refused, none is
+    /// added.
     ///
-    /// Clients know only of the kinds that the server had when they connected. One that starts with
-    /// none of a kind needs [`ServerBuilder::dynamic`](crate::ServerBuilder::dynamic).
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Make the yearly report.
+    /// #[tool]
+    /// async fn report() {}
+    ///
+    /// let server = Server::builder("office", "1.0.0").dynamic().build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    ///
+    /// server.add(routes![report])?;
+    /// assert_eq!(client.list_tools().await?.len(), 1);
+    /// assert!(server.remove_tool("report"));
+    /// assert!(client.list_tools().await?.is_empty());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// A client learns whether the server has tools, resources or prompts when it connects. A
+    /// server that starts with none of the kind that you add therefore needs
+    /// [`ServerBuilder::dynamic`](crate::ServerBuilder::dynamic).
     pub fn add(&self, routes: impl Into<Router>) -> Result<(), BuildError> {
         let shared = self.shared();
         let changes = shared.catalog.add(routes.into(), &shared.state).map_err(BuildError)?;

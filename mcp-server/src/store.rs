@@ -10,7 +10,12 @@ use std::{
 use mcplane_runtime::task::{BoxFuture, after, lock};
 use tokio::time::Instant;
 
-/// Values under keys, each of which expires. Replicas of a server share one.
+/// Keeps what a server must remember between requests, as values that expire. The replicas of a
+/// server share one store.
+///
+/// Implement it to use a database of your own, and give it to
+/// [`ServerBuilder::store`](crate::ServerBuilder::store). The example of [`MemoryStore`] shows how
+/// a store must behave.
 pub trait Store: Send + Sync + 'static {
     /// The value under `key`.
     fn get<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<Option<Vec<u8>>>>;
@@ -23,7 +28,8 @@ pub trait Store: Send + Sync + 'static {
         ttl: Duration,
     ) -> BoxFuture<'a, io::Result<()>>;
 
-    /// In one step, puts `value` if `key` holds `expected` (`None`: nothing). Says whether it did.
+    /// Stores `value` only if `key` now holds `expected`, and returns whether it did. `None`
+    /// expects that the key holds nothing. The comparison and the write must be one atomic step.
     fn compare_and_swap<'a>(
         &'a self,
         key: &'a str,
@@ -82,9 +88,28 @@ pub(crate) fn now_ms() -> u64 {
 
 /// The default [`Store`], in the memory of this process. Clones share their contents.
 ///
-/// When it is full it refuses new values. It never drops one before its time, because that could
-/// let an approval act twice. An eighth of it each is kept for approvals, sessions and tasks, so that
-/// one of those kinds cannot starve another.
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use std::time::Duration;
+///
+/// use mcplane::{MemoryStore, Store};
+///
+/// let (store, ttl) = (MemoryStore::with_capacity(1 << 20), Duration::from_secs(60));
+///
+/// // Of two writers that expect a key to be free, only the first succeeds.
+/// assert!(store.compare_and_swap("job", None, b"first".to_vec(), ttl).await?);
+/// assert!(!store.compare_and_swap("job", None, b"second".to_vec(), ttl).await?);
+/// assert_eq!(store.get("job").await?.unwrap(), b"first");
+///
+/// store.delete("job").await?;
+/// assert_eq!(store.get("job").await?, None);
+/// # Ok(()) }
+/// ```
+///
+/// When the store is full, it refuses new values. It never drops a value before it expires, because
+/// that could let an approval act twice. Approvals, sessions and tasks each have an eighth of the
+/// capacity reserved, so that one of those kinds cannot starve another.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Mutex<Records>>);
 

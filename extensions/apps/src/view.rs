@@ -20,13 +20,15 @@ const BRIDGE: &str = include_str!("mcplane-app.js");
 /// as it is.
 ///
 /// ```
-/// # use mcplane_apps::{Csp, DisplayMode, Permission, View};
-/// # use mcplane_server::Server;
+/// use mcplane::Server;
+/// use mcplane::apps::{Csp, DisplayMode, Permission, View};
+///
 /// let map = View::new("ui://fleet/map", "<!doctype html><canvas></canvas>")
-///     .csp(Csp::new().connect(["https://api.example.com"]).resources(["https://*.tiles.example.com"]))
+///     .csp(Csp::new().connect(["https://api.example.com"]).resources(["https://*.example.com"]))
 ///     .permissions([Permission::Geolocation])
 ///     .display_modes([DisplayMode::Fullscreen, DisplayMode::Inline]);
-/// Server::builder("fleet", "1.0.0").mount(map).build().unwrap();
+/// let server = Server::builder("fleet", "1.0.0").mount(map).build()?;
+/// # Ok::<_, mcplane::Error>(())
 /// ```
 #[derive(Clone)]
 #[must_use]

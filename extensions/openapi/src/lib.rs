@@ -35,18 +35,23 @@ use self::{
 /// The operations of an HTTP API, as a source of tools. Clones share them.
 ///
 /// ```
-/// # use mcplane_openapi::OpenApi;
-/// # use mcplane_server::Server;
-/// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, Server, openapi::OpenApi, testing};
+///
 /// let document = "
 /// openapi: 3.1.0
 /// paths:
 ///   /pets:
 ///     get: { operationId: listPets }
 /// ";
-/// let pets = OpenApi::text(document).base_url("https://pets.example.com").load().await.unwrap();
-/// Server::builder("pets", "1.0.0").mount(pets).build().unwrap();
-/// # });
+/// let pets = OpenApi::text(document).base_url("https://pets.example.com").load().await?;
+/// assert!(pets.warnings().is_empty());
+///
+/// let server = Server::builder("pets", "1.0.0").mount(pets).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert_eq!(client.list_tools().await?[0].name, "listPets");
+/// # Ok(()) }
 /// ```
 #[derive(Clone)]
 pub struct OpenApi(Arc<Shared>);

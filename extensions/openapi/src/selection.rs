@@ -9,8 +9,10 @@ use wildmatch::WildMatch;
 /// has either tag:
 ///
 /// ```
-/// # use mcplane_openapi::Operations;
+/// use mcplane::openapi::{OpenApi, Operations};
+///
 /// let reading = Operations::new().tag("issue").tag("repository").method("GET");
+/// let builder = OpenApi::file("forge.yaml").include(reading);
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]

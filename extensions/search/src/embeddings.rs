@@ -47,8 +47,10 @@ impl Meaning {
 /// It is sent every query, and the name and description of every tool.
 ///
 /// ```
-/// # use mcplane_search::{Embeddings, Search};
-/// let search = Search::new().embeddings(Embeddings::new("http://localhost:11434/v1", "all-minilm"));
+/// use mcplane::search::{Embeddings, Search};
+///
+/// let embeddings = Embeddings::new("http://localhost:11434/v1", "all-minilm");
+/// let search = Search::new().embeddings(embeddings);
 /// ```
 #[must_use]
 pub struct Embeddings {

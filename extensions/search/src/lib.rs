@@ -22,12 +22,19 @@ use self::{index::Index, source::Searched};
 /// Lists `search_tools` and `call_tool` in place of many tools. Clones share one index.
 ///
 /// ```
-/// # use mcplane_core::types::Tool;
-/// # use mcplane_search::Search;
-/// # use mcplane_server::{Route, Router, Server};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, Route, Router, Server, protocol::Tool, search::Search, testing};
+///
 /// let report = |name| Route::tool(Tool::named(name), |_, ()| async { "Done." });
 /// let reports = Router::from_iter(["sales", "stock", "help"].map(report));
-/// Server::builder("office", "1.0.0").mount(Search::new().keep("help").over(reports)).build().unwrap();
+/// let searchable = Search::new().keep("help").over(reports);
+///
+/// let server = Server::builder("office", "1.0.0").mount(searchable).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// let names: Vec<_> = client.list_tools().await?.iter().map(|tool| tool.name.clone()).collect();
+/// assert_eq!(names, ["search_tools", "call_tool", "help"]);
+/// # Ok(()) }
 /// ```
 #[derive(Clone, Default)]
 #[must_use]

@@ -13,14 +13,20 @@ use crate::{EXTENSION, Skill, SkillError, method, skill::MAIN_FILE};
 /// The Skills extension, as methods of a [`Client`].
 ///
 /// ```
-/// # use mcplane_client::Client;
-/// # use mcplane_skills::{ClientExt, SkillError};
-/// async fn show(client: &Client) -> Result<(), SkillError> {
-///     for skill in client.list_skills().await? {
-///         println!("{}", client.read_skill(&skill).await?);
-///     }
-///     Ok(())
-/// }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::skills::ClientExt;
+/// # let text = "---\nname: refunds\ndescription: Use for refunds.\n---\nBe kind.";
+/// # let files = [("refunds/SKILL.md", text.as_bytes()), ("refunds/limits.md", "$50".as_bytes())];
+/// # let skills = mcplane::skills::Skills::new().embedded(files);
+/// # let server = mcplane::Server::builder("shop", "1.0.0").mount(skills).build()?;
+/// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+///
+/// let skills = client.list_skills().await?;
+/// let refunds = skills.iter().find(|skill| skill.name() == "refunds").unwrap();
+/// assert!(client.read_skill(refunds).await?.ends_with("Be kind."));
+/// assert_eq!(client.read_skill_file(refunds, "limits.md").await?.text.as_deref(), Some("$50"));
+/// # Ok(()) }
 /// ```
 pub trait ClientExt: sealed::Sealed {
     /// Lists the skills, and reads none of their files. A server without the extension has none.

@@ -34,11 +34,17 @@ const ESCAPED: &AsciiSet =
 /// served always matches its digest. If anything is wrong, `build()` fails with the file and the cause.
 ///
 /// ```
-/// # use mcplane_server::Server;
-/// # use mcplane_skills::Skills;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, Server, skills::Skills, testing};
+///
 /// let text = "---\nname: refunds\ndescription: Use when a customer wants money back.\n---\nBe kind.";
 /// let skills = Skills::new().embedded([("refunds/SKILL.md", text.as_bytes())]);
-/// Server::builder("shop", "1.0.0").mount(skills).build().unwrap();
+///
+/// let server = Server::builder("shop", "1.0.0").mount(skills).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert_eq!(client.read_resource("skill://refunds/SKILL.md").await?.text(), text);
+/// # Ok(()) }
 /// ```
 #[derive(Default)]
 #[must_use]

@@ -8,6 +8,7 @@ use super::{Child, OnStderr, Prepare, Tail};
 use crate::{ClientError, error::Result};
 
 /// The command line and environment of a stdio server.
+/// [`ClientBuilder::spawn`](crate::ClientBuilder::spawn) has an example.
 #[derive(Clone)]
 #[must_use]
 pub struct Command {

@@ -24,7 +24,21 @@ use crate::{
     error::{Result, unreachable},
 };
 
-/// The address of an HTTP server, with what it takes to reach it. A URL converts into one.
+/// The URL of an HTTP server, with the headers, proxy and login that the client needs to reach it.
+/// A plain URL converts into one.
+///
+/// ```no_run
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::client::{Client, Http};
+///
+/// let token = std::env::var("SHOP_TOKEN")?;
+/// let endpoint = Http::new("https://shop.example.com/mcp")
+///     .header("Authorization", format!("Bearer {token}"))
+///     .trust(std::fs::read("company-ca.pem")?);
+/// let client = Client::builder("app", "1.0.0").connect_http(endpoint).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Http {

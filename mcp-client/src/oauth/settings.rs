@@ -19,6 +19,19 @@ pub(super) enum Flow {
 }
 
 /// How to log in when a server demands it. Give it to [`Http::oauth`](crate::Http::oauth).
+///
+/// ```no_run
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::client::oauth::{FileTokens, OAuth};
+/// use mcplane::client::{Client, Http};
+///
+/// // The user logs in with their browser once, and later runs use the stored login.
+/// let oauth = OAuth::browser().store(FileTokens::new("tokens.json"));
+/// let endpoint = Http::new("https://shop.example.com/mcp").oauth(oauth);
+/// let client = Client::builder("app", "1.0.0").connect_http(endpoint).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct OAuth {
@@ -88,6 +101,16 @@ impl OAuth {
     }
 
     /// Logs in as the client itself, with no user.
+    ///
+    /// ```
+    /// use mcplane::client::Http;
+    /// use mcplane::client::oauth::{Credentials, OAuth};
+    ///
+    /// let credentials =
+    ///     Credentials::secret("nightly-job", "the-client-secret").issuer("https://id.example.com");
+    /// let oauth = OAuth::client_credentials(credentials).scopes(["orders:read"]);
+    /// let endpoint = Http::new("https://shop.example.com/mcp").oauth(oauth);
+    /// ```
     pub fn client_credentials(credentials: Credentials) -> Self {
         Self::new(Flow::ClientCredentials).credentials(credentials)
     }
@@ -162,8 +185,9 @@ impl OAuth {
     /// refreshes. The parameters that protect a login, such as `state`, cannot be set.
     ///
     /// ```
-    /// # use mcplane_client::oauth::OAuth;
-    /// let oauth = OAuth::browser().parameter("prompt", "").parameter("login_hint", "ada");
+    /// use mcplane::client::oauth::OAuth;
+    ///
+    /// let oauth = OAuth::browser().parameter("prompt", "").parameter("ui_locales", "fr");
     /// ```
     pub fn parameter(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.parameters.insert(name.into(), value.into());

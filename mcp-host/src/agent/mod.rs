@@ -52,6 +52,43 @@ pub enum Event<'a> {
 }
 
 /// A conversation between a user, a model and a host's tools. [`Host::agent`] makes one.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::host::model::{Delta, Message, Model, ModelError, Reply, Request, ToolCall};
+/// use mcplane::{BoxFuture, Server, host::Host, routes, tool};
+///
+/// /// Tell the time.
+/// #[tool(read_only)]
+/// async fn time() -> &'static str {
+///     "12:00"
+/// }
+///
+/// /// Stands in for an `HttpModel`. It calls the tool, and then repeats the result.
+/// struct Scripted;
+///
+/// impl Model for Scripted {
+///     fn complete<'a>(
+///         &'a self,
+///         request: &'a Request,
+///         _on_delta: &'a (dyn Fn(Delta<'_>) + Sync),
+///     ) -> BoxFuture<'a, Result<Reply, ModelError>> {
+///         let reply = match request.messages.last() {
+///             Some(Message::Results(all)) => Reply::new(all[0].result.text()),
+///             _ => Reply::new("").call(ToolCall::new("1", "time", "{}")),
+///         };
+///         Box::pin(async { Ok(reply) })
+///     }
+/// }
+///
+/// let clock = Server::builder("clock", "1.0.0").mount(routes![time]).build()?;
+/// let host = Host::builder("app", "1.0.0").builtin(clock).start().await?;
+/// let mut agent = host.agent(Scripted).system("Be brief.").max_turns(5);
+/// let reply = agent.run("What time is it?", |event| println!("{event:?}")).await?;
+/// assert_eq!(reply.text, "12:00");
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Agent {
     host: Host,
@@ -166,7 +203,8 @@ impl Agent {
         Ok(())
     }
 
-    /// Says `text`, lets the model call tools until it stops, and gives its last reply.
+    /// Sends `text` as the user's message, lets the model call tools until it stops, and returns
+    /// its last reply. `on_event` is told of each step as it happens.
     ///
     /// Dropping the future cancels what is running. After that, or any error, the history is whole
     /// and the conversation can go on.

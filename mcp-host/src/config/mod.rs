@@ -37,7 +37,21 @@ use crate::ConfigError;
 
 pub(crate) const LARGEST_FILE: u64 = 16 << 20;
 
-/// Servers and a policy.
+/// The servers and the policy of a configuration file. Give it to
+/// [`HostBuilder::config`](crate::HostBuilder::config).
+///
+/// ```
+/// use mcplane::host::{Config, Decision};
+///
+/// let text = r#"{
+///     "mcpServers": { "notes": { "command": "notes-server", "args": ["/srv/notes"] } },
+///     "policy": { "allow": ["notes/read_*"] }
+/// }"#;
+/// let config = Config::parse(text, "mcp.json")?;
+/// assert_eq!(config.servers[0].name(), "notes");
+/// assert_eq!(config.policy.decide("notes", "read_note"), Some(Decision::Allow));
+/// # Ok::<_, mcplane::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Config {
@@ -63,8 +77,8 @@ fn misplaced_guards(root: &Node<'_>) -> impl Iterator<Item = String> {
 }
 
 impl Config {
-    /// Reads a file of mcplane's own, or of Claude Desktop, Claude Code, Cursor, VS Code, Codex, Gemini CLI, Zed
-    /// or opencode. Its place and its shape say which it is.
+    /// Reads a configuration file of mcplane, Claude Desktop, Claude Code, Cursor, VS Code, Codex,
+    /// Gemini CLI, Zed or opencode. The format is recognized from the file's path and contents.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let (path, mut bytes) = (path.as_ref(), Vec::new());
         let read = fs::File::open(path)

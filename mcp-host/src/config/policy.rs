@@ -55,10 +55,15 @@ impl Target {
 /// The requests that a rule of a [`Policy`] is about.
 ///
 /// ```
-/// # use mcplane_host::{Decision, Policy, Rule};
+/// use mcplane::host::{Decision, Policy, Rule};
+///
 /// let forced = Rule::tool("git/push").when("has(args.force) && args.force")?;
-/// let policy = Policy::new().rule(Decision::Deny, forced).rule(Decision::Ask, Rule::resource("hr/*"));
-/// # Ok::<_, mcplane_host::ConfigError>(())
+/// let policy =
+///     Policy::new().rule(Decision::Deny, forced).rule(Decision::Ask, Rule::resource("hr/*"));
+///
+/// // A mistake in a condition is found at once.
+/// assert!(Rule::tool("git/push").when("args.force &&").is_err());
+/// # Ok::<_, mcplane::Error>(())
 /// ```
 #[derive(Clone)]
 #[must_use]
@@ -90,8 +95,10 @@ impl Rule {
         Self::new(Target::Prompt, pattern)
     }
 
-    /// Only those for which `condition` is true. It is an expression in CEL over `args`, `caller` and
-    /// `annotations`. One that cannot be evaluated counts as false in a rule that allows, and else as true.
+    /// Narrows the rule to the requests for which `condition` is true. The condition is an
+    /// expression in the Common Expression Language (CEL) over `args`, `caller` and `annotations`.
+    /// If it cannot be evaluated, it counts as false in a rule that allows, and as true in any
+    /// other rule.
     pub fn when(self, condition: &str) -> Result<Self, ConfigError> {
         self.when_in(condition, &std::env::current_dir().unwrap_or_default())
             .map_err(ConfigError::new)
@@ -162,6 +169,27 @@ impl fmt::Debug for Rule {
 }
 
 /// How many requests each caller may make of each server in a period, all at once or spread out.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use std::time::Duration;
+///
+/// use mcplane::host::{Host, Policy, Rate, ServerConfig};
+/// # use mcplane::prelude::*;
+/// # #[tool] async fn send() {}
+/// # let mail = Server::builder("mail", "1.0.0").mount(routes![send]).build()?;
+///
+/// let hourly = Rate::new(1, Duration::from_secs(3600)).server("mail");
+/// let host = Host::builder("app", "1.0.0")
+///     .server(ServerConfig::in_process("mail", mail))
+///     .policy(Policy::new().allow("mail/*").rate_limit(hourly))
+///     .start()
+///     .await?;
+/// assert!(host.call_tool("mcp__mail__send", ()).await.is_ok());
+/// assert!(host.call_tool("mcp__mail__send", ()).await.is_err());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Rate {
@@ -234,7 +262,18 @@ impl Rate {
     }
 }
 
-/// Rules for requests. Of those that match, the strictest holds, whatever their order.
+/// Rules that allow a request, deny it, or have the user approve it. If several rules match, the
+/// strictest applies, whatever their order.
+///
+/// ```
+/// use mcplane::host::{Decision, Policy};
+///
+/// let policy = Policy::new().allow("files/*").ask("files/write_*").deny("delete_*");
+/// assert_eq!(policy.decide("files", "read_text"), Some(Decision::Allow));
+/// assert_eq!(policy.decide("files", "write_text"), Some(Decision::Ask));
+/// assert_eq!(policy.decide("files", "delete_folder"), Some(Decision::Deny));
+/// assert_eq!(policy.decide("mail", "send"), None);
+/// ```
 ///
 /// A pattern is `server/tool`, a tool's own name on any server, or the name that a model or gateway
 /// shows, such as `mcp__files__read`. `*` stands for any text.
@@ -260,29 +299,33 @@ impl Policy {
         self
     }
 
-    /// Lets calls through.
+    /// Allows calls of the tools that `pattern` matches, without asking the user.
     pub fn allow(self, pattern: impl Into<String>) -> Self {
         self.rule(Decision::Allow, Rule::tool(pattern))
     }
 
-    /// Asks about calls.
+    /// Has the user approve each call of the tools that `pattern` matches.
     pub fn ask(self, pattern: impl Into<String>) -> Self {
         self.rule(Decision::Ask, Rule::tool(pattern))
     }
 
-    /// Refuses calls.
+    /// Refuses calls of the tools that `pattern` matches, and hides those tools from the model.
     pub fn deny(self, pattern: impl Into<String>) -> Self {
         self.rule(Decision::Deny, Rule::tool(pattern))
     }
 
-    /// Decides the calls that no rule matches, pinned read-only ones too. A configuration calls
-    /// this `default`. It also decides resources if a rule allows any, and so for prompts.
+    /// Sets the decision for the calls that no rule matches, including those of pinned read-only
+    /// tools. A configuration file calls this `default`.
+    ///
+    /// If any rule allows a resource, this also decides for the resources that no rule matches. The
+    /// same holds for prompts.
     pub fn otherwise(mut self, decision: Decision) -> Self {
         self.otherwise = Some(decision);
         self
     }
 
-    /// Gives a tool no credit for its server's claim that it only reads, even once that is pinned.
+    /// Ignores a server's claim that a tool only reads. Without this, such a tool needs no approval
+    /// once it is pinned.
     pub fn distrust_read_only(self) -> Self {
         Self { distrusts_read_only: true, ..self }
     }

@@ -15,8 +15,19 @@ use crate::ConfigError;
 
 type OnStderr = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// One server of a host. Its texts may hold `${VAR}`, `${VAR:-default}` and `${env:VAR}`, which
-/// are expanded as it connects.
+/// How a host starts or reaches one server.
+///
+/// ```
+/// use mcplane::host::{Host, ServerConfig};
+///
+/// let notes = ServerConfig::command("notes", "notes-server").args(["${HOME}/notes"]);
+/// let shop = ServerConfig::url("shop", "https://shop.example.com/mcp")
+///     .header("Authorization", "Bearer ${SHOP_TOKEN}");
+/// let builder = Host::builder("app", "1.0.0").server(notes).server(shop);
+/// ```
+///
+/// Its strings may hold `${VAR}`, `${VAR:-default}` and `${env:VAR}`. The host replaces those with
+/// environment variables when it connects.
 #[derive(Clone)]
 #[must_use]
 pub struct ServerConfig {

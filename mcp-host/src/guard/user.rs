@@ -21,6 +21,32 @@ use crate::upstream::{OnProgress, Party, Relay};
 /// The person in control of a host. They are asked one thing at a time.
 ///
 /// A server's text comes as it was sent: escape it before it reaches a terminal.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::host::{Approval, Host, ServerConfig, User};
+/// use mcplane::serde_json::json;
+/// # use mcplane::prelude::*;
+/// # #[tool] async fn refund(cents: u32) {}
+/// # let shop = Server::builder("shop", "1.0.0").mount(routes![refund]).build()?;
+///
+/// /// Approves small refunds. A real program would show the request to a person.
+/// struct Clerk;
+///
+/// impl User for Clerk {
+///     async fn approve(&self, what: Approval) -> bool {
+///         let Approval::Call { tool, arguments, .. } = what else { return false };
+///         tool == "refund" && arguments["cents"].as_u64().is_some_and(|cents| cents <= 500)
+///     }
+/// }
+///
+/// let shop = ServerConfig::in_process("shop", shop);
+/// let host = Host::builder("app", "1.0.0").server(shop).user(Clerk).start().await?;
+/// assert!(host.call_tool("mcp__shop__refund", json!({ "cents": 300 })).await.is_ok());
+/// assert!(host.call_tool("mcp__shop__refund", json!({ "cents": 9000 })).await.is_err());
+/// # Ok(()) }
+/// ```
 pub trait User: Send + Sync + 'static {
     /// Whether to go ahead.
     fn approve(&self, what: Approval) -> impl Future<Output = bool> + Send;

@@ -12,6 +12,31 @@ const SHORTEST: usize = 16;
 
 /// Verifies static keys, which clients send as bearer tokens. It keeps only their digests, and
 /// compares all of them in constant time.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::client::{Client, Http};
+/// use mcplane::{Caller, auth::ApiKeys, prelude::*};
+///
+/// /// Say who is calling.
+/// #[tool(read_only)]
+/// async fn whoami(ctx: Context) -> String {
+///     ctx.caller().map_or("nobody", Caller::subject).to_owned()
+/// }
+///
+/// let key = "read-this-from-the-environment";
+/// let keys = ApiKeys::new().key(key, Caller::new("billing"));
+/// let server = Server::builder("shop", "1.0.0").mount(routes![whoami]).auth(keys).build()?;
+/// let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+/// let url = format!("http://{}/mcp", listener.local_addr()?);
+/// tokio::spawn(server.serve_listener(listener, std::future::pending()));
+///
+/// let endpoint = Http::new(url).header("Authorization", format!("Bearer {key}"));
+/// let client = Client::builder("app", "1.0.0").connect_http(endpoint).await?;
+/// assert_eq!(client.call::<String>("whoami", ()).await?, "billing");
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct ApiKeys {
@@ -25,7 +50,8 @@ impl ApiKeys {
         Self::default()
     }
 
-    /// Admits the bearer of `key`, at least 16 characters of visible ASCII, as `caller`.
+    /// Treats a client that sends `key` as `caller`. The key must be at least 16 characters of
+    /// visible ASCII.
     pub fn key(mut self, key: &str, caller: Caller) -> Self {
         let (digest, whose) = (Sha256::digest(key).into(), caller.subject());
         if key.len() < SHORTEST || !key.bytes().all(|byte| byte.is_ascii_graphic()) {

@@ -20,6 +20,18 @@ const MOST_AT_ONCE: usize = 64;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// Verifies tokens by asking their issuer. The answer must name the audience.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use mcplane::{Server, auth::{Auth, Introspection}};
+///
+/// let verifier = Introspection::new("https://id.example.com", "shop", "the-client-secret")
+///     .cache_time(Duration::from_secs(10));
+/// let auth = Auth::new("https://shop.example.com/mcp", verifier);
+/// let server = Server::builder("shop", "1.0.0").auth(auth).build()?;
+/// # Ok::<_, mcplane::Error>(())
+/// ```
 #[must_use]
 pub struct Introspection {
     trust: Trust,

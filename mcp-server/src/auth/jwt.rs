@@ -19,6 +19,16 @@ use crate::Caller;
 ///
 /// It takes RSA, ES256, ES384 and EdDSA signatures and no others, and demands `iss`, `aud` and
 /// `exp`. It refuses a token that says that it is not an access token.
+///
+/// ```
+/// use mcplane::{Server, auth::{Auth, Jwt}};
+///
+/// // This issuer names the API by an id of its own, and not by its URL.
+/// let jwt = Jwt::new("https://id.example.com").audience("shop-api");
+/// let auth = Auth::new("https://shop.example.com/mcp", jwt);
+/// let server = Server::builder("shop", "1.0.0").auth(auth).build()?;
+/// # Ok::<_, mcplane::Error>(())
+/// ```
 #[must_use]
 pub struct Jwt {
     trust: Trust,

@@ -24,6 +24,16 @@ use crate::{Caller, caller};
 
 /// What a server demands of HTTP requests. Give it to
 /// [`ServerBuilder::auth`](crate::ServerBuilder::auth).
+///
+/// ```
+/// use mcplane::{Server, auth::{Auth, Jwt}};
+///
+/// let auth = Auth::new("https://shop.example.com/mcp", Jwt::new("https://id.example.com"))
+///     .required_scopes(["orders:read"])
+///     .implies("orders:write", ["orders:read"]);
+/// let server = Server::builder("shop", "1.0.0").auth(auth).build()?;
+/// # Ok::<_, mcplane::Error>(())
+/// ```
 #[must_use]
 pub struct Auth {
     /// As it was written, and as it is read.

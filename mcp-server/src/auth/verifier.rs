@@ -4,7 +4,41 @@ use mcplane_runtime::task::BoxFuture;
 
 use crate::Caller;
 
-/// Judges bearer tokens.
+/// Checks a bearer token, and says whom it stands for. Implement it for a kind of token that
+/// mcplane does not know.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::auth::{ApiKeys, Auth, Verifier, VerifyError};
+/// use mcplane::{Caller, Server};
+///
+/// /// Accepts API keys, except those of suspended accounts.
+/// struct Accounts {
+///     keys: ApiKeys,
+///     suspended: Vec<&'static str>,
+/// }
+///
+/// impl Verifier for Accounts {
+///     async fn verify(&self, token: &str, resource: &str) -> Result<Caller, VerifyError> {
+///         let caller = self.keys.verify(token, resource).await?;
+///         match self.suspended.contains(&caller.subject()) {
+///             true => Err(VerifyError::Invalid("the account is suspended".into())),
+///             false => Ok(caller),
+///         }
+///     }
+///
+///     fn check(&self) -> Result<(), String> {
+///         self.keys.check()
+///     }
+/// }
+///
+/// let keys = ApiKeys::new().key("the-key-of-the-trial", Caller::new("trial"));
+/// let accounts = Accounts { keys, suspended: vec!["trial"] };
+/// assert!(accounts.verify("the-key-of-the-trial", "").await.is_err());
+/// let server = Server::builder("shop", "1.0.0").auth(Auth::unpublished(accounts)).build()?;
+/// # Ok(()) }
+/// ```
 pub trait Verifier: Send + Sync + 'static {
     /// The caller whom `token` stands for, if it is good and was issued for `resource`.
     fn verify(

@@ -20,11 +20,37 @@ use crate::{Caller, ContextError, Request, replay::Round, state::Need};
 #[cfg(feature = "http")]
 pub(crate) const HANG_UP: &[u8] = b"";
 
-/// A handler's link to its caller and its server.
+/// Lets a handler ask questions, report progress, and see who calls it. Take it as a parameter.
 ///
-/// A handler that asks a question is run again from its start once the answer has come, so read,
-/// ask, and only then act. [`approve`](Self::approve) asks and then draws the line between asking and
-/// acting. After other questions, [`commit`](Self::commit) draws it.
+/// A question looks like a pause, but it is a restart: when the answer comes, the handler runs
+/// again from its start, and this time the question returns at once. Each run is called a *round*.
+/// A handler should therefore read, then ask, and only then act.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+///
+/// use mcplane::{Era, prelude::*, testing};
+///
+/// /// Count the rounds of a call.
+/// #[tool]
+/// async fn rounds(ctx: Context, runs: &AtomicU32) -> Result<u32> {
+///     runs.fetch_add(1, Relaxed); // This runs before the question, and again after the answer.
+///     ctx.approve("Go on?").await?;
+///     Ok(runs.load(Relaxed)) // This runs once.
+/// }
+///
+/// let server = Server::builder("demo", "1.0.0").state(AtomicU32::new(0)).mount(routes![rounds]);
+/// let (client, user) = testing::connect(&server.build()?, Era::Modern).await;
+/// user.accept();
+/// assert_eq!(client.call::<u32>("rounds", ()).await?, 2);
+/// # Ok(()) }
+/// ```
+///
+/// To *commit* is to say that the asking is over and the acting begins. [`approve`](Self::approve)
+/// asks one question and commits. After any other questions, call [`commit`](Self::commit)
+/// yourself.
 pub struct Context<Stage = Asking> {
     pub(crate) round: Arc<Round>,
     stage: PhantomData<Stage>,
@@ -54,8 +80,8 @@ mod sealed {
     impl Sealed for super::Asking {}
 }
 
-/// A number of things that are done or to do. It is anything that converts into an `f64`, and the
-/// wide integers. `Kind` only keeps those two apart.
+/// A number for [`Context::progress`]: any type that converts into an `f64`, or an `i64`, `isize`,
+/// `u64` or `usize`. `Kind` only keeps the implementations for those two groups apart.
 #[diagnostic::on_unimplemented(message = "progress is counted in numbers, and `{Self}` is none")]
 pub trait Amount<Kind> {
     /// The number.
@@ -86,19 +112,73 @@ impl Context {
         Self { round, stage: PhantomData }
     }
 
-    /// Ends the asking and begins the acting.
+    /// Says that the handler has asked its last question and is about to act. The context that it
+    /// returns cannot ask.
     ///
-    /// It fails if the same approval has acted before. From here on a cancellation or disconnect
-    /// does not drop the handler: it runs to its end, within `Limits::commit_time`.
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Delete the old logs that the user chooses.
+    /// #[tool(destructive)]
+    /// async fn clean(ctx: Context) -> Result<String> {
+    ///     let mut chosen = Vec::new();
+    ///     for file in ["may.log", "june.log"] {
+    ///         if ctx.confirm(format!("Delete {file}?")).await? {
+    ///             chosen.push(file);
+    ///         }
+    ///     }
+    ///     ctx.commit().await?;
+    ///     // Delete the files here. Inside the loop, each round would delete them again.
+    ///     Ok(format!("Deleted {}.", chosen.join(", ")))
+    /// }
+    ///
+    /// let server = Server::builder("logs", "1.0.0").mount(routes![clean]).build()?;
+    /// let (client, user) = testing::connect(&server, Era::Modern).await;
+    /// user.accept().decline();
+    /// assert_eq!(client.call::<String>("clean", ()).await?, "Deleted may.log.");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// It fails if the same answers have been acted on before, as when a client sends them twice.
+    /// Once the handler has committed, a cancellation or a lost connection does not stop it. It
+    /// runs to its end, within `Limits::commit_time`.
     pub async fn commit(self) -> Result<Context<Committed>, ContextError> {
         self.round.commit().await?;
         Ok(Context { round: self.round, stage: PhantomData })
     }
 
-    /// Runs `step` in the first round that reaches it, and gives its result again in later ones.
+    /// Runs `step` in the first round that reaches it, and returns the recorded result in later
+    /// rounds.
     ///
-    /// Use it for what must not differ between rounds, such as a quote or a time. Each step needs
-    /// a name of its own. One that fails is not recorded, and a step cannot ask.
+    /// Use it for a value that must not differ between rounds, such as a quote or a time.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    ///
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Buy a ticket. The price rises each time that it is looked up.
+    /// #[tool]
+    /// async fn buy(ctx: Context, market: &AtomicU32) -> Result<u32> {
+    ///     let look_up = async { Ok::<_, Error>(market.fetch_add(5, Relaxed)) };
+    ///     let price = ctx.once("price", look_up).await?;
+    ///     ctx.approve(format!("Pay ${price}?")).await?;
+    ///     Ok(price)
+    /// }
+    ///
+    /// let server = Server::builder("tickets", "1.0.0").state(AtomicU32::new(40)).mount(routes![buy]);
+    /// let (client, user) = testing::connect(&server.build()?, Era::Modern).await;
+    /// user.accept();
+    /// assert_eq!(client.call::<u32>("buy", ()).await?, 40);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// Each step needs a name of its own. A step that fails is not recorded, and a step cannot ask
+    /// questions.
     pub async fn once<T, E>(
         &self,
         name: &str,
@@ -127,15 +207,15 @@ impl Context {
     }
 
     /// The state that the handler gave to [`Error::input_required`](crate::Error::input_required).
-    /// It was sealed on its way, so the client has neither read nor changed it.
+    /// It was encrypted on its way, so the client has neither read nor changed it.
     pub fn request_state(&self) -> Option<String> {
         self.round.raw_input().1
     }
 }
 
 impl Context<Committed> {
-    /// An unguessable key that is the same for every resend of this approval. Pass it to a system
-    /// that takes one, and the action happens once there too.
+    /// An unguessable key that stays the same if the client sends this approval again. Pass it to a
+    /// service that takes idempotency keys, so that the action happens only once there too.
     pub fn idempotency_key(&self) -> &str {
         self.round.call_id()
     }
@@ -163,20 +243,43 @@ impl<Stage> Context<Stage> {
         self.round.shared().state.get().ok_or_else(missing)
     }
 
-    /// Whether nobody waits for this run any more. A plain `fn` cannot be stopped, so it may look.
+    /// Whether the caller has stopped waiting for this run. The server cannot stop a handler that
+    /// is not `async`, so a long one should check this from time to time.
     pub fn is_cancelled(&self) -> bool {
         self.round.is_over()
     }
 
-    /// Reports that `done` of `total` is done, if the client asked for progress. Give 0 for a
-    /// total that is not known. A value no greater than the last is not sent.
+    /// Reports that `done` of `total` is done, if the client has asked for progress.
     ///
-    /// Each is a number of any type, such as `ctx.progress(index, items.len())`.
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Import three files.
+    /// #[tool]
+    /// async fn import(ctx: Context) {
+    ///     let files = ["a.csv", "b.csv", "c.csv"];
+    ///     for (index, _file) in files.iter().enumerate() {
+    ///         ctx.progress(index + 1, files.len()).await;
+    ///     }
+    /// }
+    ///
+    /// let server = Server::builder("data", "1.0.0").mount(routes![import]).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// let (seen, reports) = std::sync::mpsc::channel();
+    /// client.call_tool("import", ()).on_progress(move |it| seen.send(it.progress).unwrap()).await?;
+    /// assert_eq!(Vec::from_iter(reports.try_iter()), [1.0, 2.0, 3.0]);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// Each of the two may be an integer or a float. Give 0 for a total that is not known. A report
+    /// is sent only if `done` is greater than in the last one.
     pub async fn progress<D, T>(&self, done: impl Amount<D>, total: impl Amount<T>) {
         self.report(done.amount(), total.amount(), None).await;
     }
 
-    /// Like [`progress`](Self::progress), with words for what is happening.
+    /// Like [`progress`](Self::progress), with a message that says what is happening.
     pub async fn progress_with<D, T>(
         &self,
         done: impl Amount<D>,
@@ -227,7 +330,25 @@ impl<Stage> Context<Stage> {
         Ok(())
     }
 
-    /// Sends the client a log, if it wants this level. Never log a secret.
+    /// Sends the client a log message, if it wants this level. Never log a secret.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Back the database up.
+    /// #[tool]
+    /// async fn backup(ctx: Context) {
+    ///     ctx.log(LogLevel::Warning, "The disk is nearly full.").await;
+    /// }
+    ///
+    /// let server = Server::builder("db", "1.0.0").mount(routes![backup]).build()?;
+    /// let (client, user) = testing::connect(&server, Era::Modern).await;
+    /// client.call_tool("backup", ()).await?;
+    /// assert_eq!(user.logs()[0].data, "The disk is nearly full.");
+    /// # Ok(()) }
+    /// ```
     pub async fn log(&self, level: LogLevel, data: impl Into<Value>) {
         if self.request().call.terms.log_level.is_some_and(|lowest| level >= lowest) {
             self.send(encode::notification(method::LOG, &LogMessage::new(level, data))).await;
@@ -268,8 +389,9 @@ impl<Stage> Context<Stage> {
         }
     }
 
-    /// Closes the HTTP connection of a call that has long to run. The client comes back for the rest.
-    /// Only 2025-11-25 provides for that; anywhere else this does nothing.
+    /// Closes the HTTP connection of a call that will run for a long time. The client reconnects to
+    /// get the rest. Only the revision 2025-11-25 supports that, and in any other this does
+    /// nothing.
     #[cfg(feature = "http")]
     pub async fn release_connection(&self) {
         if self.request().is_http() && self.request().call.terms.can_hang_up {

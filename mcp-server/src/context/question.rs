@@ -18,7 +18,7 @@ use crate::{
     schema,
 };
 
-/// What the user made of a question.
+/// How the user answered a question. [`Context::elicit`] has an example.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Answer<T> {
     /// They agreed, or filled in the form.
@@ -39,9 +39,29 @@ impl<T> Answer<T> {
 /// Reads an answer, or says why it does not fit, so that the question must be put again.
 type Reader<T> = Box<dyn FnOnce(Value) -> Result<T, String> + Send>;
 
-/// A question that is put when it is awaited. Join several to put them in one round.
+/// A question that is asked when it is awaited. Join several to ask them in one round.
 ///
-/// If the client cannot be asked it, the call ends with an error and the handler goes no further.
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, prelude::*, testing};
+///
+/// /// Order a coffee.
+/// #[tool]
+/// async fn coffee(ctx: Context) -> Result<String> {
+///     let (milk, sugar) = tokio::try_join!(ctx.confirm("Milk?"), ctx.confirm("Sugar?"))?;
+///     Ok(format!("milk: {milk}, sugar: {sugar}"))
+/// }
+///
+/// let server = Server::builder("cafe", "1.0.0").mount(routes![coffee]).build()?;
+/// let (client, user) = testing::connect(&server, Era::Modern).await;
+/// user.accept().accept();
+/// assert_eq!(client.call::<String>("coffee", ()).await?, "milk: true, sugar: true");
+/// # Ok(()) }
+/// ```
+///
+/// If the client does not support this kind of question, the call ends with an error and the
+/// handler goes no further.
 #[must_use = "a question is put only when it is awaited"]
 pub struct Question<'a, T> {
     round: &'a Round,
@@ -53,7 +73,8 @@ pub struct Question<'a, T> {
 }
 
 impl<T> Question<'_, T> {
-    /// Names the question in the exchange. By default its key is made from its contents.
+    /// Sets the key that identifies the question in the messages to and from the client. By default
+    /// the key is made from the question's contents.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(key.into());
         self
@@ -152,11 +173,24 @@ impl<Stage> Context<Stage> {
     /// Say all that matters in `message`: the approval covers those words and no others.
     ///
     /// ```
-    /// # use mcplane_server::{Context, Result};
-    /// async fn refund(ctx: Context) -> Result<String> {
-    ///     let ctx = ctx.approve("Refund $5?").await?;
-    ///     Ok(format!("Refunded under the key {}.", ctx.idempotency_key()))
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Refund the last order.
+    /// #[tool(destructive)]
+    /// async fn refund(ctx: Context) -> Result<&'static str> {
+    ///     let ctx = ctx.approve("Refund $5 to the card that ends in 42?").await?;
+    ///     // Call the payment service here, and pass it `ctx.idempotency_key()`.
+    ///     Ok("Refunded.")
     /// }
+    ///
+    /// let server = Server::builder("shop", "1.0.0").mount(routes![refund]).build()?;
+    /// let (client, user) = testing::connect(&server, Era::Modern).await;
+    /// user.decline();
+    /// let result = client.call_tool("refund", ()).await?;
+    /// assert_eq!(result.text(), "The user declined, so nothing was done.");
+    /// # Ok(()) }
     /// ```
     #[must_use = "the user is asked only when this is awaited"]
     pub fn approve(
@@ -175,7 +209,8 @@ impl<Stage> Context<Stage> {
         })
     }
 
-    /// Asks the user a question of yes or no. To ask before an action, use [`approve`](Self::approve).
+    /// Asks the user a yes-or-no question. To ask before an action, use [`approve`](Self::approve).
+    /// [`commit`](Context::commit) has an example.
     pub fn confirm(&self, message: impl Into<String>) -> Question<'_, bool>
     where
         Stage: MayAsk,
@@ -186,6 +221,33 @@ impl<Stage> Context<Stage> {
     }
 
     /// Asks the user to fill in a form. Never ask for a secret in one.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, serde_json::json, testing};
+    ///
+    /// #[derive(Form)]
+    /// struct Address {
+    ///     city: String,
+    /// }
+    ///
+    /// /// Estimate the time of delivery.
+    /// #[tool(read_only)]
+    /// async fn estimate(ctx: Context) -> Result<String> {
+    ///     Ok(match ctx.elicit::<Address>("Where should it go?").await? {
+    ///         Answer::Accepted(address) => format!("Two days to {}.", address.city),
+    ///         Answer::Declined | Answer::Cancelled => "Two to nine days.".into(),
+    ///     })
+    /// }
+    ///
+    /// let server = Server::builder("post", "1.0.0").mount(routes![estimate]).build()?;
+    /// let (client, user) = testing::connect(&server, Era::Modern).await;
+    /// user.fill(json!({ "city": "Oslo" })).cancel();
+    /// assert_eq!(client.call::<String>("estimate", ()).await?, "Two days to Oslo.");
+    /// assert_eq!(client.call::<String>("estimate", ()).await?, "Two to nine days.");
+    /// # Ok(()) }
+    /// ```
     pub fn elicit<F: Form>(&self, message: impl Into<String>) -> Question<'_, Answer<F>>
     where
         Stage: MayAsk,
@@ -206,7 +268,28 @@ impl<Stage> Context<Stage> {
         self.form(message.into(), Ok(schema), decode)
     }
 
-    /// Asks the user to visit a page. Acceptance is consent to go there, not proof that they did.
+    /// Asks the user to visit a page, for example to enter a secret there. If they accept, they
+    /// have agreed to go there. That is no proof that they did.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Link a bank account.
+    /// #[tool]
+    /// async fn link(ctx: Context) -> Result<bool> {
+    ///     let answer = ctx.elicit_url("Log in to your bank.", "https://bank.example.com/link").await?;
+    ///     Ok(answer.accepted().is_some())
+    /// }
+    ///
+    /// let server = Server::builder("budget", "1.0.0").mount(routes![link]).build()?;
+    /// let (client, user) = testing::connect(&server, Era::Modern).await;
+    /// user.accept();
+    /// assert!(client.call::<bool>("link", ()).await?);
+    /// assert_eq!(user.questions()[0].url.as_deref(), Some("https://bank.example.com/link"));
+    /// # Ok(()) }
+    /// ```
     pub fn elicit_url(
         &self,
         message: impl Into<String>,
@@ -222,7 +305,26 @@ impl<Stage> Context<Stage> {
         }
     }
 
-    /// Asks the client's model for a completion.
+    /// Asks the client's model for a completion. The protocol calls this sampling.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, protocol::CreateMessageParams, testing};
+    ///
+    /// /// Suggest a title for the draft.
+    /// #[tool(read_only)]
+    /// async fn title(ctx: Context) -> Result<String> {
+    ///     let request = CreateMessageParams::prompt("Write a title for a post about tea.", 50);
+    ///     Ok(ctx.sample(request).await?.text())
+    /// }
+    ///
+    /// let server = Server::builder("blog", "1.0.0").mount(routes![title]).build()?;
+    /// let (client, user) = testing::connect(&server, Era::Modern).await;
+    /// user.model_says("Steeped");
+    /// assert_eq!(client.call::<String>("title", ()).await?, "Steeped");
+    /// # Ok(()) }
+    /// ```
     pub fn sample(&self, params: CreateMessageParams) -> Question<'_, CreateMessageResult>
     where
         Stage: MayAsk,
@@ -231,6 +333,25 @@ impl<Stage> Context<Stage> {
     }
 
     /// Asks which folders the client works in.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Say which project is open.
+    /// #[tool(read_only)]
+    /// async fn project(ctx: Context) -> Result<String> {
+    ///     let first = ctx.roots().await?.into_iter().next();
+    ///     Ok(first.ok_or(Error::tool("No folder is open."))?.uri)
+    /// }
+    ///
+    /// let server = Server::builder("code", "1.0.0").mount(routes![project]).build()?;
+    /// let (client, user) = testing::connect(&server, Era::Modern).await;
+    /// user.works_in(["file:///srv/shop"]);
+    /// assert_eq!(client.call::<String>("project", ()).await?, "file:///srv/shop");
+    /// # Ok(()) }
+    /// ```
     pub fn roots(&self) -> Question<'_, Vec<Root>>
     where
         Stage: MayAsk,

@@ -6,14 +6,25 @@ use super::message::response::Refusal;
 use crate::Server;
 
 impl Server {
-    /// A router with the endpoint at `path` and, if the server has authorization, the metadata that
-    /// tells clients where to log in. Merge it into your app, and do not nest it: clients look for the
-    /// metadata at the root.
+    /// Makes an axum router that has the MCP endpoint at `path`. If the server has authorization,
+    /// the router also has the metadata that tells clients where to log in. Merge it into your app,
+    /// and do not nest it, because clients look for the metadata at the root.
     ///
     /// ```
-    /// # use mcplane_server::Server;
-    /// let server = Server::builder("board", "1.0.0").build().unwrap();
-    /// let app: axum::Router = axum::Router::new().merge(server.axum_router("/mcp"));
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use axum::routing::get;
+    /// use mcplane::{Server, client::Client};
+    ///
+    /// let server = Server::builder("board", "1.0.0").build()?;
+    /// let app = axum::Router::new().route("/", get("Welcome.")).merge(server.axum_router("/mcp"));
+    ///
+    /// let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    /// let url = format!("http://{}/mcp", listener.local_addr()?);
+    /// tokio::spawn(async { axum::serve(listener, app).await });
+    /// let client = Client::builder("app", "1.0.0").connect_http(url).await?;
+    /// assert_eq!(client.server_info().unwrap().name, "board");
+    /// # Ok(()) }
     /// ```
     ///
     /// All that [`http`](Self::http) says of `Host` and of shutting down holds here too.

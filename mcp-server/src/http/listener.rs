@@ -34,6 +34,15 @@ const BACKLOG: u32 = 4096;
 impl Server {
     /// Serves `/mcp` at `address`, such as `127.0.0.1:8080`, until SIGTERM or Ctrl-C. Running calls
     /// then get `Limits::drain_time` to finish.
+    ///
+    /// ```no_run
+    /// use mcplane::prelude::*;
+    ///
+    /// #[tokio::main(flavor = "current_thread")]
+    /// async fn main() -> Result<(), ServeError> {
+    ///     Server::builder("hello", "1.0.0").build()?.serve_http("127.0.0.1:8080").await
+    /// }
+    /// ```
     pub fn serve_http<A: ToString>(
         &self,
         address: A,
@@ -50,6 +59,25 @@ impl Server {
     }
 
     /// Like [`serve_http`](Self::serve_http), on a listener of your own and until `stop` resolves.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Server, client::Client};
+    /// use tokio::{net::TcpListener, sync::oneshot};
+    ///
+    /// let listener = TcpListener::bind("127.0.0.1:0").await?;
+    /// let url = format!("http://{}/mcp", listener.local_addr()?);
+    /// let (stop, stopped) = oneshot::channel::<()>();
+    /// let server = Server::builder("shop", "1.0.0").build()?;
+    /// let serving = tokio::spawn(server.serve_listener(listener, async { _ = stopped.await }));
+    ///
+    /// let client = Client::builder("app", "1.0.0").connect_http(url).await?;
+    /// assert_eq!(client.server_info().unwrap().name, "shop");
+    /// drop(stop);
+    /// serving.await??;
+    /// # Ok(()) }
+    /// ```
     pub fn serve_listener<S: Future<Output = ()> + Send>(
         &self,
         listener: TcpListener,

@@ -33,24 +33,40 @@ pub struct HttpService {
 }
 
 impl Server {
-    /// The endpoint, for an existing app: `Router::new().nest_service("/mcp", server.http())`.
+    /// Makes the MCP endpoint a tower service, for an app that you already have.
     ///
-    /// It cannot know where the app listens, so it takes only loopback values of `Host` until
-    /// [`allow_hosts`](crate::ServerBuilder::allow_hosts) names others.
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// let mcp = mcplane::Server::builder("board", "1.0.0").build()?.http();
+    /// let app: axum::Router = axum::Router::new().nest_service("/mcp", mcp.clone());
+    /// assert!(mcp.is_ready());
+    ///
+    /// // Await this in the app's graceful shutdown.
+    /// mcp.shutdown().await;
+    /// assert!(!mcp.is_ready());
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// The service cannot know where the app listens. It therefore accepts only loopback names in
+    /// the header `Host`, until [`allow_hosts`](crate::ServerBuilder::allow_hosts) names others.
     pub fn http(&self) -> HttpService {
         HttpService { server: self.clone(), is_local: true }
     }
 }
 
 impl HttpService {
-    /// Whether it wants new requests. It does not while a source is starting, nor once it has been
-    /// told to stop.
+    /// Whether the service is ready for new requests. It is not ready while a source is starting,
+    /// nor once it has been told to shut down.
     pub fn is_ready(&self) -> bool {
         self.server.endpoint().capacity.is_ready() && self.server.shared().catalog.is_ready()
     }
 
-    /// After `Limits::unready_time`, it refuses new calls, gives running ones `Limits::drain_time`, and ends every stream. Await it
-    /// in an app's graceful shutdown, which open streams would otherwise hold up for ever.
+    /// Shuts the service down. After `Limits::unready_time` it refuses new calls, gives the running
+    /// ones `Limits::drain_time` to finish, and ends every stream.
+    ///
+    /// Await it in your app's graceful shutdown, which open streams would otherwise hold up for
+    /// ever.
     pub async fn shutdown(&self) {
         super::linger(&self.server).await;
         self.server.endpoint().capacity.refuse_new();

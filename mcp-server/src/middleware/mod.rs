@@ -14,12 +14,44 @@ use crate::{
     response::Outcome,
 };
 
-/// Wraps lists, calls, reads, prompts, completions, the opening of subscriptions, and your own methods
-/// and notifications. Add it to [a server](crate::ServerBuilder::middleware) or to
-/// [one router](crate::Router::middleware).
+/// Code that runs around a request, and can refuse it or change its response. Add it to [a
+/// server](crate::ServerBuilder::middleware) or to [one router](crate::Router::middleware).
 ///
-/// A closure `|request: Request, next: Next| async move { … }` is middleware too. A call that stops
-/// to ask passes through once for each round, so the user's thinking time is never inside it.
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::middleware::{Middleware, Next};
+/// use mcplane::{Era, Request, Response, prelude::*, testing};
+///
+/// /// Refuses calls during maintenance.
+/// struct Maintenance(bool);
+///
+/// impl Middleware for Maintenance {
+///     async fn call(&self, request: Request, next: Next) -> Result<Response> {
+///         if self.0 && request.method() == "tools/call" {
+///             return Err(Error::tool("Closed for maintenance."));
+///         }
+///         next.run(request).await
+///     }
+/// }
+///
+/// /// Place an order.
+/// #[tool]
+/// async fn order() {}
+///
+/// let server = Server::builder("shop", "1.0.0").mount(routes![order]);
+/// let server = server.middleware(Maintenance(true)).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert_eq!(client.call_tool("order", ()).await?.text(), "Closed for maintenance.");
+/// # Ok(()) }
+/// ```
+///
+/// An async function or a closure that takes a [`Request`] and a [`Next`] is middleware too.
+///
+/// A server's middleware wraps lists, calls, reads, prompts, completions, the opening of
+/// subscriptions, and your own methods and notifications. A call that stops to ask a question
+/// passes through it once for each round, so the time that the user takes to answer is never spent
+/// inside it.
 pub trait Middleware: Send + Sync + 'static {
     /// Answers `request`, usually by way of [`Next::run`].
     fn call(&self, request: Request, next: Next) -> impl Future<Output = Result<Response>> + Send;
@@ -115,14 +147,35 @@ impl std::fmt::Debug for Next {
     }
 }
 
-/// Drops a handler that runs too long, and answers with an error.
+/// Middleware that stops a handler which runs too long, and answers with an error.
 ///
-/// One that has committed runs on, though its caller gets the error.
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> mcplane::Result<()> {
+/// use std::time::Duration;
+///
+/// use mcplane::{Era, middleware::Timeout, prelude::*, testing};
+///
+/// /// Wait for a reply that never comes.
+/// #[tool]
+/// async fn hang() {
+///     std::future::pending().await
+/// }
+///
+/// let timeout = Timeout::new(Duration::from_secs(30));
+/// let server = Server::builder("mail", "1.0.0").mount(routes![hang].middleware(timeout)).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert!(client.call_tool("hang", ()).await?.text().starts_with("Timed out after 30s."));
+/// # Ok(()) }
+/// ```
+///
+/// A handler that has [committed](crate::Context::commit) runs on, though its caller gets the
+/// error.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeout(Duration);
 
 impl Timeout {
-    /// Gives each round of a request `limit`.
+    /// Lets each round of a request run for at most `limit`.
     pub fn new(limit: Duration) -> Self {
         Self(limit)
     }

@@ -26,6 +26,28 @@ type KeyOf = Box<dyn Fn(&Request) -> String + Send + Sync>;
 /// counted, and a call that asks questions counts once.
 ///
 /// A refusal is the error `RpcError::BUSY`, with `retryAfterMs` in its data.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use std::time::Duration;
+///
+/// use mcplane::{Era, middleware::RateLimit, prelude::*, protocol::RpcError, testing};
+///
+/// /// Send the newsletter.
+/// #[tool]
+/// async fn send() {}
+///
+/// // Each tool may be called once an hour.
+/// let limit = RateLimit::new(1, Duration::from_secs(3600))
+///     .per(|request| request.target().unwrap_or_default().to_owned());
+/// let server = Server::builder("mail", "1.0.0").mount(routes![send]).middleware(limit).build()?;
+///
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// client.call_tool("send", ()).await?;
+/// assert_eq!(client.call_tool("send", ()).await.unwrap_err().code(), Some(RpcError::BUSY));
+/// # Ok(()) }
+/// ```
 pub struct RateLimit {
     period: Duration,
 
@@ -57,7 +79,8 @@ impl RateLimit {
         }
     }
 
-    /// Gives each key an allowance of its own, such as each tool or each user.
+    /// Counts requests separately for each value that `key` returns, such as for each tool or each
+    /// user.
     #[must_use]
     pub fn per(mut self, key: impl Fn(&Request) -> String + Send + Sync + 'static) -> Self {
         self.key_of = Some(Box::new(key));

@@ -16,13 +16,21 @@ use crate::{Request, Response, Result, source::Kind};
 ///
 /// It records the method, and the name of a tool or prompt that exists. Arguments, URIs and the
 /// text of errors may hold secrets, and are left out.
+///
+/// ```
+/// use mcplane::{Server, middleware::Trace};
+///
+/// // Add it first, so that its span covers the other middleware too.
+/// let server = Server::builder("shop", "1.0.0").middleware(Trace::new()).build()?;
+/// # Ok::<_, mcplane::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Trace {
     records_arguments: bool,
 }
 
 impl Trace {
-    /// Creates it.
+    /// Makes middleware that records no arguments.
     pub fn new() -> Self {
         Self::default()
     }

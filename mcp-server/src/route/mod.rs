@@ -113,18 +113,34 @@ pub(crate) struct Runner {
     pub asks_first: bool,
 }
 
-/// One tool, resource, prompt or method with its handler: what `#[tool]` and its kin expand to.
+/// One tool, resource, prompt or method, together with its handler.
 ///
-/// A handler takes a [`Context`] and its arguments: a struct, or `()` for none. A closure that owns
-/// what it captures goes through [`cloning`].
+/// `#[tool]` and the other attributes expand to a route. Make one yourself when its name or
+/// definition is known only at run time. A handler takes a [`Context`] and its arguments, which are
+/// a struct, or `()` if there are none.
 ///
 /// ```
-/// # use mcplane_core::types::Tool;
-/// # use mcplane_server::{Route, Server, cloning};
-/// let region = String::from("eu");
-/// let route = Route::tool(Tool::named("region"), cloning(async move |_ctx, ()| region));
-/// Server::builder("ops", "1.0.0").mount(route).build().unwrap();
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, Route, prelude::*, protocol::Tool, serde_json::json, testing};
+///
+/// #[derive(Deserialize, JsonSchema)]
+/// struct Factor {
+///     value: i64,
+/// }
+///
+/// let tables = [2, 3].map(|n| {
+///     let tool = Tool::named(format!("times_{n}")).description(format!("Multiply by {n}."));
+///     Route::tool(tool, move |_ctx, Factor { value }| async move { value.saturating_mul(n) })
+/// });
+///
+/// let server = Server::builder("math", "1.0.0").mount(Router::from_iter(tables)).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert_eq!(client.call::<i64>("times_3", json!({ "value": 7 })).await?, 21);
+/// # Ok(()) }
 /// ```
+///
+/// If the closure must own a captured value that is not `Copy`, wrap it in [`cloning`].
 #[must_use]
 pub struct Route {
     pub(crate) subject: Subject,
@@ -147,8 +163,23 @@ pub struct Route {
 
 /// Makes a handler of a closure that owns what it captures, by cloning the closure for each call.
 ///
-/// A handler is called many times, so on its own it cannot move a captured value into its future.
-/// [`Route`] has an example.
+/// A handler is called many times, so without this it could not move a captured value into its
+/// future.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, Route, Server, cloning, protocol::Resource, testing};
+///
+/// let notice = String::from("Closed on Sunday.");
+/// let resource = Resource::new("shop://notice", "notice");
+/// let route = Route::resource(resource, cloning(async move |_ctx, ()| notice));
+///
+/// let server = Server::builder("shop", "1.0.0").mount(route).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert_eq!(client.read_resource("shop://notice").await?.text(), "Closed on Sunday.");
+/// # Ok(()) }
+/// ```
 pub fn cloning<A, F>(
     handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
 ) -> impl Fn(Context, A) -> F + Send + Sync + 'static {
@@ -191,6 +222,28 @@ impl Route {
     }
 
     /// A tool whose schemas are written by hand. They are published as they are, and enforced.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::serde_json::{self, Value, json};
+    /// use mcplane::{Era, Route, Server, protocol::{JsonObject, Tool}, testing};
+    ///
+    /// let schema: JsonObject = serde_json::from_value(json!({
+    ///     "type": "object",
+    ///     "properties": { "code": { "type": "string", "pattern": "^[A-Z]{3}$" } },
+    ///     "required": ["code"],
+    /// }))?;
+    /// let route = Route::tool_with_schema(Tool::new("airport", schema), async |_, input: Value| {
+    ///     if input["code"] == "OSL" { "Oslo" } else { "Unknown" }
+    /// });
+    ///
+    /// let server = Server::builder("travel", "1.0.0").mount(route).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert_eq!(client.call::<String>("airport", json!({ "code": "OSL" })).await?, "Oslo");
+    /// assert!(client.call_tool("airport", json!({ "code": "oslo" })).await?.failed());
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn tool_with_schema<A, F>(
         tool: Tool,
@@ -221,6 +274,28 @@ impl Route {
     }
 
     /// A family of resources. The handler's arguments are the template's variables.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::protocol::{Resource, ResourceTemplate};
+    /// use mcplane::{Era, Route, prelude::*, testing};
+    ///
+    /// #[derive(Deserialize, JsonSchema)]
+    /// struct Room {
+    ///     number: u32,
+    /// }
+    ///
+    /// let template = ResourceTemplate::new("room://{number}", "room");
+    /// let route = Route::template(template, async |_, Room { number }| format!("{number} is free."))
+    ///     .list(async |_| Ok(vec![Resource::new("room://101", "Room 101")]));
+    ///
+    /// let server = Server::builder("hotel", "1.0.0").mount(route).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// let rooms = client.list_resources().await?;
+    /// assert_eq!(client.read_resource(&rooms[0].uri).await?.text(), "101 is free.");
+    /// # Ok(()) }
+    /// ```
     #[track_caller]
     pub fn template<A, F>(
         mut template: ResourceTemplate,
@@ -312,10 +387,18 @@ impl Route {
     /// others it does not exist. With several rules, each must agree.
     ///
     /// ```
-    /// # use mcplane_core::types::Tool;
-    /// # use mcplane_server::Route;
-    /// let route = Route::tool(Tool::named("reset"), async |_, ()| "Done.")
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Era, Route, Server, protocol::Tool, testing};
+    ///
+    /// let reset = Route::tool(Tool::named("reset"), async |_, ()| "Done.")
     ///     .visible_if(|request| request.client_extension("com.example/counter").is_some());
+    ///
+    /// // This client has not declared the extension.
+    /// let server = Server::builder("counter", "1.0.0").mount(reset).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert!(client.list_tools().await?.is_empty());
+    /// # Ok(()) }
     /// ```
     pub fn visible_if(mut self, rule: impl Fn(&Request) -> bool + Send + Sync + 'static) -> Self {
         if matches!(self.subject, Subject::Method { .. }) {
@@ -337,13 +420,14 @@ impl Route {
         self
     }
 
-    /// Lists and serves it only to callers who have all of `scopes`. Others are challenged to get them.
+    /// Lists and serves this route only to callers who have all of `scopes`. Any other caller who
+    /// uses it is told to log in again with those scopes.
     pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
         crate::caller::extend(&mut self.scopes, scopes);
         self
     }
 
-    /// Ignores arguments that the handler does not name, where they would be refused.
+    /// Ignores arguments that the handler does not name. By default they are refused.
     pub fn allow_unknown(mut self) -> Self {
         self.allows_unknown = true;
         self

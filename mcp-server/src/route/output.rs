@@ -12,10 +12,54 @@ use crate::{Error, Result, response::Outcome, schema::shape};
 
 /// A value that is sent as JSON: a tool's structured content with its schema, a resource, or a
 /// method's result.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, prelude::*, testing};
+///
+/// #[derive(Serialize, JsonSchema)]
+/// struct Weather {
+///     celsius: i32,
+/// }
+///
+/// /// Report the weather.
+/// #[tool(read_only)]
+/// async fn weather() -> Json<Weather> {
+///     Json(Weather { celsius: 21 })
+/// }
+///
+/// let server = Server::builder("sky", "1.0.0").mount(routes![weather]).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert!(client.list_tools().await?[0].output_schema.is_some());
+/// let result = client.call_tool("weather", ()).await?;
+/// assert_eq!(result.structured_content.unwrap()["celsius"], 21);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Json<T>(pub T);
 
-/// What a tool may return.
+/// What a tool may return: text, a number, a `bool`, `()`, [`Json`], a [`Content`] such as an
+/// image, a `Vec<Content>`, a whole [`CallToolResult`], or a `Result` of one of those.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, prelude::*, testing};
+///
+/// /// Draw the sales of this week.
+/// #[tool(read_only)]
+/// async fn chart() -> Vec<Content> {
+///     let png = b"\x89PNG"; // The bytes of a real image go here.
+///     vec![Content::text("Sales rose."), Content::image(png, "image/png")]
+/// }
+///
+/// let server = Server::builder("shop", "1.0.0").mount(routes![chart]).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// let result = client.call_tool("chart", ()).await?;
+/// assert!(matches!(&result.content[1], Content::Image(image) if image.mime_type == "image/png"));
+/// # Ok(()) }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "a tool cannot return `{Self}`",
     label = "not a tool's result",
@@ -32,7 +76,9 @@ pub trait IntoToolResult {
     }
 }
 
-/// What a resource may return.
+/// What a resource may return: text, bytes, [`Json`], one or more [`ResourceContents`], or a whole
+/// [`ReadResourceResult`]. Wrap it in an `Option` if the resource may not exist, and in a `Result`
+/// if reading it may fail.
 #[diagnostic::on_unimplemented(
     message = "a resource cannot return `{Self}`",
     label = "not a resource's contents",
@@ -47,7 +93,8 @@ pub trait IntoResourceResult {
     fn into_resource_result(self) -> Result<Option<ReadResourceResult>>;
 }
 
-/// What a prompt may return.
+/// What a prompt may return: text, a [`Message`], a `Vec<Message>`, or a `Result` of one of those.
+/// Text becomes one message from the user.
 #[diagnostic::on_unimplemented(
     message = "a prompt cannot return `{Self}`",
     label = "not a prompt's messages",
@@ -94,6 +141,31 @@ impl Output {
 }
 
 /// One message of a prompt.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, prelude::*, testing};
+///
+/// /// The house style.
+/// #[resource("docs://style")]
+/// async fn style() -> &'static str {
+///     "Write short sentences."
+/// }
+///
+/// /// Edit a text in the house style.
+/// #[prompt]
+/// async fn edit() -> Vec<Message> {
+///     vec![Message::resource("docs://style"), Message::user("Edit my next text in this style.")]
+/// }
+///
+/// let server = Server::builder("editor", "1.0.0").mount(routes![style, edit]).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// let prompt = client.get_prompt("edit", ()).await?;
+/// let Content::Resource(embedded) = &prompt.messages[0].content else { panic!("no resource") };
+/// assert_eq!(embedded.resource.text.as_deref(), Some("Write short sentences."));
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message(pub(crate) Body);
 

@@ -13,8 +13,30 @@ use crate::{
     state::State,
 };
 
-/// Routes and sources, in the order in which they are listed. `routes![…]` makes one, and a
-/// [`Route`] or a [`Source`] converts into one.
+/// A group of routes and sources, which clients see listed in the order in which they were added.
+///
+/// `routes![…]` makes a router, and a [`Route`] or a [`Source`] converts into one. A router can
+/// have a prefix, middleware and scopes of its own.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, prelude::*, testing};
+///
+/// /// Count the records.
+/// #[tool(read_only)]
+/// async fn count() -> u32 {
+///     3
+/// }
+///
+/// let router = Router::new().nest("orders", routes![count]).nest("users", routes![count]);
+///
+/// let server = Server::builder("shop", "1.0.0").mount(router).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// let names: Vec<_> = client.list_tools().await?.iter().map(|tool| tool.name.clone()).collect();
+/// assert_eq!(names, ["orders_count", "users_count"]);
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 #[must_use]
 pub struct Router(Parts);
@@ -134,21 +156,47 @@ impl Router {
     }
 
     /// Lists and serves everything in this router only to callers who have all of `scopes`.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::{Caller, Era, Request, middleware::Next, prelude::*, protocol::RpcError, testing};
+    ///
+    /// /// Refund the last order.
+    /// #[tool]
+    /// async fn refund() {}
+    ///
+    /// let server = Server::builder("shop", "1.0.0")
+    ///     .mount(routes![refund].scopes(["orders:write"]))
+    ///     // Over HTTP, the caller would come from the request's token.
+    ///     .middleware(|mut request: Request, next: Next| {
+    ///         request.insert(Caller::new("clerk").with_scopes(["orders:read"]));
+    ///         next.run(request)
+    ///     })
+    ///     .build()?;
+    ///
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// let refusal = client.call_tool("refund", ()).await.unwrap_err();
+    /// assert_eq!(refusal.code(), Some(RpcError::INSUFFICIENT_SCOPE));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// On stdio there is no caller, and scopes restrict nothing.
     pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
         caller::extend(&mut self.0.scopes, scopes);
         self
     }
 
     /// Announces an extension, as [`ServerBuilder::extension`](crate::ServerBuilder::extension)
-    /// does. A crate can so hand out an extension and its methods as one router.
+    /// does. This lets a crate provide an extension and its methods as one router.
     pub fn extension(mut self, id: impl Into<String>, settings: impl Into<Value>) -> Self {
         let (id, settings) = (id.into(), settings.into());
         self.0.extensions.push(Extension { id, settings, filter: None, built_in: None });
         self
     }
 
-    /// Makes `build()` fail with `problem`. A crate that hands out a router so reports a mistake in its
-    /// settings together with the server's other mistakes.
+    /// Makes `build()` fail with `problem`. A crate that provides a router can use this to report a
+    /// mistake in its settings together with the server's other mistakes.
     pub fn refuse(mut self, problem: impl Into<String>) -> Self {
         self.0.problems.push(problem.into());
         self
@@ -160,6 +208,43 @@ impl Router {
 
     /// Puts a source in front of this router's tools, resources and prompts, to filter, rename or
     /// search them. `wrapper` gets them as a [`Mounted`] when the server is built.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> mcplane::Result<()> {
+    /// use mcplane::source::{Claims, Cursor, Definition, Kind, Mounted, Page, Source};
+    /// use mcplane::{Era, prelude::*, testing};
+    ///
+    /// /// Leaves out the tools that are not finished.
+    /// struct Stable(Mounted);
+    ///
+    /// impl Source for Stable {
+    ///     fn claims(&self) -> Claims {
+    ///         self.0.claims()
+    ///     }
+    ///
+    ///     fn inner(&self) -> Option<&Mounted> {
+    ///         Some(&self.0)
+    ///     }
+    ///
+    ///     async fn list(&self, ctx: &Context, kind: Kind, at: Cursor) -> Result<Page<Definition>> {
+    ///         let mut page = self.0.list(ctx, kind, at).await?;
+    ///         page.items.retain(|item| !item.id().starts_with("beta_"));
+    ///         Ok(page)
+    ///     }
+    /// }
+    ///
+    /// /// Forecast the sales.
+    /// #[tool]
+    /// async fn beta_forecast() {}
+    ///
+    /// let stable = routes![beta_forecast].wrap(Stable);
+    /// let server = Server::builder("shop", "1.0.0").mount(stable).build()?;
+    /// let (client, _) = testing::connect(&server, Era::Modern).await;
+    /// assert!(client.list_tools().await?.is_empty());
+    /// assert!(client.call_tool("beta_forecast", ()).await.is_err());
+    /// # Ok(()) }
+    /// ```
     pub fn wrap<S: Source>(
         self,
         wrapper: impl FnOnce(Mounted) -> S + Send + Sync + 'static,

@@ -32,19 +32,23 @@ pub(crate) fn invalid_arguments(problems: &[Problem]) -> crate::Error {
     crate::Error::invalid_arguments(report("Invalid arguments", problems))
 }
 
-/// A JSON Schema of any draft, ready to judge values. It is for a [`Source`](crate::source::Source)
-/// that checks arguments or results itself.
+/// A compiled JSON Schema of any draft. It is for a [`Source`](crate::source::Source) that checks
+/// arguments or results itself.
 ///
 /// The schema may be a stranger's. Compiling it takes time and memory in proportion to its size, and
 /// a value that would take too long to check is refused. No `$ref` is ever fetched.
 ///
 /// ```
-/// # use mcplane_server::source::Schema;
-/// # use serde_json::json;
-/// let schema = Schema::new(&json!({ "properties": { "size": { "type": "integer" } } })).unwrap();
+/// use mcplane::{serde_json::json, source::Schema};
+///
+/// let schema = Schema::new(&json!({ "properties": { "size": { "type": "integer" } } }))?;
 /// let mut arguments = json!({ "size": "5" });
 /// assert!(schema.check(&arguments).is_err());
-/// assert!(schema.admit(&mut arguments).is_ok() && arguments["size"] == 5);
+///
+/// // `admit` first converts the string, which loses nothing.
+/// schema.admit(&mut arguments)?;
+/// assert_eq!(arguments["size"], 5);
+/// # Ok::<_, mcplane::Error>(())
 /// ```
 pub struct Schema(Checker);
 

@@ -14,7 +14,8 @@ use super::Kind;
 /// whole name of a mounted function.
 ///
 /// ```
-/// # use mcplane_server::source::Claims;
+/// use mcplane::source::Claims;
+///
 /// let claims = Claims::new("wiki").tools(["search", "page_*"]).resources(["wiki://*"]);
 /// ```
 #[derive(Clone, Debug)]

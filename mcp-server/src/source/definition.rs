@@ -239,6 +239,20 @@ impl Definition {
     /// checked as those of a `#[tool]` or `#[prompt]` function are.
     ///
     /// It fails where `build()` would refuse such a function, as for an enum.
+    ///
+    /// ```
+    /// use mcplane::{Item, prelude::*, protocol::Tool, source::Definition};
+    ///
+    /// #[derive(Deserialize, JsonSchema)]
+    /// struct Period {
+    ///     year: u16,
+    /// }
+    ///
+    /// let definition = Definition::from(Tool::named("report_sales")).arguments::<Period>()?;
+    /// let Item::Tool(tool) = definition.item() else { panic!("not a tool") };
+    /// assert_eq!(tool.input_schema["required"][0], "year");
+    /// # Ok::<_, mcplane::Error>(())
+    /// ```
     pub fn arguments<A: DeserializeOwned + JsonSchema + 'static>(self) -> Result<Self> {
         let refusal = |problem: &str| Error::internal(format!("`{}`: {problem}", self.id()));
         let route = match self.0.offer.clone() {

@@ -30,7 +30,8 @@ use crate::{
     dispatch,
 };
 
-/// Answers for a set of tools, resources or prompts.
+/// Serves a set of tools, resources or prompts that is looked up as requests come, such as in a
+/// database or on another server.
 ///
 /// A source [claims](Self::claims) names, and the server sends it every request for one of them.
 /// Before a call, read, prompt, completion or watch, the server asks the source to
@@ -38,8 +39,11 @@ use crate::{
 /// [`list`](Self::list), and the methods for the kinds that you offer.
 ///
 /// ```
-/// # use mcplane_core::types::Tool;
-/// # use mcplane_server::{Context, Response, Result, Server, source::*};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::source::{Arguments, Claims, Cursor, Definition, Kind, Page, Source};
+/// use mcplane::{Era, Response, prelude::*, protocol::Tool, testing};
+///
 /// /// A tool for each report.
 /// struct Reports(Vec<&'static str>);
 ///
@@ -57,7 +61,12 @@ use crate::{
 ///     }
 /// }
 ///
-/// Server::builder("office", "1.0.0").mount(Reports(vec!["sales"])).build().unwrap();
+/// let server = Server::builder("office", "1.0.0").mount(Reports(vec!["sales"])).build()?;
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert_eq!(client.call::<String>("report_sales", ()).await?, "Ran report_sales.");
+/// // A tool that is claimed but not listed does not exist.
+/// assert!(client.call_tool("report_wages", ()).await.is_err());
+/// # Ok(()) }
 /// ```
 ///
 /// An error or a panic in any method fails the one request that it was called for.

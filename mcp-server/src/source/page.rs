@@ -28,7 +28,8 @@ impl Cursor {
         self.position.as_deref()
     }
 
-    /// The position as a `T`, such as the id of a row. If it is none, the client gets -32602.
+    /// Parses the position as a `T`, such as the id of a row. It is `None` for the first page. If
+    /// the position does not parse, the error gives the client the code -32602.
     pub fn parse<T: FromStr>(&self) -> Result<Option<T>> {
         self.position().map(|text| text.parse().map_err(|_| Self::refusal())).transpose()
     }
@@ -43,17 +44,36 @@ impl Cursor {
     }
 }
 
-/// A part of a list.
+/// One page of a list, which a [`Source`](super::Source) or the lister of a resource template
+/// returns.
 ///
 /// ```
-/// # use mcplane_core::types::Resource;
-/// # use mcplane_server::{Result, source::{Cursor, Page}};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::source::{Cursor, Page};
+/// use mcplane::{Era, Limits, prelude::*, protocol::Resource, testing};
+///
+/// /// The log of one day.
+/// #[resource("log://{day}", list = days)]
+/// async fn log(day: u32) -> String {
+///     format!("Nothing happened on day {day}.")
+/// }
+///
 /// async fn days(cursor: Cursor) -> Result<Page<Resource>> {
 ///     let after: u32 = cursor.parse()?.unwrap_or(0);
-///     let days: Vec<u32> = (1..=365).filter(|day| *day > after).take(cursor.limit()).collect();
-///     let page = Page::of_rows(days, &cursor, |day| *day);
-///     Ok(page.map(|day| Resource::new(format!("day://{day}"), format!("Day {day}"))))
+///     // In SQL: WHERE day > ? ORDER BY day LIMIT ?
+///     let rows = (1..=31).filter(|day| *day > after).take(cursor.limit()).collect();
+///     let page = Page::of_rows(rows, &cursor, |day| *day);
+///     Ok(page.map(|day| Resource::new(format!("log://{day}"), format!("Day {day}"))))
 /// }
+///
+/// let limits = Limits::default().page_size(10);
+/// let server = Server::builder("logs", "1.0.0").mount(routes![log]).limits(limits).build()?;
+///
+/// // The client follows the list to its last page.
+/// let (client, _) = testing::connect(&server, Era::Modern).await;
+/// assert_eq!(client.list_resources().await?.len(), 31);
+/// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -40,7 +40,8 @@ use crate::{
     transport::{Memory, Transport},
 };
 
-/// Runs `test` once in each era, each time against a new server.
+/// Runs `test` once in each [era](Era), each time against a new server. The [module](self) has an
+/// example.
 ///
 /// # Panics
 ///
@@ -50,16 +51,41 @@ pub async fn both_eras(server: impl Fn() -> ServerBuilder, test: impl AsyncFn(Cl
     run(server, test, false).await;
 }
 
-/// Like [`both_eras`], but in the modern era every round of a call that asks is sent twice, as by a
-/// client that has lost a response. The test sees the first response to each.
+/// Like [`both_eras`], but in the modern era every round of a call that asks is sent twice, as it
+/// would be by a client that has lost a response. The test sees the first response to each.
 ///
 /// A handler that acts before its last answer then acts more often than the test expects, so assert
 /// on what it has done. A legacy call is a single request, so that era runs as usual.
 ///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+///
+/// use mcplane::{prelude::*, testing};
+///
+/// /// Pay the invoice, and return how many payments have been made.
+/// #[tool]
+/// async fn pay(ctx: Context, payments: &AtomicU32) -> Result<u32> {
+///     ctx.approve("Pay $5?").await?;
+///     Ok(payments.fetch_add(1, Relaxed) + 1)
+/// }
+///
+/// let server = || Server::builder("bank", "1.0.0").state(AtomicU32::new(0)).mount(routes![pay]);
+/// testing::both_eras_resending(server, async |client, user| {
+///     user.accept().accept();
+///     assert_eq!(client.call::<u32>("pay", ()).await.unwrap(), 1);
+///     // The first approval was sent twice, and has paid only once.
+///     assert_eq!(client.call::<u32>("pay", ()).await.unwrap(), 2);
+/// })
+/// .await;
+/// # Ok(()) }
+/// ```
+///
 /// # Panics
 ///
-/// As `both_eras` does, and if a round that asked does not ask when it is sent again, since the first
-/// must then have changed something.
+/// As `both_eras` does. It also panics if a round that asked a question does not ask when it is
+/// sent again, because the first run must then have changed something.
 pub async fn both_eras_resending(
     server: impl Fn() -> ServerBuilder,
     test: impl AsyncFn(Client, User),
@@ -99,7 +125,19 @@ async fn run(server: impl Fn() -> ServerBuilder, test: impl AsyncFn(Client, User
     }
 }
 
-/// Joins a client to `server`, in one era or revision.
+/// Joins a client to `server` in memory, in one [era](Era) or [revision](Revision). It returns the
+/// client, and the [`User`] who answers the server's questions.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Revision, Server, testing};
+///
+/// let server = Server::builder("shop", "1.0.0").build()?;
+/// let (client, _user) = testing::connect(&server, Revision::V2025_03_26).await;
+/// assert_eq!(client.revision().as_str(), "2025-03-26");
+/// # Ok(()) }
+/// ```
 ///
 /// # Panics
 ///
@@ -122,6 +160,27 @@ async fn open(transport: impl Transport, revision: Revision, user: &User) -> Cli
 }
 
 /// The person and the model behind a test's client. Script their answers, in order, before the call.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::{Era, prelude::*, testing};
+///
+/// /// Publish the draft.
+/// #[tool]
+/// async fn publish(ctx: Context) -> Result<()> {
+///     ctx.approve("Publish the draft?").await?;
+///     Ok(())
+/// }
+///
+/// let server = Server::builder("blog", "1.0.0").mount(routes![publish]).build()?;
+/// let (client, user) = testing::connect(&server, Era::Modern).await;
+/// user.decline().accept();
+/// assert!(client.call_tool("publish", ()).await?.failed());
+/// assert!(!client.call_tool("publish", ()).await?.failed());
+/// assert_eq!(user.questions().len(), 2);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct User(Arc<Mutex<Script>>);
 

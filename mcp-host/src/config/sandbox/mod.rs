@@ -23,7 +23,8 @@ use crate::ConfigError;
 /// no other file and no network unless that is granted here.
 ///
 /// ```
-/// # use mcplane_host::{Sandbox, ServerConfig};
+/// use mcplane::host::{Sandbox, ServerConfig};
+///
 /// let sandbox = Sandbox::new().read("/srv/notes").write("/srv/notes/drafts");
 /// let notes = ServerConfig::command("notes", "notes-server").sandbox(sandbox);
 /// ```

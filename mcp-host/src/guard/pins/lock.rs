@@ -87,6 +87,27 @@ fn read_pin(pin: &RawValue) -> serde_json::Result<Pin> {
 
 /// A file of pinned definitions, usually `mcplane.lock` beside the configuration. Keep it in
 /// version control.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> mcplane::Result<()> {
+/// use mcplane::host::{LockFile, ServerConfig};
+/// # use mcplane::prelude::*;
+/// # #[tool] async fn search() {}
+/// # let server = Server::builder("wiki", "1.0.0").mount(routes![search]).build()?;
+/// # let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path();
+///
+/// // `client` is connected to `server`.
+/// let wiki = ServerConfig::in_process("wiki", server);
+/// let lock = LockFile::new(folder.join("mcplane.lock"));
+/// lock.pin(&lock.review(&wiki, &client).await?)?;
+///
+/// assert_eq!(lock.servers()?, ["wiki"]);
+/// assert!(!lock.review(&wiki, &client).await?.has_drifted());
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct LockFile(Arc<Shared>);
 
