@@ -165,14 +165,18 @@ impl HostFile {
         Ok(servers)
     }
 
+    /// The section that the servers are in, unless they are at the top.
+    fn section_in_use(&self) -> Option<&'static str> {
+        Some(self.section())
+            .filter(|_| !self.contents().is_ok_and(|it| self.has_servers_on_top(&it)))
+    }
+
     /// Gives each name its entry, or takes it out if it has none.
     pub fn set_servers<'a>(
         &mut self,
         entries: impl IntoIterator<Item = (&'a str, Option<&'a Value>)>,
     ) -> Result {
-        let section = Some(self.section())
-            .filter(|_| !self.contents().is_ok_and(|it| self.has_servers_on_top(&it)));
-        self.set(section, entries)
+        self.set(self.section_in_use(), entries)
     }
 
     /// The same for any members of a section, or of the top of the file.
@@ -181,22 +185,63 @@ impl HostFile {
         section: Option<&str>,
         members: impl IntoIterator<Item = (&'a str, Option<&'a Value>)>,
     ) -> Result {
-        let wrong =
-            |kind| self.fault(format!("its `{}` is not {kind}", section.unwrap_or_default()));
-        if self.client != Application::Codex {
-            let (root, top) = self.json()?;
-            let object = section.map_or(Some(top.clone()), |name| top.object_value_or_create(name));
-            let object = object.ok_or_else(|| wrong("an object"))?;
-            for (name, value) in members {
-                match (object.get(name), value.map(to_json)) {
-                    (Some(old), Some(value)) => old.set_value(value),
-                    (None, Some(value)) => drop(object.append(name, value)),
-                    (old, None) => old.into_iter().for_each(|it| it.remove()),
-                }
-            }
-            self.text = root.to_string();
-            return Ok(());
+        let members = members.into_iter();
+        match self.client {
+            Application::Codex => self.set_toml(
+                section,
+                members.map(|(name, it)| (name, it.map(|it| Item::Value(to_toml(it))))),
+            ),
+            _ => self.set_json(section, members.map(|(name, it)| (name, it.map(to_json)))),
         }
+    }
+
+    /// Takes over entries of another file of the same host as they are written, with their comments.
+    pub fn copy_servers<'a>(
+        &mut self,
+        from: &Self,
+        names: impl Iterator<Item = &'a str>,
+    ) -> Result {
+        if self.client == Application::Codex {
+            let source = from.toml()?;
+            let entry = |name| source.get(from.section())?.get(name).cloned().map(unplaced);
+            return self.set_toml(self.section_in_use(), names.map(|name| (name, entry(name))));
+        }
+        let (_root, top) = from.json()?;
+        let source = from.section_in_use().map_or(Some(top.clone()), |name| top.object_value(name));
+        // The library writes the text of a number as it is given, and has no other way to insert any text.
+        let entry =
+            |name| Some(CstInputValue::Number(source.as_ref()?.get(name)?.value()?.to_string()));
+        self.set_json(self.section_in_use(), names.map(|name| (name, entry(name))))
+    }
+
+    fn wrong_section(&self, section: Option<&str>, kind: &str) -> Failure {
+        self.fault(format!("its `{}` is not {kind}", section.unwrap_or_default()))
+    }
+
+    fn set_json<'a>(
+        &mut self,
+        section: Option<&str>,
+        members: impl Iterator<Item = (&'a str, Option<CstInputValue>)>,
+    ) -> Result {
+        let (root, top) = self.json()?;
+        let object = section.map_or(Some(top.clone()), |name| top.object_value_or_create(name));
+        let object = object.ok_or_else(|| self.wrong_section(section, "an object"))?;
+        for (name, value) in members {
+            match (object.get(name), value) {
+                (Some(old), Some(value)) => old.set_value(value),
+                (None, Some(value)) => drop(object.append(name, value)),
+                (old, None) => old.into_iter().for_each(|it| it.remove()),
+            }
+        }
+        self.text = root.to_string();
+        Ok(())
+    }
+
+    fn set_toml<'a>(
+        &mut self,
+        section: Option<&str>,
+        members: impl Iterator<Item = (&'a str, Option<Item>)>,
+    ) -> Result {
         let (mut file, mut blank) = (self.toml()?, toml_edit::Table::new());
         blank.set_implicit(true);
         let item = match section {
@@ -204,9 +249,10 @@ impl HostFile {
             None => file.as_item_mut(),
         };
         let is_inline = item.is_inline_table();
-        let table: &mut dyn TableLike = item.as_table_like_mut().ok_or_else(|| wrong("a table"))?;
+        let table: &mut dyn TableLike =
+            item.as_table_like_mut().ok_or_else(|| self.wrong_section(section, "a table"))?;
         for (name, value) in members {
-            match value.map(|it| Item::Value(to_toml(it))) {
+            match value {
                 Some(value) if is_inline => table.insert(name, value),
                 Some(value) => {
                     table.insert(name, value.into_table().map_or_else(|it| it, Item::Table))
@@ -231,6 +277,15 @@ impl HostFile {
         let bytes = text_file::encode_like(&self.original, &self.text);
         files::replace(&self.path, &bytes, Access::Private).map_err(|error| self.fault(error))
     }
+}
+
+/// A table remembers its place in the file that it was read from, which means nothing in another.
+fn unplaced(mut item: Item) -> Item {
+    if let Item::Table(table) = &mut item {
+        table.set_position(None);
+        table.iter_mut().for_each(|(_, inner)| *inner = unplaced(std::mem::take(inner)));
+    }
+    item
 }
 
 // Both parsers bound how deep a file may nest.

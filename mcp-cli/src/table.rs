@@ -117,15 +117,22 @@ impl Table {
         loop {
             let last = self.headings.len() - 1;
             let natural = |at: usize| self.width_of(at).max(self.headings[at].len());
-            let mut widths = Vec::from_iter((0..last).map(|at| natural(at).min(total * 3 / 5)));
-            let left = total.saturating_sub(widths.iter().map(|it| it + GAP).sum());
+            let mut widths = Vec::from_iter((0..last).map(|at| natural(at).min(total * 3 / 4)));
+            let used: usize = widths.iter().map(|it| it + GAP).sum();
+            let left = total.saturating_sub(used);
             match droppable.next() {
                 Some(heading) if left < READABLE.min(natural(last)) => {
                     let at = self.headings.iter().position(|it| it == heading);
                     at.into_iter().for_each(|at| self.remove_column(at));
                 }
                 _ => {
-                    widths.push(left.max(self.headings[last].len() + 1));
+                    // As a last resort, the names give way to the last column's heading.
+                    let least = self.headings[last].len() + 1;
+                    if let Some(first) = widths.first_mut() {
+                        *first =
+                            first.saturating_sub((used + least).saturating_sub(total)).max(GAP);
+                    }
+                    widths.push(left.max(least));
                     return widths;
                 }
             }

@@ -67,7 +67,7 @@ async fn every_server_scenario_passes_on_three_replicas_behind_a_balancer() {
 async fn the_server_scenarios_pass_through_a_gateway() {
     const LEGACY: &str = "2025-11-25";
     const MODERN: &str = "2026-07-28";
-    // `docs/gateway.md` has the reasons.
+    // `docs/protocol.md` has the reasons.
     const EXCUSED: &[&str] = &[
         "sep-2575-server-sends-prompts-list-changed-on-subscription",
         "sep-2575-server-sends-tools-list-changed-on-subscription",

@@ -134,7 +134,7 @@ async fn a_move_of_format_1_can_be_undone() {
         serde_json::from_str::<Value>(&desk.read(".cursor/mcp.json")).unwrap(),
         json!({ "mcpServers": { "a": { "command": "a" } } })
     );
-    assert!(desk.read(".cursor/.mcplane/cursor.undone-1/mcp.json").contains("policy"));
+    assert!(desk.read(".cursor/.mcplane/cursor.undone/mcp.json").contains("policy"));
 }
 
 #[tokio::test]
@@ -165,5 +165,56 @@ async fn a_move_that_cannot_be_made_changes_nothing() {
             ),
             (text, 1)
         );
+    }
+}
+
+#[tokio::test]
+async fn a_later_move_keeps_the_hosts_new_restrictions_and_the_users_rules() {
+    let (desk, file, moved) = (Desk::new(), "opencode.json", ".mcplane/opencode/opencode.json");
+    let shop = json!({ "type": "local", "command": [binary("incident-triage")] });
+    let original = json!({ "mcp": { "a": shop, "c": shop }, "agent": { "plan": { "tools": { "c_*": false } } } });
+    desk.write(file, &original);
+    run(&desk, "adopt opencode --yes --deny a/*").await.ends(2, &["policy"]);
+    run(&desk, "adopt opencode --yes").await.ends(0, &["\"c\" stays"]);
+    let mut now: Value = serde_json::from_str(&desk.read(file)).unwrap();
+    (now["mcp"]["b"], now["permission"]) = (shop, json!({ "b_check_pool": "deny" }));
+    desk.write(file, now);
+    run(&desk, "adopt opencode --yes").await.ends(0, &["denied"]);
+    call(&desk, file, "b__check_pool").await.ends(2, &["no tool"]);
+    call(&desk, file, "a__check_pool").await.ends(0, &[]);
+
+    desk.write(
+        moved,
+        desk.read(moved).replace("\"allow\"", "\"allow\", \"deny\": [\"a/check_pool\"]"),
+    );
+    desk.write(file, original);
+    run(&desk, "adopt opencode --yes").await.ends(0, &[]);
+    call(&desk, file, "a__check_pool").await.ends(2, &["no tool"]);
+    assert!(desk.read(".mcplane/opencode.undone/opencode.json").contains("b_check_pool"));
+}
+
+#[tokio::test]
+async fn comments_and_timeouts_travel_with_their_entries() {
+    let (desk, shop) = (Desk::new(), binary("incident-triage"));
+    let toml = format!(
+        "model = 'one'\n\n# above\n[mcp_servers.a]\ncommand = {shop:?} # inside\ntool_timeout_sec = 600\n[mcp_servers.a.env]\nK = 'v'\n\n[other]\nx = 1\n"
+    );
+    let json = format!(
+        "{{ \"model\": \"one\", \"mcpServers\": {{ \"a\": {{\n// above\n\"command\": {shop:?}, // inside\n\"timeout\": 600000 }} }} }}"
+    );
+    for (host, file, text) in
+        [("codex", ".codex/config.toml", toml), ("gemini", ".gemini/settings.json", json)]
+    {
+        desk.write(file, text);
+        run(&desk, &format!("adopt {host} --yes")).await.ends(0, &[]);
+        assert!(desk.read(file).contains("600"), "{}", desk.read(file));
+        desk.write(file, desk.read(file).replace("one", "two"));
+        run(&desk, &format!("adopt {host} --undo --yes")).await.ends(0, &[]);
+        assert!(
+            ["two", "above", "inside"].iter().all(|it| desk.read(file).contains(it)),
+            "{}",
+            desk.read(file)
+        );
+        run(&desk, &format!("call check_pool --config {file} --server a")).await.ends(0, &[]);
     }
 }

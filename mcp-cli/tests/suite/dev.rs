@@ -188,6 +188,55 @@ async fn calls_say_why_a_build_has_failed_until_it_is_mended() {
 }
 
 #[tokio::test]
+async fn a_host_that_was_greeted_as_modern_can_use_a_server_that_turns_out_to_be_legacy() {
+    let mut project = Project::new(Era::Modern);
+    project.desk.write("src/error", "not yet");
+    let (client, _dev) = project.connect().await;
+    let mut note = bounded(client.subscribe([Change::Resource("note://1".into())])).await.unwrap();
+    project.is_modern = false;
+    project.edit("legacy", json!([tool("greet", json!([]))]));
+    fs::remove_file(project.desk.path("src/error")).unwrap();
+    next(&mut note).await;
+    assert_eq!(call(&client).await, ("legacy".into(), false));
+    let received = project.desk.read("build/script.log");
+    assert!(
+        received.contains("notifications/initialized") && received.contains("resources/subscribe"),
+        "{received}"
+    );
+}
+
+#[tokio::test]
+async fn a_call_tries_a_failed_start_again_and_says_when_the_server_restarts_itself() {
+    let project = Project::new(Era::Legacy);
+    let (mut host, _dev) = project.wire("sh build/installed.sh");
+    let call = request(1, "tools/call", json!({ "name": "greet" }));
+    host.handshake("2025-11-25").await;
+    project.desk.write("build/installed.sh", format!("exec {}", Project::puppet()));
+    host.send(&call).await;
+    host.expect("notifications/tools/list_changed").await;
+    assert_eq!(text(&host.receive().await), "one");
+
+    project.desk.write("build/installed.sh", "echo $$ >> state.json; exec sleep 600");
+    project.desk.write("state.json", "");
+    project.starts(3).await;
+    assert!(text(&host.ask(&call).await).contains("state.json\" keeps changing"));
+}
+
+#[tokio::test]
+async fn a_folder_that_is_named_is_watched_though_it_is_ignored_or_made_again() {
+    let project = Project::new(Era::Legacy);
+    project.desk.write(".gitignore", "*.js\n");
+    project.desk.write("dist/js/index.js", "");
+    let line = format!("dev --watch dist/js -- sh run.sh {}", Project::puppet());
+    let mut terminal = Terminal::open(project.desk.command(&line));
+    terminal.sees("ready").await;
+    fs::remove_dir_all(project.desk.path("dist")).unwrap();
+    terminal.sees("ready").await;
+    project.desk.write("dist/js/other.js", "");
+    terminal.sees("other.js has changed").await;
+}
+
+#[tokio::test]
 async fn build_output_and_ignored_files_restart_nothing() {
     let project = Project::new(Era::Legacy);
     project.desk.write(".gitignore", "/generated\n");

@@ -67,8 +67,8 @@ async fn one_tool_is_shown_with_its_nested_fields_choices_and_defaults() {
     let node = json!({ "type": "object", "properties": { "label": { "type": "string" }, "children": { "type": "array", "items": { "$ref": "#/$defs/node" } } } });
     let order = json!({ "enum": ["asc", "desc"], "type": "string", "default": "asc", "description": "Which \u{1b}[2Jway." });
     let sort = json!({ "type": "object", "properties": { "order": order }, "required": ["order"] });
-    let fields = json!({ "sort": sort, "tree": { "$ref": "#/$defs/node" }, "limit": { "type": "integer", "maximum": 9 } });
-    let schema = json!({ "type": "object", "properties": fields, "$defs": { "node": node } });
+    let fields = json!({ "sort": sort, "tree": { "$ref": "#/$defs/node" }, "limit": { "type": "integer", "maximum": 9 }, "shade": { "anyOf": [{ "$ref": "#/$defs/shade" }, { "type": "null" }] } });
+    let schema = json!({ "type": "object", "properties": fields, "$defs": { "node": node, "shade": { "type": "string", "enum": ["dark"] } } });
     let tool = json!({ "name": "find", "description": "Finds.", "inputSchema": schema });
     let route =
         mcplane::Route::tool_with_schema(serde_json::from_value(tool).unwrap(), async |_, ()| ());
@@ -85,9 +85,12 @@ Arguments
     children: list of object
       … (the same fields again)
   limit: integer, at most 9
+  shade: string or null
+      One of "dark".
 "#;
     run("list find").await.ends(0, &["Finds.", expected]);
     assert_eq!(run("list find --json").await.json()["tools"].as_array().unwrap().len(), 1);
+    run("list").await.ends(0, &["tree?: object, limit?: integer, shade?: string or null"]);
     run("list review").await.ends(0, &["a prompt", "hobby: string, required"]);
     run("list fnd").await.ends(2, &["did you mean \"find\""]);
 }

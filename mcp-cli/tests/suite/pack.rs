@@ -73,6 +73,23 @@ async fn a_bundle_describes_its_server_and_the_registry_file_describes_the_bundl
 }
 
 #[tokio::test]
+async fn no_hidden_file_and_no_secret_goes_into_a_bundle() {
+    let desk = desk();
+    desk.write("data/.env", "API_KEY=t0p-s3cret");
+    let line = format!(
+        "pack -o notes.mcpb --include data --secret API_KEY=Yours -- {:?} data/script --key=t0p-s3cret",
+        binary("puppet")
+    );
+    Desk::finish(desk.command(&line).env("API_KEY", "t0p-s3cret")).await.ends(0, &[]);
+    let mut zip = zip::ZipArchive::new(fs::File::open(desk.path("notes.mcpb")).unwrap()).unwrap();
+    let manifest: Value = serde_json::from_reader(zip.by_name("manifest.json").unwrap()).unwrap();
+    assert_eq!(
+        (zip.len(), &manifest["server"]["mcp_config"]["args"][1]),
+        (3, &json!("--key=${user_config.api_key}"))
+    );
+}
+
+#[tokio::test]
 async fn what_could_not_run_elsewhere_is_refused_and_the_old_bundle_stays() {
     let desk = desk();
     desk.write("notes.mcpb", "old");

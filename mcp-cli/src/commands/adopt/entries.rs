@@ -2,7 +2,7 @@
 //!
 //! In format 1 the folder `.mcplane/HOST` beside the host's file NAME holds `NAME`, with the entries that
 //! were moved in the host's own format, `NAME.backup`, the file as it was before the first move, and
-//! `mcplane.lock`. The host's file has the entry `mcplane` in their place.
+//! `mcplane.lock`. Later moves leave `NAME.backup-2` and so on. The host's file has the entry `mcplane` in their place.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -18,7 +18,7 @@ use crate::{
     failure::{Failure, Result},
     files::{self, Access},
     host_file::HostFile,
-    trust,
+    output, trust,
 };
 
 /// The gateway's name in the host's file.
@@ -27,11 +27,39 @@ pub const GATEWAY: &str = "mcplane";
 /// The members at the top of a host's file that restrict its servers, and so go with them.
 fn restrictions(client: Application) -> &'static [&'static str] {
     match client {
-        Application::Gemini => &["policy", "mcp", "tools", "excludeTools"],
-        Application::Zed => &["policy", "agent", "context_server_timeout"],
-        Application::Opencode => &["policy", "tools", "permission", "permissions"],
-        _ => &["policy"],
+        Application::Gemini => &["mcp", "tools", "excludeTools"],
+        Application::Zed => &["agent", "context_server_timeout"],
+        Application::Opencode => &["tools", "permission", "permissions"],
+        _ => &[],
     }
+}
+
+/// `new`, with all of `old` that it does not replace.
+fn merged(old: Value, new: &Value) -> Value {
+    match (old, new) {
+        (Value::Object(mut all), Value::Object(new)) => {
+            for (name, value) in new {
+                // Where order counts, the last rule holds.
+                let old = all.shift_remove(name).unwrap_or_default();
+                all.insert(name.clone(), merged(old, value));
+            }
+            all.into()
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            old.into_iter().filter(|it| !new.contains(it)).chain(new.iter().cloned()).collect()
+        }
+        _ => new.clone(),
+    }
+}
+
+/// The first of `path-2`, `path-3` and so on that does not exist, after `path` itself.
+fn unused(path: PathBuf) -> PathBuf {
+    let numbered = (2..).map(|number| PathBuf::from(format!("{}-{number}", path.display())));
+    [path.clone()]
+        .into_iter()
+        .chain(numbered)
+        .find(|it| !it.exists())
+        .expect("the numbers do not end")
 }
 
 fn texts(list: &Value) -> impl Iterator<Item = &str> {
@@ -57,7 +85,9 @@ fn variables(client: Application, entry: &Value) -> Vec<String> {
             .trim_start_matches('{')
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .next()?;
-        std::env::var_os(name).is_some().then(|| name.to_owned())
+        let is_usual =
+            name.starts_with(|c: char| c.is_ascii_uppercase()) && name == name.to_uppercase();
+        (is_usual || std::env::var_os(name).is_some()).then(|| name.to_owned())
     };
     entry.to_string().split('$').skip(1).filter_map(name).collect()
 }
@@ -129,6 +159,22 @@ impl Move {
                 () if off_somewhere.contains(&*name) => {
                     "a project turns it off, which the gateway could not do"
                 }
+                () if texts(&entry["args"])
+                    .chain(texts(&entry["command"]))
+                    .take(3)
+                    .collect::<Vec<_>>()
+                    .windows(2)
+                    .any(|it| it == ["dev", "--cwd"]) =>
+                {
+                    "it runs under `mcplane dev`, and a pin would hold back each edit"
+                }
+                () if ["agent", "mode"].iter().any(|key| {
+                    self.host.client == Application::Opencode
+                        && contents[key].to_string().contains(&format!("\"{name}"))
+                }) =>
+                {
+                    "an agent's rules name its tools, and would no longer match"
+                }
                 () if !is_of_project && entry.to_string().contains("${workspaceFolder") => {
                     "it depends on the folder that the host has open"
                 }
@@ -151,19 +197,20 @@ impl Move {
 
     /// The gateway's configuration, once it has these entries too.
     fn gateway_with(&self, names: &[impl AsRef<str>]) -> Result<HostFile> {
-        let (mut gateway, contents, entries) =
-            (self.gateway.clone(), self.host.contents()?, self.host.servers()?);
+        let (mut gateway, contents) = (self.gateway.clone(), self.host.contents()?);
+        let mut earlier = gateway.contents()?;
         if !self.is_in_use()? {
-            gateway.text.clear();
-            // The host asks its user about each call already, and many hosts could not pass on the gateway's question.
-            gateway.set(None, [("policy", Some(&json!({ "default": "allow" })))])?;
-            let kept = restrictions(gateway.client)
-                .iter()
-                .filter_map(|key| Some((*key, Some(contents.get(key)?))));
-            gateway.set(None, kept)?;
+            // The host asks its user about each call already, and many hosts could not pass on the gateway's
+            // question. If an earlier move was taken back by hand, the rules that were written for it stay.
+            let policy = earlier.get("policy").or(contents.get("policy")).cloned();
+            (gateway.text, earlier) = Default::default();
+            gateway
+                .set(None, [("policy", Some(&policy.unwrap_or(json!({ "default": "allow" }))))])?;
         }
-        gateway
-            .set_servers(names.iter().map(|name| (name.as_ref(), entries.get(name.as_ref()))))?;
+        for key in restrictions(gateway.client).iter().filter(|key| contents.get(key).is_some()) {
+            gateway.set(None, [(*key, Some(&merged(earlier[key].clone(), &contents[key])))])?;
+        }
+        gateway.copy_servers(&self.host, names.iter().map(AsRef::as_ref))?;
         Ok(gateway)
     }
 
@@ -193,6 +240,13 @@ impl Move {
         if client == Application::Codex && !used.is_empty() {
             entry["env_vars"] = json!(used);
         }
+        // The host must wait for the gateway as long as it would have for any of its servers.
+        for key in ["startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec", "timeout"] {
+            let times = entries.values().filter_map(|it| Some((it[key].as_f64()?, &it[key])));
+            times
+                .max_by(|a, b| a.0.total_cmp(&b.0))
+                .inspect(|(_, longest)| entry[key] = (*longest).clone());
+        }
         Ok(entry)
     }
 
@@ -208,24 +262,24 @@ impl Move {
         };
         // The entries may hold keys, and git may have been told to ignore only the host's file.
         write(self.folder.with_file_name(".gitignore"), b"*\n")?;
-        if !self.is_in_use()? {
-            // The user may have taken the gateway out by hand, and these are then the only copies of their entries.
-            let has_lost = self
-                .gateway
-                .servers()?
-                .keys()
-                .any(|it| self.host.servers().is_ok_and(|all| !all.contains_key(it)));
-            if has_lost {
-                return Err(self.host.fault(format!(
-                    "{:?} holds servers of an earlier move; move that folder away first",
-                    self.folder
-                )));
-            }
-            write(self.backup_path(), &self.host.original)?;
+        let mut gateway = self.gateway_with(names)?;
+        if !self.is_in_use()? && self.folder.exists() {
+            output::note(format!(
+                "The files of an earlier move are now in {}",
+                self.set_aside()?.display()
+            ));
+            gateway.original.clear();
         }
-        self.gateway_with(names)?.save()?;
+        write(unused(self.backup_path()), &self.host.original)?;
+        gateway.save()?;
         LockFile::new(self.lock_path()).update(reviews, [])?;
         host.save()
+    }
+
+    /// Renames the gateway's folder. Its policy and pins are the user's work, so nothing deletes them.
+    pub fn set_aside(&self) -> Result<PathBuf> {
+        let aside = unused(self.folder.with_extension("undone"));
+        Ok(std::fs::rename(&self.folder, &aside).map(|()| aside)?)
     }
 
     /// The host's file with its servers back. If nothing else has changed, it is the backup to the byte.
@@ -265,9 +319,8 @@ impl Move {
         {
             return Ok(HostFile { text: backup.text, ..host });
         }
-        host.set_servers(
-            adopted.iter().map(|(name, it)| (&**name, Some(it))).chain([(GATEWAY, None)]),
-        )?;
+        host.copy_servers(&self.gateway, adopted.keys().map(String::as_str))?;
+        host.set_servers([(GATEWAY, None)])?;
         Ok(host)
     }
 }

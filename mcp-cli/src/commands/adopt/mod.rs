@@ -2,7 +2,7 @@
 
 mod entries;
 
-use std::{collections::HashSet, fs};
+use std::collections::HashSet;
 
 use clap::ValueEnum;
 use futures_util::future::join_all;
@@ -100,7 +100,13 @@ async fn review(
     for (server, look) in servers.iter().zip(looks) {
         output::line("")?;
         match look {
-            Err(failure) => stays(server.name(), &failure.message)?,
+            Err(Failure { message, .. }) => {
+                // An error may begin with a line of the gateway's file, which is only a draft.
+                let draft = message
+                    .split_once(&*plan.gateway.path.to_string_lossy())
+                    .and_then(|it| it.1.split_once(' '));
+                stays(server.name(), draft.map_or(&message, |it| it.1))?;
+            }
             // Its pin would not hold, and the host would lose those tools at the next start.
             Ok((_, ref unstable)) if let Some(member) = unstable.first() => {
                 stays(
@@ -220,12 +226,7 @@ async fn undo(plan: Move, adopt: &Adopt) -> Result {
     }
     confirm(adopt, "Make this change?").await?;
     restored.save()?;
-    // The policy and the pins are the user's work, so they are kept.
-    let aside = (1..)
-        .map(|number| plan.folder.with_extension(format!("undone-{number}")))
-        .find(|it| !it.exists());
-    let aside = aside.expect("the numbers do not end");
-    fs::rename(&plan.folder, &aside)?;
+    let aside = plan.set_aside()?;
     output::note(format!(
         "The host has its servers back. Restart it. The gateway's files are now in {}",
         aside.display()
@@ -235,6 +236,11 @@ async fn undo(plan: Move, adopt: &Adopt) -> Result {
 
 pub async fn run(options: &Options, adopt: Adopt) -> Result {
     let Some(client) = adopt.client else { return survey() };
+    if !options.allow.is_empty() || !options.deny.is_empty() {
+        return Err(Failure::usage(
+            "--allow and --deny hold for one run only; after the move, write the rules in the gateway's `policy`",
+        ));
+    }
     let path = chosen_file(options.config.clone(), client, adopt.global)?;
     if !path.exists() {
         let hint = if adopt.global {

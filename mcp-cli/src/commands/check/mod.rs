@@ -73,7 +73,7 @@ impl Check {
         output::note(if found.is_empty() {
             "No findings.".into()
         } else {
-            format!("Passed, with {counts}.")
+            format!("Found {counts}, and nothing that fails the check.")
         });
         Ok(())
     }

@@ -8,7 +8,7 @@ mod watch;
 
 use std::{
     io::{self, Read, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -99,20 +99,20 @@ struct Streak {
 }
 
 impl Streak {
-    fn add(&mut self, file: &PathBuf) {
+    /// Says what is wrong, if this restart is one too many.
+    fn add(&mut self, file: &PathBuf) -> Option<String> {
         let is_soon = self.last.replace(Instant::now()).is_some_and(|it| it.elapsed() < DRAIN);
         self.count = if is_soon && self.file.as_ref() == Some(file) { self.count + 1 } else { 1 };
         self.file = Some(file.clone());
-        if self.count == SUSPICIOUS_RESTARTS {
-            output::note(format!(
-                "warning: {file:?} keeps changing. If the server or its build writes it, add it to .gitignore, or name the folder of the sources with --watch."
-            ));
-        }
+        let problem = format!(
+            "{file:?} keeps changing, and restarts the server each time. If the server or its build writes it, add it to .gitignore."
+        );
+        (self.count == SUSPICIOUS_RESTARTS).then(|| output::note(format!("warning: {problem}")));
+        (self.count >= SUSPICIOUS_RESTARTS).then_some(problem)
     }
 }
 
-fn announce(files: &[PathBuf]) {
-    let here = std::env::current_dir().unwrap_or_default();
+fn announce(files: &[PathBuf], here: &Path) {
     let first = files[0].strip_prefix(here).unwrap_or(&files[0]).display();
     output::note(match files.len() {
         1 => format!("{first} has changed. Restarting the server."),
@@ -133,6 +133,10 @@ async fn serve(command: &[String], watcher: &mut Watcher, mut host: Option<Host>
     let mut relay = if host.is_some() { Relay::default() } else { Relay::without_host() };
     let (mut server, mut streak) = (Process::default(), Streak::default());
     let (mut restart, mut leaving, mut timer) = (None::<Restart>, None, None);
+    // The folder may be deleted and made again, and is then found only by its name.
+    let folder = std::env::current_dir()?;
+    // The host's next message, and how many events of files came before it.
+    let mut next_line = None;
     relay.request_start();
     loop {
         while let Some(action) = relay.next_action() {
@@ -146,7 +150,7 @@ async fn serve(command: &[String], watcher: &mut Watcher, mut host: Option<Host>
                 Action::SetTimer(time) => timer = Some(Instant::now() + time),
                 Action::Start => {
                     server.stop().await;
-                    match server.start(command) {
+                    match server.start(command, &folder) {
                         Ok(()) => relay.server_started(),
                         Err(cause) => relay.server_ended(&cause, ""),
                     }
@@ -159,19 +163,24 @@ async fn serve(command: &[String], watcher: &mut Watcher, mut host: Option<Host>
         let restart_at = restart
             .as_ref()
             .map(|it| if relay.is_calling() { it.latest } else { it.quiet_at.min(it.latest) });
-        let reads_host = host.is_some() && leaving.is_none() && server.has_room();
+        let reads_host =
+            host.is_some() && leaving.is_none() && next_line.is_none() && server.has_room();
+        let has_looked = watcher.has_seen(next_line.as_ref().map_or(0, |(_, events)| *events));
         tokio::select! {
             // A change comes first, so that a call which follows it does not reach the old server.
             biased;
             files = watcher.changes(), if leaving.is_none() => {
                 let (files, now) = (files?, Instant::now());
                 if restart.is_none() {
-                    announce(&files);
-                    streak.add(&files[0]);
+                    announce(&files, &folder);
+                    streak.add(&files[0]).inspect(|problem| relay.stand_in_for_waiting(problem));
                 }
                 let latest = restart.as_ref().map_or(now + DRAIN, |it| it.latest);
                 restart = Some(Restart { quiet_at: now + QUIET, latest });
                 relay.hold();
+            }
+            () = has_looked, if next_line.is_some() => {
+                next_line.take().into_iter().for_each(|(line, _)| relay.take_from_host(line));
             }
             () = at(restart_at) => {
                 restart = None;
@@ -183,7 +192,7 @@ async fn serve(command: &[String], watcher: &mut Watcher, mut host: Option<Host>
                 relay.time_is_up();
             }
             line = async { host.as_mut()?.input.recv().await }, if reads_host => match line {
-                Some(line) => relay.take_from_host(line),
+                Some(line) => next_line = Some((line, watcher.events())),
                 None => leaving = Some(Instant::now() + DRAIN),
             },
             event = server.next() => match event {

@@ -153,7 +153,9 @@ async fn read_lines<F: Future<Output = ()>>(
 }
 
 impl Process {
-    pub fn start(&mut self, command: &[String]) -> Result<(), String> {
+    pub fn start(&mut self, command: &[String], folder: &std::path::Path) -> Result<(), String> {
+        std::env::set_current_dir(folder)
+            .map_err(|error| format!("{folder:?} cannot be entered: {error}"))?;
         let mut group = Group::spawn(&command[0], |it| {
             it.args(&command[1..])
                 .stdin(Stdio::piped())

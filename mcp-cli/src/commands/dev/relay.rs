@@ -4,7 +4,7 @@
 //! the host has set up, and repeats it to each new server before any call gets through.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     time::Duration,
 };
 
@@ -30,9 +30,6 @@ const MOST_REQUESTS: usize = 1024;
 const NESTING: usize = 512;
 /// What begins the ids of the relay's own requests, and those that it gives to a server's.
 const OWN_ID: &str = "mcplane-dev-";
-/// How long a probe that no server can answer is kept, so that a host of both eras gives up on it. It then
-/// opens a legacy session, which nearly every server will be able to take over.
-const PROBE_TIME: Duration = Duration::from_secs(5);
 /// How long a server that has answered gets to list what it offers, before calls are let through anyway.
 const LISTING_TIME: Duration = Duration::from_secs(10);
 
@@ -56,11 +53,8 @@ enum State {
     /// It has answered, and is being asked what it offers.
     Listing,
     Serving,
-    /// It has ended. If it had served, the next call starts it again.
-    Down {
-        cause: String,
-        had_served: bool,
-    },
+    /// It has ended, for this reason. The next call starts it again.
+    Down(String),
 }
 
 /// How the host has opened its session.
@@ -96,6 +90,9 @@ pub struct Relay {
     has_no_host: bool,
     /// Whether the command that is starting has been sent `initialize`, which is allowed once.
     is_initializing: bool,
+    /// Whether the server is legacy and the host is not. A host learns which the server is from its
+    /// greeting, unless the relay has had to greet in its place.
+    is_bridging: bool,
     log_level: Option<String>,
     subscribed: BTreeSet<String>,
     listeners: HashMap<RequestId, Listener>,
@@ -156,13 +153,31 @@ fn with_changing_lists(capabilities: Option<&str>) -> Value {
     all.take()
 }
 
+fn own_handshake() -> String {
+    let (version, identity) =
+        (Era::Legacy.newest().as_str(), json!({ "name": "mcplane", "version": VERSION }));
+    json!({ "protocolVersion": version, "capabilities": {}, "clientInfo": identity }).to_string()
+}
+
+/// Adds what every result needs for a modern host, if `request` is of one.
+fn modernize(result: &mut RawObject<'_>, request: &Request) {
+    if modern_opening(request).is_some() {
+        result.set("resultType", json!("complete"));
+        if is_greeting(request)
+            || list_of(request).is_some()
+            || request.method == method::READ_RESOURCE
+        {
+            result.set("ttlMs", 0);
+            result.set("cacheScope", json!("private"));
+        }
+    }
+}
+
 impl Relay {
     /// One that opens a session of its own.
     pub fn without_host() -> Self {
-        let version = Era::Legacy.newest().as_str();
-        let params = json!({ "protocolVersion": version, "capabilities": {}, "clientInfo": { "name": "mcplane", "version": VERSION } });
         Self {
-            opening: Some(Opening::Legacy(params.to_string())),
+            opening: Some(Opening::Legacy(own_handshake())),
             has_no_host: true,
             ..Self::default()
         }
@@ -195,7 +210,7 @@ impl Relay {
     }
 
     pub fn server_started(&mut self) {
-        (self.is_initializing, self.listing) = Default::default();
+        (self.is_initializing, self.is_bridging, self.listing) = Default::default();
         self.greet();
         self.release();
     }
@@ -215,24 +230,26 @@ impl Relay {
         }
         self.abandon(&detail);
         if self.state != State::Holding {
-            let next = if had_served { "at the next call or change" } else { "at the next change" };
-            self.note(format!("error: {what}: {cause}. It starts again {next}."));
-            self.state = State::Down { cause: detail, had_served };
-            self.release();
+            self.note(format!(
+                "error: {what}: {cause}. It starts again at the next call or change."
+            ));
+            self.stand_in_for_waiting(&detail);
+            self.state = State::Down(detail);
         }
     }
 
+    /// Answers the waiting requests, since no server is going to.
+    pub fn stand_in_for_waiting(&mut self, cause: &str) {
+        std::mem::take(&mut self.held)
+            .iter()
+            .for_each(|(request, _)| self.stand_in(request, cause));
+    }
+
     pub fn time_is_up(&mut self) {
-        match self.state {
-            State::Down { .. } => {
-                std::mem::take(&mut self.held).iter().for_each(|(probe, _)| self.stand_in(probe));
-            }
-            State::Listing => {
-                self.note("warning: the server leaves a request for a list unanswered".into());
-                self.own.clear();
-                self.begin_serving();
-            }
-            _ => {}
+        if self.state == State::Listing {
+            self.note("warning: the server leaves a request for a list unanswered".into());
+            self.own.clear();
+            self.begin_serving();
         }
     }
 
@@ -267,7 +284,9 @@ impl Relay {
 
     fn ask(&mut self, purpose: Own, method: &str, params: &str) {
         let params = match &self.opening {
-            Some(Opening::Modern(meta)) => edited(params, |it| it.set("_meta", meta)),
+            Some(Opening::Modern(meta)) if !self.is_bridging => {
+                edited(params, |it| it.set("_meta", meta))
+            }
             _ => params.to_owned(),
         };
         let id = self.new_id();
@@ -292,7 +311,7 @@ impl Relay {
     fn resume(&mut self) {
         self.state = State::Listing;
         self.actions.push_back(Action::SetTimer(LISTING_TIME));
-        if matches!(self.opening, Some(Opening::Legacy(_))) {
+        if self.is_bridging || matches!(self.opening, Some(Opening::Legacy(_))) {
             let initialized = encode::notification(method::INITIALIZED, &json!({}));
             self.actions.push_back(Action::ToServer(text(initialized)));
         }
@@ -303,10 +322,27 @@ impl Relay {
             let params = json!({ "uri": uri }).to_string();
             self.ask(Own::Subscription(uri), method::SUBSCRIBE, &params);
         }
-        self.actions.extend(self.listeners.values().map(|it| Action::ToServer(it.request.clone())));
+        Vec::from_iter(self.listeners.keys().cloned())
+            .iter()
+            .for_each(|id| self.subscribe_server(id));
         for (list, (method, _)) in LISTS.iter().enumerate() {
             self.ask(Own::Page(list), method, "{}");
         }
+    }
+
+    /// Has the server announce what one of the host's subscriptions wants.
+    fn subscribe_server(&mut self, id: &RequestId) {
+        let Listener { request, wanted, .. } = &self.listeners[id];
+        if !self.is_bridging {
+            return self.actions.push_back(Action::ToServer(request.clone()));
+        }
+        for change in wanted.clone() {
+            if let Change::Resource(uri) = change {
+                let params = json!({ "uri": uri }).to_string();
+                self.ask(Own::Subscription(uri), method::SUBSCRIBE, &params);
+            }
+        }
+        self.acknowledge(id, |_| true);
     }
 
     fn begin_serving(&mut self) {
@@ -319,6 +355,8 @@ impl Relay {
             let mut changes = now.changed_since(&old.unwrap_or_default());
             // New code may give a resource new contents.
             changes.extend(self.subscribed.iter().cloned().map(Change::Resource));
+            let watched = self.listeners.values().flat_map(|it| &it.wanted);
+            changes.extend(watched.filter(|it| matches!(it, Change::Resource(_))).cloned());
             self.announce(changes);
         }
         (self.lists, self.state) = (Some(now), State::Serving);
@@ -326,10 +364,9 @@ impl Relay {
     }
 
     fn announce(&mut self, changes: Vec<Change>) {
-        let mut messages = Vec::new();
+        let (mut messages, changes) = (Vec::new(), HashSet::<_>::from_iter(changes));
         for (id, listener) in &self.listeners {
-            let is_due = |it: &&Change| matches!(it, Change::Resource(_)) || changes.contains(it);
-            let due = listener.wanted.iter().filter(is_due);
+            let due = listener.wanted.iter().filter(|it| changes.contains(*it));
             messages.extend(due.map(|it| wire::encode_change(it.clone(), Some(id))));
         }
         if matches!(self.opening, Some(Opening::Legacy(_))) {
@@ -346,7 +383,7 @@ impl Relay {
     }
 
     pub fn take_from_host(&mut self, line: Line) {
-        let is_up = !matches!(self.state, State::Starting | State::Down { .. });
+        let is_up = !matches!(self.state, State::Starting | State::Down(_));
         let (frame, line) = parse(line);
         let Frame::Single(message) = frame else {
             let error = RpcError::invalid_request("`mcplane dev` passes on no batches");
@@ -413,24 +450,27 @@ impl Relay {
                 self.is_initializing |= request.method == method::INITIALIZE;
                 self.forward(request, line);
             }
-            State::Down { had_served: true, .. } if list_of(&request).is_none() => {
+            // What was missing may have been installed since, where no change is watched for.
+            State::Down(_)
+                if [method::CALL_TOOL, method::READ_RESOURCE, method::GET_PROMPT]
+                    .contains(&&*request.method) =>
+            {
                 self.held.push_back((request, line));
                 self.request_start();
             }
-            State::Down { .. } if request.method == method::DISCOVER && self.opening.is_none() => {
-                self.held.push_back((request, line));
-                self.actions.push_back(Action::SetTimer(PROBE_TIME));
-            }
-            State::Down { .. } => self.stand_in(&request),
+            State::Down(cause) => self.stand_in(&request, &cause.clone()),
             _ => self.held.push_back((request, line)),
         }
     }
 
     fn forward(&mut self, request: Request, line: String) {
-        self.actions.push_back(Action::ToServer(line.clone()));
         if request.method == method::LISTEN {
             self.add_listener(&request, line);
+            self.subscribe_server(&request.id);
+        } else if request.method == method::DISCOVER && self.is_bridging {
+            self.stand_in(&request, "");
         } else {
+            self.actions.push_back(Action::ToServer(line.clone()));
             self.running.push((request, line));
         }
     }
@@ -471,14 +511,9 @@ impl Relay {
         }
     }
 
-    fn answer(&mut self, request: &Request, mut result: Value) {
-        if modern_opening(request).is_some() {
-            result["resultType"] = "complete".into();
-            if is_greeting(request) || list_of(request).is_some() {
-                (result["ttlMs"], result["cacheScope"]) = (0.into(), "private".into());
-            }
-        }
-        self.tell_host(encode::result(&request.id, |out| encode::append(out, &result)));
+    fn answer(&mut self, request: &Request, result: Value) {
+        let result = edited(&result.to_string(), |result| modernize(result, request));
+        self.tell_host(encode::result(&request.id, |out| out.extend(result.as_bytes())));
     }
 
     /// A call fails in its result, which a host shows to the model and to its user.
@@ -495,17 +530,12 @@ impl Relay {
 
     /// Answers in the place of a server that is down. The lists stay as they were, so that the host still
     /// has a tool to call and hears what has failed.
-    fn stand_in(&mut self, request: &Request) {
-        let State::Down { cause, .. } = &self.state else { return };
-        let (cause, identity) =
-            (cause.clone(), json!({ "name": "mcplane-dev", "version": VERSION }));
+    fn stand_in(&mut self, request: &Request, cause: &str) {
+        let identity = json!({ "name": "mcplane-dev", "version": VERSION });
         let capabilities = with_changing_lists(Some(r#"{"logging":{},"completions":{}}"#));
         self.was_stood_in_for = true;
         let result = match &*request.method {
             method::INITIALIZE => {
-                for (probe, _) in std::mem::take(&mut self.held) {
-                    self.fail(&probe, &cause);
-                }
                 let asked =
                     json::member(request.params.get(), "protocolVersion").and_then(json::string);
                 let revision =
@@ -528,7 +558,7 @@ impl Relay {
             _ if let Some(list) = list_of(request) => {
                 json!({ LISTS[list].1: self.lists.as_ref().map_or(&[][..], |it| &it.entries[list]) })
             }
-            _ => return self.fail(request, &cause),
+            _ => return self.fail(request, cause),
         };
         self.remember(request);
         self.answer(request, result);
@@ -555,7 +585,11 @@ impl Relay {
                 }
                 None => return Err(line),
             },
-            Message::Request(it) if self.has_no_host || self.questions.len() >= MOST_REQUESTS => {
+            Message::Request(it)
+                if self.has_no_host
+                    || self.is_bridging
+                    || self.questions.len() >= MOST_REQUESTS =>
+            {
                 let error = RpcError::internal("There is no host that could answer");
                 self.actions.push_back(Action::ToServer(text(encode::error(Some(&it.id), &error))));
             }
@@ -580,6 +614,12 @@ impl Relay {
                     let rename = |params: &mut RawObject<'_>| params.set("requestId", json!(id));
                     Action::ToHost(edited(&line, |it| it.edit("params", rename)))
                 }));
+            }
+            Message::Notification(it)
+                if self.is_bridging
+                    && let Some(change) = wire::decode_change(&it) =>
+            {
+                self.announce(vec![change]);
             }
             Message::Notification(_) => self.actions.push_back(Action::ToHost(line)),
         }
@@ -607,6 +647,10 @@ impl Relay {
                         it.edit("result", |it| it.set("capabilities", capabilities))
                     });
                 }
+                if self.is_bridging {
+                    line =
+                        edited(&line, |it| it.edit("result", |result| modernize(result, &request)));
+                }
                 self.remember(&request);
             }
         }
@@ -631,6 +675,13 @@ impl Relay {
                     json!({ meta::PROTOCOL_VERSION: version, meta::CLIENT_CAPABILITIES: {} });
                 (self.opening, self.is_initializing) = (Some(Opening::Modern(meta)), false);
                 self.greet();
+            }
+            (Own::Greeting, Err(_))
+                if self.was_stood_in_for && !self.is_initializing && !self.has_no_host =>
+            {
+                self.note("warning: the server speaks an older revision than the host was told, so it cannot ask questions until you connect the host again".into());
+                (self.is_bridging, self.is_initializing) = (true, true);
+                self.ask(Own::Greeting, method::INITIALIZE, &own_handshake());
             }
             (Own::Greeting, outcome) => {
                 if let Err(error) = outcome {

@@ -6,12 +6,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::mpsc::sync_channel,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+        mpsc::sync_channel,
+    },
     time::{Duration, SystemTime},
 };
 
 use notify::{EventKind, RecommendedWatcher, RecursiveMode, Watcher as _};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use wildmatch::WildMatch;
 
 use crate::failure::{Failure, Result};
@@ -68,26 +72,42 @@ impl Snapshot {
         let mut all = Self::default();
         for root in roots {
             // A root is watched from above too, since a build or an editor may replace it.
-            all.folders.extend(root.parent().filter(|it| it.is_dir()).map(Path::to_owned));
-            let mut walk = ignore::WalkBuilder::new(root);
-            for entry in walk.require_git(false).follow_links(true).filter_entry(is_source).build()
-            {
-                let Ok((about, entry)) = entry.and_then(|it| Ok((it.metadata()?, it))) else {
-                    continue;
-                };
-                if about.is_dir() {
-                    all.folders.insert(entry.into_path());
-                } else {
-                    all.files.insert(entry.into_path(), (about.modified().ok(), about.len()));
-                }
-                if all.files.len() + all.folders.len() > MOST_ENTRIES {
-                    return Err(Failure::usage(format!(
-                        "{root:?} has over {MOST_ENTRIES} files; name the server's folder with --cwd, or its sources with --watch"
-                    )));
-                }
+            all.folders.extend(root.ancestors().skip(1).find(|it| it.is_dir()).map(Path::to_owned));
+            // Whoever names a folder that is ignored from outside wants it watched all the same.
+            let before = all.files.len();
+            if !BUILT.iter().any(|name| root.ends_with(name)) {
+                all.add(root, true)?;
+            }
+            if all.files.len() == before {
+                all.add(root, false)?;
             }
         }
         Ok(all)
+    }
+
+    fn add(&mut self, root: &Path, obeys_parents: bool) -> Result {
+        // In a repository, the ignore files above its top are not its own.
+        let is_in_repository = root.ancestors().any(|it| it.join(".git").exists());
+        let mut walk = ignore::WalkBuilder::new(root);
+        walk.parents(obeys_parents)
+            .require_git(is_in_repository)
+            .follow_links(true)
+            .filter_entry(is_source);
+        for (about, entry) in
+            walk.build().flatten().filter_map(|it| Some((it.metadata().ok()?, it)))
+        {
+            if about.is_dir() {
+                self.folders.insert(entry.into_path());
+            } else {
+                self.files.insert(entry.into_path(), (about.modified().ok(), about.len()));
+            }
+            if self.files.len() + self.folders.len() > MOST_ENTRIES {
+                return Err(Failure::usage(format!(
+                    "{root:?} has over {MOST_ENTRIES} files; name the server's folder with --cwd, or its sources with --watch"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn changed_since(&self, old: &Self) -> Vec<PathBuf> {
@@ -117,7 +137,12 @@ fn look(roots: &[PathBuf], system: &mut RecommendedWatcher) -> Result<Snapshot> 
     }
 }
 
-pub struct Watcher(mpsc::Receiver<Result<Vec<PathBuf>>>);
+pub struct Watcher {
+    reports: mpsc::Receiver<Result<Vec<PathBuf>>>,
+    /// How many events there have been, and how many had been when the last look began that has been reported.
+    events: Arc<AtomicU64>,
+    seen: watch::Receiver<u64>,
+}
 
 impl Watcher {
     /// Returns once every later change will be seen.
@@ -133,9 +158,19 @@ impl Watcher {
             )));
         }
         let ((nudge, nudges), (report, mut reports)) = (sync_channel(1), mpsc::channel(1));
+        let (events, (have_seen, seen)) = (Arc::new(AtomicU64::new(0)), watch::channel(0));
+        let (counter, counted, watched) = (events.clone(), events.clone(), roots.clone());
         let on_event = move |event: notify::Result<notify::Event>| {
+            let matters = |path: &PathBuf| {
+                watched.iter().any(|it| path.starts_with(it) || it.starts_with(path))
+            };
             // Looking at a folder is an event too.
-            if !event.is_ok_and(|it| matches!(it.kind, EventKind::Access(_))) {
+            let is_idle = |it: notify::Event| {
+                matches!(it.kind, EventKind::Access(_))
+                    || !(it.paths.is_empty() || it.paths.iter().any(matters))
+            };
+            if !event.is_ok_and(is_idle) {
+                counter.fetch_add(1, SeqCst);
                 let _ = nudge.try_send(());
             }
         };
@@ -144,7 +179,11 @@ impl Watcher {
         std::thread::spawn(move || {
             let mut last = None;
             loop {
+                let events = counted.load(SeqCst);
                 let changed = look(&roots, &mut system).map(|now| {
+                    if last.is_none() && now.files.is_empty() {
+                        crate::output::note("warning: there is no file to watch yet");
+                    }
                     let changed = last.as_ref().map(|old| now.changed_since(old));
                     last = Some(now);
                     changed
@@ -153,6 +192,7 @@ impl Watcher {
                     Ok(Some(files)) if files.is_empty() => {}
                     outcome => report.blocking_send(outcome.map(Option::unwrap_or_default)).ok()?,
                 }
+                have_seen.send_replace(events);
                 std::thread::sleep(PAUSE);
                 if nudges.recv().is_err() {
                     return Some(());
@@ -160,12 +200,22 @@ impl Watcher {
             }
         });
         reports.recv().await.transpose()?;
-        Ok(Self(reports))
+        Ok(Self { reports, events, seen })
+    }
+
+    pub fn events(&self) -> u64 {
+        self.events.load(SeqCst)
+    }
+
+    /// Resolves once all that the first `events` events were about has been reported.
+    pub fn has_seen(&self, events: u64) -> impl Future<Output = ()> + use<> {
+        let mut seen = self.seen.clone();
+        async move { drop(seen.wait_for(|seen| *seen >= events).await) }
     }
 
     /// The next files that change, of which there is at least one.
     pub async fn changes(&mut self) -> Result<Vec<PathBuf>> {
-        self.0
+        self.reports
             .recv()
             .await
             .unwrap_or_else(|| Err(Failure::usage("the watching of files has ended")))
@@ -173,6 +223,6 @@ impl Watcher {
 
     /// Forgets what has changed while no server was running.
     pub fn catch_up(&mut self) {
-        while self.0.try_recv().is_ok() {}
+        while self.reports.try_recv().is_ok() {}
     }
 }

@@ -39,7 +39,7 @@ pub fn run(file: Option<PathBuf>, install: Install) -> Result {
     }
     file.save()?;
     output::note(format!(
-        "{} has the server {name:?}. Restart the client to use it.",
+        "{} has the server {name:?}. Restart the host to use it.",
         file.path.display()
     ));
     Ok(())

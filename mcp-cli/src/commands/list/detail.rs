@@ -51,14 +51,28 @@ fn has_members(schema: &Value) -> bool {
 }
 
 impl<'a> Fields<'a> {
+    fn new(root: &'a Value) -> Self {
+        Self { root, open: HashSet::from(["#"]), left: MOST_FIELDS }
+    }
+
     /// What a reference points to, or the schema itself.
     fn target(&self, schema: &'a Value) -> &'a Value {
         let pointer = schema["$ref"].as_str().and_then(|it| it.strip_prefix('#'));
         pointer.and_then(|it| self.root.pointer(it)).unwrap_or(schema)
     }
 
+    /// The one schema that a wrapper holds beside null, or else the target.
+    fn core(&self, schema: &'a Value) -> &'a Value {
+        let parts = forms(schema).chain(schema["allOf"].as_array().into_iter().flatten());
+        match Vec::from_iter(parts.filter(|it| it["type"] != "null"))[..] {
+            [only] => self.target(only),
+            _ => self.target(schema),
+        }
+    }
+
     fn kind(&self, schema: &'a Value, depth: usize) -> String {
-        let schema = self.target(schema);
+        let schema =
+            if schema["allOf"].is_array() { self.core(schema) } else { self.target(schema) };
         let mut kinds = Vec::from_iter(values::types(schema).into_iter().map(str::to_owned));
         if depth < 3 && schema["type"] == "array" && schema["items"].is_object() {
             return format!("list of {}", self.kind(&schema["items"], depth + 1));
@@ -76,7 +90,7 @@ impl<'a> Fields<'a> {
 
     fn field(&mut self, name: &str, schema: &'a Value, is_required: bool, depth: usize) -> Result {
         self.left = self.left.saturating_sub(1);
-        let (target, indent) = (self.target(schema), 2 * depth);
+        let (target, indent) = (self.core(schema), 2 * depth);
         let member = |keyword: &str| schema.get(keyword).or(target.get(keyword));
         let mut facts = vec![self.kind(schema, 0)];
         facts.extend(is_required.then(|| "required".into()));
@@ -91,7 +105,7 @@ impl<'a> Fields<'a> {
         if let Some(text) = member("description").and_then(Value::as_str) {
             output::prose(indent + 4, text)?;
         }
-        let choices = values::choices(self.target(target.get("items").unwrap_or(target)));
+        let choices = values::choices(self.core(target.get("items").unwrap_or(target)));
         if !choices.is_empty() {
             let shown = Vec::from_iter(choices.iter().take(MOST_CHOICES).map(|it| it.to_string()));
             let more = if choices.len() > shown.len() { ", and more" } else { "" };
@@ -138,10 +152,15 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// The type of one of the fields of `root`, in words.
+pub fn kind_of(field: &Value, root: &Value) -> String {
+    Fields::new(root).kind(field, 0)
+}
+
 fn print_schema(heading: &str, schema: &Value) -> Result {
     output::line("")?;
     output::labelled(0, (Tone::Heading, heading), "")?;
-    let mut fields = Fields { root: schema, open: HashSet::from(["#"]), left: MOST_FIELDS };
+    let mut fields = Fields::new(schema);
     if schema["type"] == "object" {
         fields.inside(schema, 1, 0)?;
     } else {

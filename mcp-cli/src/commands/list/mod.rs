@@ -39,9 +39,8 @@ fn arguments(tool: &Tool) -> String {
     let schema = json!(tool.input_schema);
     let required = values::required(&schema);
     let argument = |(name, field): (&String, _)| {
-        let kind = Some(values::types(field).join("|")).filter(|it| !it.is_empty());
         let mark = if required.contains(name.as_str()) { "" } else { "?" };
-        format!("{name}{mark}: {}", kind.as_deref().unwrap_or("any"))
+        format!("{name}{mark}: {}", detail::kind_of(field, &schema))
     };
     Vec::from_iter(schema["properties"].as_object().into_iter().flatten().map(argument)).join(", ")
 }

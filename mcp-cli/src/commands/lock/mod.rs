@@ -89,7 +89,9 @@ async fn settle(
             return Ok(None);
         }
         Lock { check: true, .. } => {
-            return Err(Failure::found(format!("{name:?} has drifted from the lock file")));
+            let state =
+                if review.is_pinned { "has drifted from the lock file" } else { "has no pin" };
+            return Err(Failure::found(format!("{name:?} {state}")));
         }
         Lock { yes: true, .. } => review.without_flagged(),
         _ if !person::is_there() => {

@@ -101,7 +101,9 @@ impl Summary {
             self.review.differences.iter().zip(&decisions).filter(|it| it.0.kind != Kind::Source);
         let table = Table::new(["DEFINITION", "RUNS", "DESCRIPTION"], rows.map(row)).lines(1);
         (table.len() > 0).then(|| table.print()).transpose()?;
-        match decisions.iter().filter(|it| **it == Some(Decision::Allow)).count() {
+        let unflagged =
+            self.review.differences.iter().zip(&decisions).filter(|it| it.0.findings.is_empty());
+        match unflagged.filter(|it| *it.1 == Some(Decision::Allow)).count() {
             0 => Ok(()),
             unasked => {
                 let text = " can run without asking, as a rule allows it or the server says that it only reads. A rule under `ask` or `deny` stops that.";

@@ -5,7 +5,7 @@ mod registry;
 use std::{
     collections::BTreeMap,
     fs,
-    io::{self, Write},
+    io::{self, Read, Write},
     path::{Component, Path, PathBuf},
 };
 
@@ -42,25 +42,42 @@ fn name_in_bundle(path: &Path) -> Option<String> {
 }
 
 fn program(word: &str) -> Result<PathBuf> {
-    if is_runner(word) || ["sh", "bash"].contains(&word) {
+    if is_runner(word)
+        || ["sh", "bash", "zsh", "env"].iter().any(|it| Path::new(word).ends_with(it))
+    {
         return Err(Failure::usage(format!(
             "{word:?} only starts a server, and a bundle holds the server's own program. Name the built binary, such as target/release/NAME"
         )));
     }
-    which::which(word).map_err(|_| {
+    let program = which::which(word).map_err(|_| {
         Failure::usage(format!("there is no program {word:?}; build the server first"))
-    })
+    })?;
+    let mut start = [0; 2];
+    if fs::File::open(&program).and_then(|mut it| it.read_exact(&mut start)).is_ok()
+        && start == *b"#!"
+    {
+        output::note(format!(
+            "warning: {word:?} is a script. The bundle holds neither its interpreter nor what it imports, so it may run nowhere else."
+        ));
+    }
+    Ok(program)
 }
 
 fn contents(pack: &Pack, (entry_point, program): (&str, &Path)) -> Result<Contents> {
     let (mut all, mut bytes) = (Contents::from([(entry_point.into(), program.into())]), 0);
-    for found in pack.include.iter().flat_map(|root| walkdir::WalkDir::new(root).follow_links(true))
-    {
+    // Such files as `.env` and `.git` go in only if they are named.
+    let is_wanted = |it: &walkdir::DirEntry| {
+        it.depth() == 0 || !it.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let walk =
+        |root| walkdir::WalkDir::new(root).follow_links(true).into_iter().filter_entry(is_wanted);
+    for found in pack.include.iter().flat_map(walk) {
         let found = found.map_err(|error| Failure::usage(format!("--include: {error}")))?;
         let fault =
             |cause: &str| Failure::usage(format!("{:?} cannot be included: {cause}", found.path()));
-        let name = name_in_bundle(found.path())
-            .ok_or_else(|| fault("give a relative path inside the working folder"))?;
+        let name = name_in_bundle(found.path()).ok_or_else(|| {
+            fault("name a file or folder inside the working folder, by a relative path")
+        })?;
         bytes += found.metadata().map_or(0, |it| it.len());
         if name == MANIFEST || name == entry_point {
             return Err(fault("the bundle has a file of that name"));
@@ -75,7 +92,16 @@ fn contents(pack: &Pack, (entry_point, program): (&str, &Path)) -> Result<Conten
 }
 
 /// An argument as it must be written to work on another machine.
-fn argument(word: &str, contents: &Contents) -> Result<String> {
+fn argument(word: &str, contents: &Contents, pack: &Pack) -> Result<String> {
+    for (variable, _) in &pack.secret {
+        if let Some(secret) =
+            std::env::var(variable).ok().filter(|it| !it.is_empty() && word.contains(it))
+        {
+            return Ok(
+                word.replace(&secret, &format!("${{user_config.{}}}", variable.to_lowercase()))
+            );
+        }
+    }
     let (flag, path) =
         word.split_at(word.find('=').filter(|_| word.starts_with('-')).map_or(0, |at| at + 1));
     let is_bundled = |name: &String| contents.keys().any(|it| Path::new(it).starts_with(name));
@@ -87,9 +113,9 @@ fn argument(word: &str, contents: &Contents) -> Result<String> {
             )))
         }
         None => {
-            if Path::new(path).is_absolute() && Path::new(path).exists() {
+            if Path::new(path).exists() {
                 output::note(format!(
-                    "warning: the argument {path:?} names a path of this machine"
+                    "warning: the argument {path:?} names a path of this machine, which is not in the bundle"
                 ));
             }
             Ok(word.to_owned())
@@ -171,12 +197,18 @@ fn archive(manifest: &Value, contents: &Contents) -> io::Result<Vec<u8>> {
 }
 
 pub async fn run(options: &Options, pack: Pack) -> Result {
+    let mut keys = std::collections::HashSet::new();
+    if let Some((name, _)) =
+        pack.setting.iter().chain(&pack.secret).find(|it| !keys.insert(it.0.to_lowercase()))
+    {
+        return Err(Failure::usage(format!("there are two settings called {name:?}")));
+    }
     let program = program(&pack.command[0])?;
     let entry_point =
         format!("server/{}", program.file_name().unwrap_or_default().to_string_lossy());
     let contents = contents(&pack, (&entry_point, &program))?;
     let arguments =
-        pack.command[1..].iter().map(|it| argument(it, &contents)).collect::<Result<_>>()?;
+        pack.command[1..].iter().map(|it| argument(it, &contents, &pack)).collect::<Result<_>>()?;
     let listing = pack.server_json.as_deref().map(|path| Listing::open(path, &pack)).transpose()?;
     let is_output = |path: &PathBuf| {
         path.canonicalize()
@@ -199,9 +231,10 @@ pub async fn run(options: &Options, pack: Pack) -> Result {
     };
     write(&pack.output, &bundle)?;
     output::note(format!(
-        "Wrote {} ({} KiB), with {}. It runs on {} {}.",
+        "Wrote {} ({} KiB), with {} and {}. It is for {} on {}.",
         pack.output.display(),
         bundle.len().div_ceil(1024),
+        count(contents.len(), "file"),
         count(manifest["tools"].as_array().map_or(0, Vec::len), "tool"),
         std::env::consts::OS,
         std::env::consts::ARCH

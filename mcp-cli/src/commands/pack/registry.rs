@@ -65,8 +65,11 @@ impl Listing {
                 && it.to_lowercase().contains("mcp")
         });
         let url = url.ok_or_else(|| {
-            Failure::usage("--server-json needs --download-url, the https address at which you will publish the .mcpb file")
+            Failure::usage("--server-json needs --download-url, the https address at which you will publish the bundle. The registry takes only an address with \"mcp\" in it, as one that ends in .mcpb has")
         })?;
+        if pack.description.is_some() {
+            file["description"] = Value::Null;
+        }
         Ok(Self { file, url })
     }
 
@@ -79,7 +82,9 @@ impl Listing {
             ("websiteUrl", manifest["homepage"].as_str().map(str::to_owned)),
         ];
         for (member, value) in facts.into_iter().filter(|it| it.1.is_some()) {
-            self.file[member] = value.into();
+            if self.file[member].is_null() {
+                self.file[member] = value.into();
+            }
         }
         // The bundles of this version for other systems stay, and those of older versions go.
         let is_same_version = self.file["version"] == *version;
