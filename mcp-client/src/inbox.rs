@@ -164,6 +164,10 @@ impl mcplane_runtime::Handler for Inbox {
         }
     }
 
+    fn observes(&self) -> bool {
+        self.on_wire.is_some()
+    }
+
     fn accepts_batches(&self) -> bool {
         true
     }

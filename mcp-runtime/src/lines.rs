@@ -1,10 +1,19 @@
 //! The transport for byte streams: one message a line.
 
-use std::{collections::VecDeque, convert::Infallible, io, time::Duration};
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    future::poll_fn,
+    io,
+    pin::Pin,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream};
 
-use crate::{Link, Transport, framing::Framer};
+use crate::{Link, Transport, framing::Framer, task::lock};
 
 /// How much is read at a time: what a pipe holds on Linux.
 const CHUNK: usize = 1 << 16;
@@ -72,6 +81,11 @@ pub trait Input: Send {
         may_block: bool,
     ) -> impl Future<Output = io::Result<usize>> + Send;
 
+    /// Whether a read that was dropped is still under way.
+    fn is_reading(&self) -> bool {
+        false
+    }
+
     /// Whether it is known, without reading, that nothing will follow what is unread.
     fn is_hung_up(&self) -> bool {
         false
@@ -122,22 +136,96 @@ impl<I: Input> ReadAhead<I> {
     }
 }
 
-/// Delivers the lines of `input` until it ends.
-pub async fn read(input: impl Input, link: &Link) -> io::Result<()> {
-    let mut input = ReadAhead { input, bytes: VecDeque::new(), end: None };
-    let (mut framer, mut chunk) = (Framer::new(link.max_message_bytes()), vec![0; CHUNK]);
-    loop {
-        let length = input.next(&mut chunk).await?;
-        if length == 0 {
-            link.deliver_lines(framer.finish()).await;
-            return Ok(());
-        }
-        tokio::select! {
-            biased;
-            () = link.deliver_lines(framer.feed(&chunk[..length])) => {}
-            never = input.look_for_end(link) => match never {},
+/// An input, and how far it has been cut into lines.
+pub struct LineReader<I> {
+    input: ReadAhead<I>,
+    framer: Framer,
+    chunk: Vec<u8>,
+    outcome: Option<io::Result<()>>,
+}
+
+impl<I: Input> LineReader<I> {
+    /// One for the messages of `link`.
+    pub fn new(input: I, link: &Link) -> Self {
+        let input = ReadAhead { input, bytes: VecDeque::new(), end: None };
+        Self {
+            input,
+            framer: Framer::new(link.max_message_bytes()),
+            chunk: vec![0; CHUNK],
+            outcome: None,
         }
     }
+
+    /// Whether only new input can give it anything to do.
+    pub fn is_idle(&self) -> bool {
+        let ReadAhead { input, bytes, end } = &self.input;
+        self.outcome.is_none() && bytes.is_empty() && end.is_none() && !input.is_reading()
+    }
+
+    /// How the input has ended, once it has.
+    pub fn take_outcome(&mut self) -> Option<io::Result<()>> {
+        self.outcome.take()
+    }
+
+    /// Reads once, and queues the messages that this completes.
+    pub async fn queue_next(&mut self, link: &Link) {
+        let Self { input, framer, chunk, outcome: outcome @ None } = self else { return };
+        match input.next(chunk).await {
+            Ok(length @ 1..) => tokio::select! {
+                biased;
+                () = link.queue_lines(framer.feed(&chunk[..length])) => {}
+                never = input.look_for_end(link) => match never {},
+            },
+            Ok(0) => {
+                link.queue_lines(framer.finish()).await;
+                *outcome = Some(Ok(()));
+            }
+            Err(error) => *outcome = Some(Err(error)),
+        }
+    }
+}
+
+/// Delivers the lines of `input` until it ends.
+pub async fn read(input: impl Input, link: &Link) -> io::Result<()> {
+    let mut reader = LineReader::new(input, link);
+    loop {
+        reader.queue_next(link).await;
+        link.hand_over();
+        if let Some(outcome) = reader.take_outcome() {
+            return outcome;
+        }
+    }
+}
+
+/// Like [`write`], for a pipe that keeps nothing back. A message that comes alone is written at once by
+/// whoever has made it.
+pub async fn write_unbuffered(
+    pipe: impl AsyncWrite + Unpin + Send + 'static,
+    link: &Link,
+) -> io::Result<()> {
+    let pipe = Arc::new(Mutex::new(pipe));
+    // Dropping this future must close the pipe.
+    let shared = Arc::downgrade(&pipe);
+    link.write_in_place(move |bytes| {
+        let mut nobody = Context::from_waker(Waker::noop());
+        match shared
+            .upgrade()
+            .map(|pipe| Pin::new(&mut *lock(&pipe)).poll_write(&mut nobody, bytes))
+        {
+            Some(Poll::Ready(Ok(written))) => written,
+            _ => 0,
+        }
+    });
+    while let Some(outgoing) = link.outgoing().await {
+        let mut rest = &outgoing.into_lines()[..];
+        while !rest.is_empty() {
+            match poll_fn(|cx| Pin::new(&mut *lock(&pipe)).poll_write(cx, rest)).await? {
+                0 => return Err(io::ErrorKind::WriteZero.into()),
+                written => rest = &rest[written..],
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Writes outgoing messages until there are no more, then closes `writer`.

@@ -30,8 +30,23 @@ pub struct Outbox {
 struct State {
     lines: Vec<u8>,
     closed: bool,
+    /// It is there only while the writer has written all that it took.
     writer: Option<Waker>,
+    shortcut: Option<Shortcut>,
 }
+
+/// Writes as many bytes to the peer as it can without waiting, and says how many those were. It leaves
+/// errors for the writer to find.
+pub(crate) struct Shortcut(pub Box<dyn FnMut(&[u8]) -> usize + Send>);
+
+impl std::fmt::Debug for Shortcut {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Shortcut")
+    }
+}
+
+/// More than this would not fit in a pipe.
+const LARGEST_SHORTCUT: usize = 64 << 10;
 
 /// One or more messages that are ready to be sent.
 #[derive(Debug)]
@@ -93,6 +108,25 @@ impl Outbox {
         }
     }
 
+    pub(crate) fn set_shortcut(&self, shortcut: Option<Shortcut>) {
+        lock(&self.state).shortcut = shortcut;
+    }
+
+    /// Flushes, and spares the writer its waking if it can. Use it when nothing is about to follow, since
+    /// the writer would have sent that in the same write.
+    pub(crate) fn flush_last(&self) {
+        let mut state = lock(&self.state);
+        if let State { lines, writer: Some(_), shortcut: Some(Shortcut(write)), .. } = &mut *state
+            && (1..=LARGEST_SHORTCUT).contains(&lines.len())
+            && !self.is_full()
+        {
+            let written = write(lines);
+            lines.drain(..written);
+        }
+        drop(state);
+        self.flush();
+    }
+
     /// How many bytes wait to be taken.
     pub fn waiting(&self) -> usize {
         lock(&self.state).lines.len()
@@ -128,6 +162,7 @@ impl Outbox {
         let mut state = lock(&self.state);
         if !state.lines.is_empty() {
             let lines = std::mem::take(&mut state.lines);
+            state.writer = None;
             let was_full = self.full.swap(false, Ordering::AcqRel);
             drop(state);
             if was_full {
@@ -161,6 +196,7 @@ impl Outbox {
     pub fn close(&self) {
         let mut state = lock(&self.state);
         state.closed = true;
+        state.shortcut = None;
         self.full.store(false, Ordering::Release);
         let writer = state.writer.take();
         drop(state);

@@ -44,7 +44,8 @@ pub struct Pending {
 
 #[derive(Debug, Default)]
 struct Table {
-    waiting: HashMap<RequestId, oneshot::Sender<Outcome>>,
+    /// The ids are our own, so a quick hash will do.
+    waiting: HashMap<RequestId, oneshot::Sender<Outcome>, foldhash::fast::RandomState>,
     closed: Option<Arc<io::Error>>,
 }
 
@@ -138,8 +139,11 @@ impl Peer {
             let was_idle = table.waiting.is_empty();
             table.waiting.insert(id.clone(), waiter);
             drop(table);
-            self.outbox().push(message);
-            if was_idle {
+            self.outbox().hold(message);
+            if !was_idle {
+                self.outbox().flush();
+            } else {
+                self.outbox().flush_last();
                 // A reader that stopped at a full queue must go on, to reach the response.
                 self.outbox().signal();
             }

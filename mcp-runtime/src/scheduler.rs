@@ -4,17 +4,19 @@
 //! So a *runner* task polls them in turn. When one has to wait, that task stays with it and a new
 //! runner takes over the queue. There are as many runners as worker threads, so a handler that
 //! blocks its thread holds up no more than it would in a task of its own.
+//!
+//! A transport whose reading cannot be stalled by it may instead have them polled [where it is](Scheduler::run_here).
 
 use std::{
     collections::VecDeque,
     pin::pin,
     sync::{Arc, Mutex},
-    task::Poll,
+    task::{Context, Poll, Wake, Waker},
     time::{Duration, Instant},
 };
 
 use mcplane_core::jsonrpc::{RpcError, encode};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, task::coop::has_budget_remaining};
 
 use crate::{
     Batch, Limits, Peer, Ticket,
@@ -71,13 +73,42 @@ struct Queue {
 }
 
 /// Counts a job that had to wait as active, even if dropping its future panics.
-struct Waiting<'a>(&'a Arc<Scheduler>);
+struct Waiting(Arc<Scheduler>);
 
-impl Drop for Waiting<'_> {
+impl Drop for Waiting {
     fn drop(&mut self) {
         lock(&self.0.queue).active -= 1;
         self.0.settle();
         self.0.wake_runners();
+    }
+}
+
+/// A job that had to wait outside a task. It gets one when it is woken, and then on the thread that wakes
+/// it, so no worker is disturbed before there is work for it.
+struct Dormant {
+    /// The job, and whether it has been woken.
+    work: Mutex<(Option<BoxFuture<'static, ()>>, bool)>,
+    runtime: Handle,
+}
+
+impl Dormant {
+    fn keep(&self, work: BoxFuture<'static, ()>) {
+        let mut state = lock(&self.work);
+        if state.1 {
+            drop(state);
+            self.runtime.spawn(work);
+        } else {
+            state.0 = Some(work);
+        }
+    }
+}
+
+impl Wake for Dormant {
+    fn wake(self: Arc<Self>) {
+        let (work, _) = std::mem::replace(&mut *lock(&self.work), (None, true));
+        if let Some(work) = work {
+            self.runtime.spawn(work);
+        }
     }
 }
 
@@ -129,8 +160,8 @@ impl Scheduler {
         }
     }
 
-    /// Counts `finished` jobs as done and takes the next one, or retires the runner.
-    fn next(&self, finished: usize) -> Option<Job> {
+    /// Counts `finished` jobs as done and takes the next one. A runner that gets none is retired.
+    fn next(&self, finished: usize, is_runner: bool) -> Option<Job> {
         let mut queue = lock(&self.queue);
         queue.active -= finished;
         let was_full = self.fills(&queue);
@@ -140,7 +171,7 @@ impl Scheduler {
                 queue.bytes -= job.weight;
                 queue.active += 1;
             }
-            None => queue.runners -= 1,
+            None => queue.runners -= usize::from(is_runner),
         }
         drop(queue);
         if was_full {
@@ -150,8 +181,54 @@ impl Scheduler {
     }
 
     fn settle(&self) {
-        self.peer.outbox().flush();
+        let outbox = self.peer.outbox();
+        if self.is_idle() {
+            outbox.flush_last()
+        } else {
+            outbox.flush()
+        }
+        outbox.signal();
+    }
+
+    /// Polls the queued jobs on this thread, which must be free to block. It leaves to the runners what is
+    /// left after one turn.
+    pub fn run_here(self: &Arc<Self>) {
+        let start = Instant::now();
+        // A handler expects a runtime around it, and each entry to that brings a new budget.
+        while self.runtime.block_on(async { self.poll_here(start) }) {}
+        self.wake_runners();
+        self.peer.outbox().flush_last();
         self.peer.outbox().signal();
+    }
+
+    /// Says whether it has stopped only for lack of budget.
+    fn poll_here(self: &Arc<Self>, start: Instant) -> bool {
+        let new_waker = || {
+            let dormant =
+                Arc::new(Dormant { work: Mutex::default(), runtime: self.runtime.clone() });
+            (Waker::from(dormant.clone()), dormant)
+        };
+        let ((mut waker, mut dormant), mut finished) = (new_waker(), 0);
+        while !self.peer.outbox().is_full()
+            && let Some(job) = self.next(std::mem::take(&mut finished), false)
+        {
+            let peer = self.peer.clone();
+            let mut work = Box::pin(async move { job.run(&peer).await });
+            if work.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
+                finished = 1;
+            } else {
+                let waiting = Waiting(self.clone());
+                dormant.keep(Box::pin(async move { (work.await, drop(waiting)).0 }));
+                (waker, dormant) = new_waker();
+            }
+            let is_over = start.elapsed() > TURN;
+            if is_over || !has_budget_remaining() {
+                lock(&self.queue).active -= finished;
+                return !is_over;
+            }
+        }
+        lock(&self.queue).active -= finished;
+        false
     }
 
     async fn run(self: Arc<Self>) {
@@ -161,10 +238,10 @@ impl Scheduler {
             if outbox.is_full() {
                 outbox.room().await;
             }
-            let Some(job) = self.next(finished) else { return self.settle() };
+            let Some(job) = self.next(finished, true) else { return self.settle() };
             let mut job = pin!(job.run(&self.peer));
             if poll_once(&mut job).await == Poll::Pending {
-                let _waiting = Waiting(&self);
+                let _waiting = Waiting(self.clone());
                 lock(&self.queue).runners -= 1;
                 outbox.flush();
                 self.wake_runners();

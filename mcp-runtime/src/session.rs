@@ -56,6 +56,11 @@ pub trait Handler: Send + Sync + 'static {
     /// Sees a message that has come, or the lines that are being sent.
     fn observe(&self, _: Direction, _: &[u8]) {}
 
+    /// Whether [`observe`](Self::observe) does anything.
+    fn observes(&self) -> bool {
+        false
+    }
+
     /// Whether the peer may send batches.
     fn accepts_batches(&self) -> bool;
 

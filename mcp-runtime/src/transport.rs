@@ -7,6 +7,7 @@ use mcplane_core::jsonrpc::{Frame, RequestId};
 use crate::{
     ExchangeError, Limits, Outgoing, Peer,
     framing::{self, Line},
+    outbox::Shortcut,
     session::{Direction, Handler, Session, Side, closed},
     task::BoxFuture,
 };
@@ -33,10 +34,12 @@ impl Link {
 
     /// Takes one message from the peer. It waits while the session is at its limits.
     pub async fn deliver(&self, message: Vec<u8>) {
-        self.deliver_lines([framing::whole(message, self.max_message_bytes())]).await;
+        self.queue_lines([framing::whole(message, self.max_message_bytes())]).await;
+        self.0.scheduler.wake_runners();
     }
 
-    pub(crate) async fn deliver_lines(&self, lines: impl IntoIterator<Item = Line>) {
+    /// Takes messages. Their requests start at the next `hand_over` or `run_here`.
+    pub(crate) async fn queue_lines(&self, lines: impl IntoIterator<Item = Line>) {
         let limits = &self.0.limits;
         for line in lines {
             let frame = match line {
@@ -52,7 +55,28 @@ impl Link {
                 tokio::task::coop::consume_budget().await;
             }
         }
+    }
+
+    /// Has the runtime's workers take the queued requests, and send the responses that are ready.
+    #[doc(hidden)]
+    pub fn hand_over(&self) {
         self.0.scheduler.wake_runners();
+        self.0.peer.outbox().flush();
+    }
+
+    /// Runs the queued requests on this thread until they end or wait. A handler may block it.
+    #[doc(hidden)]
+    pub fn run_here(&self) {
+        self.0.scheduler.run_here();
+    }
+
+    /// Lets a message that comes alone be written by whoever has made it. `write` takes as many bytes as it
+    /// can without waiting. The rest comes from `outgoing`, which then need not begin with a whole message.
+    #[doc(hidden)]
+    pub fn write_in_place(&self, write: impl FnMut(&[u8]) -> usize + Send + 'static) {
+        if !self.0.handler.observes() {
+            self.0.peer.outbox().set_shortcut(Some(Shortcut(Box::new(write))));
+        }
     }
 
     /// The next messages for the peer; `None` when there will be no more.

@@ -83,6 +83,9 @@ impl Transport for Child {
         let reader = link.clone();
         let mut reading = tokio::spawn(async move { lines::read(stdout, &reader).await });
         {
+            #[cfg(unix)]
+            let mut writing = pin!(lines::write_unbuffered(stdin, &link));
+            #[cfg(not(unix))]
             let mut writing = pin!(lines::write(stdin, &link));
             tokio::select! {
                 _ = &mut writing => {}

@@ -1,7 +1,7 @@
 //! Checks JSON and finds the parts of it in one pass.
 //!
-//! With `serde_json` each level of raw values is read again for the level inside it, which was a
-//! quarter of the cost of a call.
+//! With `serde_json` each level of raw values is read again for the level inside it.
+//! `docs/performance.md` says what this saves.
 
 use std::{borrow::Cow, ops::Range};
 

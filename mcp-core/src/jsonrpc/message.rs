@@ -1,6 +1,10 @@
 //! Reads a frame into flat envelopes whose payloads stay raw.
 
-use std::{borrow::Cow, ops::Range};
+use std::{
+    borrow::Cow,
+    ops::Range,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 use super::{Payload, RequestId, RpcError, payload::Index};
 use crate::{
@@ -119,9 +123,23 @@ impl<'a> Envelope<'a> {
     }
 }
 
+/// Keeps the allocator from giving the memory of each large message back to the system.
+///
+/// A large message passes through about three buffers of its size. glibc keeps twice the largest block that
+/// it has been given back, and without this it would fault every page in again, which was two fifths of the
+/// cost of such a call. The block here is never written, so it costs only addresses, and only once.
+fn expect_messages_of(size: usize) {
+    const LARGE: std::ops::Range<usize> = 64 << 10..2 << 20;
+    static EXPECTED: AtomicUsize = AtomicUsize::new(0);
+    if LARGE.contains(&size) && EXPECTED.fetch_max(size, Relaxed) < size {
+        drop(std::hint::black_box(Vec::<u8>::with_capacity(4 * size)));
+    }
+}
+
 impl Frame {
     /// Reads a frame that may nest `max_depth` deep and hold `max_batch` messages.
     pub fn parse(bytes: Vec<u8>, max_depth: usize, max_batch: usize) -> Self {
+        expect_messages_of(bytes.len());
         let mut text = match String::from_utf8(bytes) {
             Ok(text) => text,
             Err(invalid) => {

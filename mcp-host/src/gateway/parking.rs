@@ -1,6 +1,6 @@
 //! Keeps a request alive while its caller is asked a question.
 //!
-//! The request runs once, in a task of its own. A question ends the caller's round with a handle in
+//! The request runs once, and moves to a task of its own if it has to be parked. A question ends the caller's round with a handle in
 //! sealed state, and the round that brings the answer takes the request up again. A handle works once.
 
 use std::{
@@ -10,7 +10,7 @@ use std::{
 };
 
 use mcplane_core::json;
-use mcplane_runtime::task::lock;
+use mcplane_runtime::task::{BoxFuture, lock};
 use mcplane_server::{Context, Error, Result};
 use serde_json::Value;
 use tokio::{sync::oneshot, task::JoinHandle};
@@ -48,7 +48,7 @@ impl<T> Drop for Tied<T> {
 
 /// A request under way. Dropping it cancels the request.
 struct Live {
-    outcome: Tied<Result<String>>,
+    outcome: BoxFuture<'static, Result<String>>,
     inbox: Inbox,
 }
 
@@ -171,20 +171,22 @@ impl Parking {
             Some(handle) => self.resume(&handle, ctx)?,
             None => {
                 let (relay, inbox) = Relay::new(ctx.request());
-                Live { outcome: Tied(tokio::spawn(start(relay).in_current_span())), inbox }
+                Live { outcome: Box::pin(start(relay)), inbox }
             }
         };
         loop {
             tokio::select! {
                 biased;
                 Some((method, params)) = live.inbox.notices.recv() => ctx.forward(&method, &params).await,
-                outcome = &mut live.outcome.0 => {
+                outcome = &mut live.outcome => {
                     while let Ok((method, params)) = live.inbox.notices.try_recv() {
                         ctx.forward(&method, &params).await;
                     }
-                    return outcome.map_err(Error::internal)?;
+                    return outcome;
                 }
                 Some((questions, answer, held)) = live.inbox.questions.recv() => {
+                    let mut task = Tied(tokio::spawn(live.outcome.in_current_span()));
+                    live.outcome = Box::pin(async move { (&mut task.0).await.map_err(Error::internal)? });
                     let handle = self.park(ctx, live, answer, held)?;
                     ctx.request().keep_over_rounds(|| self.ticket(&handle));
                     return Err(Error::input_required(questions.request_state(handle)));

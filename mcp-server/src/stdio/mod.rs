@@ -4,6 +4,8 @@
 //! sockets that Node.js hosts hand over. So input is read on a thread of its own, which no handler
 //! can stall, and output is written in place whenever that cannot block.
 
+#[cfg(target_os = "linux")]
+mod express;
 #[cfg_attr(unix, path = "unix.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod platform;
@@ -14,7 +16,11 @@ use std::{
     thread,
 };
 
-use mcplane_runtime::{Link, Transport, lines, task::lock};
+use mcplane_runtime::{
+    Link, Transport,
+    lines::{self, LineReader},
+    task::lock,
+};
 use tokio::{
     runtime::Handle,
     sync::{mpsc, oneshot},
@@ -61,15 +67,38 @@ impl Transport for Stdio {
     async fn run(self, link: Link) -> io::Result<()> {
         let (Self { input, output }, runtime) = (self, Handle::current());
         let (report, read_error) = oneshot::channel();
-        let (input, reader) = (Reader { input: Arc::new(input), aside: None }, link.clone());
+        let (input, output, reading) = (Arc::new(input), Arc::new(output), link.clone());
+        let mut reader = LineReader::new(Reader { input: input.clone(), aside: None }, &link);
+        #[cfg(target_os = "linux")]
+        let (express, open) = express::Express::new(input, link.clone()).unzip();
+        let in_place = output.clone();
+        link.write_in_place(move |bytes| {
+            platform::write_without_blocking(&in_place, bytes).unwrap_or(0)
+        });
         thread::Builder::new().name("mcplane-stdin".into()).spawn(move || {
-            if let Err(error) = runtime.block_on(lines::read(input, &reader)) {
+            let outcome = loop {
+                runtime.block_on(reader.queue_next(&reading));
+                reading.hand_over();
+                if let Some(outcome) = reader.take_outcome() {
+                    break outcome;
+                }
+                #[cfg(target_os = "linux")]
+                if let Some(express) = &express {
+                    reader = express.lend(reader);
+                }
+            };
+            if let Err(error) = outcome {
                 let _ = report.send(error);
             }
-            reader.end_input();
+            reading.end_input();
         })?;
-        // As a task it runs on the worker that has just made the responses.
-        tokio::spawn(write(output, link)).await??;
+        // As a task it runs on the worker that has just made the responses, and ends with the runtime.
+        tokio::spawn(async move {
+            #[cfg(target_os = "linux")]
+            let _open = open;
+            write(output, link).await
+        })
+        .await??;
         { read_error }.try_recv().map_or(Ok(()), Err)
     }
 }
@@ -100,6 +129,10 @@ impl lines::Input for Reader {
         bytes?.as_slice().read(buffer)
     }
 
+    fn is_reading(&self) -> bool {
+        self.aside.is_some()
+    }
+
     fn is_hung_up(&self) -> bool {
         platform::is_hung_up(&self.input)
     }
@@ -114,8 +147,8 @@ fn read(mut input: &platform::Input, buffer: &mut [u8]) -> io::Result<usize> {
     }
 }
 
-async fn write(output: platform::Output, link: Link) -> io::Result<()> {
-    let (output, mut overflow) = (Arc::new(output), None);
+async fn write(output: Arc<platform::Output>, link: Link) -> io::Result<()> {
+    let mut overflow = None;
     while let Some(outgoing) = link.outgoing().await {
         let lines = outgoing.into_lines();
         let written = platform::write_without_blocking(&output, &lines)?;

@@ -21,6 +21,26 @@ async fn careful(ctx: Context) -> Result<()> {
     Ok(ctx.approve("Go?").await.map(drop)?)
 }
 
+/// Blocks its thread, without telling the runtime, until `file` exists.
+#[tool]
+async fn block(file: String) {
+    while !std::path::Path::new(&file).exists() {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
+/// Uses the runtime in the ways that depend on its thread, and says which thread that was.
+#[tool]
+async fn runtime() -> Result<String> {
+    let (task, thread) = (tokio::task::id(), std::thread::current().id());
+    let handle = tokio::runtime::Handle::current();
+    tokio::task::block_in_place(|| handle.block_on(tokio::time::sleep(std::time::Duration::ZERO)));
+    tokio::task::yield_now().await;
+    tokio::spawn(async {}).await?;
+    tokio::task::spawn_blocking(|| ()).await?;
+    Ok(format!("{task} {thread:?}"))
+}
+
 /// Locks a file for as long as this process lives.
 fn hold(path: &str) {
     let file = std::fs::File::create(path).unwrap();
@@ -51,9 +71,16 @@ fn brittle() {
     }
 }
 
-#[tokio::main]
-async fn main() -> Result<(), ServeError> {
+fn main() -> Result<(), ServeError> {
     let fault = std::env::args().nth(1).unwrap_or_default();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if fault == "cramped" {
+        runtime.max_blocking_threads(1);
+    }
+    runtime.enable_all().build()?.block_on(serve(fault))
+}
+
+async fn serve(fault: String) -> Result<(), ServeError> {
     match fault.as_str() {
         "brittle" => {
             brittle();
@@ -80,8 +107,8 @@ async fn main() -> Result<(), ServeError> {
     mcplane::guard_stdio()?;
     tracing_subscriber::fmt().init();
     tracing::info!("logged before serving");
-    let mut server =
-        mcplane_tests::sampler::server().mount(routes![die, orphan, careless, careful]);
+    let mut server = mcplane_tests::sampler::server()
+        .mount(routes![block, die, runtime, orphan, careless, careful]);
     if fault == "impatient" {
         server = server
             .limits(mcplane::Limits::default().drain_time(std::time::Duration::from_millis(200)));

@@ -177,3 +177,55 @@ async fn a_committed_task_is_waited_for_once() {
     serving.await.unwrap().unwrap();
     assert_eq!(start.elapsed(), Limits::default().commit_time);
 }
+
+/// After a few calls, a handler starts on the thread that has read its request.
+async fn warm(args: &[&str]) -> (Wire, tokio::process::Child) {
+    let (mut wire, child) = Wire::spawn(SAMPLER, args);
+    for id in 100..150 {
+        assert_eq!(wire.ask(&wire::call(id, "echo", json!({ "text": "" }))).await["id"], id);
+    }
+    (wire, child)
+}
+
+#[tokio::test]
+async fn a_handler_that_blocks_its_thread_stalls_neither_reading_nor_its_neighbours() {
+    let ((mut wire, child), folder) = (warm(&[]).await, tempfile::tempdir().unwrap());
+    let echo = |id| wire::call(id, "echo", json!({ "text": "" }));
+    for round in ["first", "second", "third"] {
+        let file = folder.path().join(round);
+        wire.send_bytes(format!(
+            "{}\n{}\n{}\n",
+            echo(1),
+            wire::call(2, "block", json!({ "file": file })),
+            echo(3)
+        ))
+        .await;
+        let mut ids = [wire.receive().await["id"].as_u64(), wire.receive().await["id"].as_u64()];
+        ids.sort();
+        assert_eq!(ids, [Some(1), Some(3)]);
+        // The id is free again only if the cancellation has been read.
+        wire.send(&wire::cancel(2)).await;
+        assert_eq!(wire::text(&wire.ask(&echo(2)).await), "");
+        std::fs::write(file, "").unwrap();
+        assert_eq!(wire.ask(&echo(4)).await["id"], 4);
+    }
+    assert!(wire.finish().await.is_empty());
+    stderr_after_success(child).await;
+}
+
+#[tokio::test]
+async fn a_handler_has_the_whole_runtime_wherever_it_starts() {
+    for args in [&[][..], &["cramped"]] {
+        let (mut wire, child) = warm(args).await;
+        for id in 0..20 {
+            let tool = if args.is_empty() { "runtime" } else { "noisy" };
+            let response = wire.ask(&wire::call(id, tool, json!({}))).await;
+            assert!(
+                response["result"]["content"].is_array() && response["result"]["isError"] != true,
+                "{response}"
+            );
+        }
+        wire.finish().await;
+        stderr_after_success(child).await;
+    }
+}
