@@ -25,3 +25,17 @@ pub fn description(attributes: &[Attribute]) -> Option<TokenStream> {
     let text = lines.join("\n").trim().to_owned();
     Some(quote!(#text))
 }
+
+/// The description that schemars would give a field, if its attributes are only plain doc comments.
+pub fn of_field(attributes: &[Attribute]) -> Option<String> {
+    let line = |attribute: &Attribute| match &attribute.meta.require_name_value().ok()?.value {
+        Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) if attribute.path().is_ident("doc") => {
+            let text = text.value();
+            Some(text.strip_prefix(' ').unwrap_or(&text).to_owned())
+        }
+        _ => None,
+    };
+    let text = attributes.iter().map(line).collect::<Option<Vec<_>>>()?.join("\n");
+    // A heading would be its title.
+    Some(text.trim_ascii().to_owned()).filter(|text| !text.starts_with('#'))
+}

@@ -199,6 +199,23 @@ impl Route {
             .find_map(|param| if let Param::All(ty) = param { Some(ty) } else { None })
     }
 
+    /// The description of each argument, if none needs more than mcplane's own list of parameters can do.
+    fn plain_docs(&self) -> Option<Vec<String>> {
+        // A longer list would take the compiler to its limit of recursion.
+        const MOST: usize = 24;
+        let plain = |it: &Argument| {
+            let is_nested = params::inside(&it.ty, "Option")
+                .is_some_and(|it| params::inside(it, "Option").is_some());
+            let is_special = is_nested
+                || params::inside(&it.ty, "Arc").is_some()
+                || it.options.text("header").is_some();
+            docs::of_field(&it.attributes).filter(|_| !is_special)
+        };
+        (self.options.text("rename_all").is_none() && self.arguments().count() <= MOST)
+            .then_some(())?;
+        self.arguments().map(plain).collect()
+    }
+
     /// The struct of the arguments, after one assertion for each, which puts an error on its type.
     fn arguments_struct(&self) -> TokenStream {
         let private = &self.private;
@@ -207,6 +224,20 @@ impl Route {
         let fields: Vec<_> = self.arguments().map(|it| self.field(it, &mut assertions)).collect();
         if fields.is_empty() {
             return quote!(#(#assertions)*);
+        }
+        if let Some(docs) = self.plain_docs() {
+            let names = self.arguments().map(|it| &it.name);
+            let types = Vec::from_iter(self.arguments().map(|it| &it.ty));
+            let list = types.iter().rfold(quote!(()), |rest, ty| quote!((#ty, #rest)));
+            return quote! {
+                #(let _: fn() = #private::is_argument::<#types>;)*
+                struct __Names;
+                impl #private::Names for __Names {
+                    const NAMES: &'static [&'static str] = &[#(#names),*];
+                    const DOCS: &'static [&'static str] = &[#(#docs),*];
+                }
+                type __Arguments = #private::Parameters<__Names, #list>;
+            };
         }
         let case = self.options.text("rename_all").map(|case| quote!(#[serde(rename_all = #case)]));
         let derives = facade::derives(private);
@@ -306,9 +337,15 @@ impl Route {
         let (private, signature) = (&self.private, &self.signature);
         let (context, arguments) = (local("context"), local("arguments"));
         let (mut states, mut values) = (Vec::new(), Vec::new());
+        let mut rest = self.plain_docs().map(|_| quote!(#arguments.0));
         for (index, param) in self.params.iter().enumerate() {
             values.push(match param {
                 Param::All(_) => quote!(#arguments),
+                Param::Argument(_) if let Some(rest) = &mut rest => {
+                    let first = quote!(#rest.0);
+                    rest.extend(quote!(.1));
+                    first
+                }
                 Param::Argument(argument) => {
                     let ident = &argument.ident;
                     quote!(#arguments.#ident)

@@ -13,6 +13,7 @@ use serde_json::Value;
 pub use crate::{
     Context, Error, Form, Route, Router,
     context::{Choice, FormField},
+    schema::parameters::{Names, Parameters},
 };
 use crate::{
     IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult, Result,

@@ -11,6 +11,7 @@ mod explain;
 pub(crate) mod form;
 mod graph;
 mod number;
+pub(crate) mod parameters;
 mod pattern;
 pub(crate) mod publish;
 mod reading;

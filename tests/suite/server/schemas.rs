@@ -248,3 +248,54 @@ async fn a_result_that_breaks_its_own_schema_is_not_sent() {
     )
     .await;
 }
+
+/// Parameters with no attributes are read by shared code, and any attribute brings the derives in.
+#[tokio::test]
+async fn plain_parameters_are_described_and_read_as_the_derives_do_it() {
+    /// A tree.
+    #[derive(Debug, Deserialize, JsonSchema)]
+    #[expect(dead_code, reason = "it is printed")]
+    struct Tree {
+        #[serde(alias = "kids")]
+        children: Vec<Tree>,
+    }
+    type Perhaps = Option<u8>;
+    type Twice = Option<Option<u8>>;
+    macro_rules! tool {
+        ($name:ident $(, $option:ident = $value:tt)?) => {
+            #[tool($($option = $value)?)]
+            async fn $name(
+                /// Two lines,
+                ///   one indented.
+                r#type: String,
+                /// Its own words.
+                tree: Option<Tree>,
+                perhaps: Perhaps,
+                twice: Twice,
+                boxed: Box<Option<u8>>,
+                /** Anything. */ free: Value,
+                days: Vec<chrono::NaiveDate>,
+            ) -> String {
+                format!("{:?}", (r#type, tree, perhaps, twice, boxed, free, days))
+            }
+        };
+    }
+    tool!(plain);
+    tool!(derived, rename_all = "snake_case");
+    let server = Server::builder("twins", "1").mount(routes![plain, derived]).build().unwrap();
+    let mut wire = mcplane_tests::wire::Wire::to(&server);
+    let list = wire.ask(&mcplane_tests::wire::modern(1, "tools/list", json!({}))).await;
+    let schemas = [0, 1].map(|at| list["result"]["tools"][at]["inputSchema"].to_string());
+    assert!(schemas[0] == schemas[1] && schemas[0].contains("one indented"), "{schemas:#?}");
+    for (arguments, expected) in [
+        (json!({ "type": "a", "free": 1, "days": [] }), "None, None, None, None"),
+        (json!({ "days": [], "free": [], "type": "a", "twice": null, "perhaps": "7" }), "Some(7)"),
+        (json!({ "type": "a", "free": 1, "days": [], "tree": { "kids": [] } }), "children"),
+        (json!({ "type": "a", "free": 1, "days": ["2026-02-30"] }), "days[0]"),
+        (json!({ "free": 1, "days": [], "other": 1 }), "other"),
+    ] {
+        let plain = wire.ask(&mcplane_tests::wire::call(2, "plain", arguments.clone())).await;
+        assert_eq!(plain, wire.ask(&mcplane_tests::wire::call(2, "derived", arguments)).await);
+        assert!(mcplane_tests::wire::text(&plain).contains(expected), "{plain}");
+    }
+}
