@@ -1,15 +1,11 @@
-//! Builds the contenders, and measures building.
+//! Builds and installs the contenders.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::Command,
-    time::Instant,
 };
 
 use anyhow::{Result, ensure};
-
-use super::report::{HEAD, Row};
 
 pub struct Programs {
     pub server: PathBuf,
@@ -23,16 +19,21 @@ pub fn folder(relative: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
 }
 
-/// Runs Cargo in `workspace`, and gives the seconds that it took.
-fn cargo(workspace: &Path, target: &Path, args: &str) -> Result<f64> {
-    let (start, mut cargo) = (Instant::now(), Command::new(env!("CARGO")));
+pub fn run(command: &mut Command) -> Result<()> {
+    ensure!(command.status()?.success(), "{command:?} failed");
+    Ok(())
+}
+
+/// Cargo, in `workspace`.
+pub fn cargo_command(workspace: &Path, target: &Path, args: &str) -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.arg("--quiet").args(args.split(' ')).current_dir(workspace);
+    cargo.env("CARGO_TARGET_DIR", target).env_remove("CARGO_INCREMENTAL");
     cargo
-        .args(args.split(' '))
-        .arg("--quiet")
-        .current_dir(workspace)
-        .env("CARGO_TARGET_DIR", target);
-    ensure!(cargo.env("CARGO_INCREMENTAL", "0").status()?.success(), "`cargo {args}` failed");
-    Ok(start.elapsed().as_secs_f64())
+}
+
+fn cargo(workspace: &Path, target: &Path, args: &str) -> Result<()> {
+    run(&mut cargo_command(workspace, target, args))
 }
 
 pub fn server(builds: bool) -> Result<PathBuf> {
@@ -70,54 +71,10 @@ pub fn host_programs(builds: bool) -> Result<[PathBuf; 4]> {
         .map(|name| target.join("release").join(name)))
 }
 
-/// The seconds that a clean release build takes, and the KiB of its stripped binary.
-fn clean_build(workspace: &Path, package: &str) -> Result<(f64, f64)> {
-    let target = folder("../target/bench-clean").join(package);
-    let _ = fs::remove_dir_all(&target);
-    cargo(workspace, &target, "fetch")?;
-    let (seconds, binary) = (
-        cargo(workspace, &target, &format!("build --release --package {package}"))?,
-        target.join("release").join(package),
-    );
-    ensure!(Command::new("strip").arg(&binary).status()?.success(), "strip failed");
-    Ok((seconds, fs::metadata(binary)?.len() as f64 / 1024.0))
-}
-
-/// The seconds that a debug build of a server with `count` tools takes, without its dependencies.
-fn tools_build(count: usize) -> Result<f64> {
-    let package = folder("../target/bench-tools");
-    fs::create_dir_all(package.join("src"))?;
-    let manifest = "[package]\nname = \"tools\"\nedition = \"2024\"\n[workspace]\n[dependencies]\nmcplane.path = \"../../mcplane\"\n";
-    fs::write(package.join("Cargo.toml"), manifest)?;
-    let tool = |n| {
-        format!(
-            "#[tool] async fn tool{n}(text: String, count: Option<u32>) -> String {{ format!(\"{n}{{text}}{{count:?}}\") }}\n"
-        )
-    };
-    let (tools, names): (String, String) =
-        (0..count).map(|n| (tool(n), format!("tool{n},"))).unzip();
-    let main = format!(
-        "fn main() {{ Server::builder(\"tools\", \"1\").mount(routes![{names}]).build().unwrap(); }}"
-    );
-    fs::write(package.join("src/main.rs"), format!("use mcplane::prelude::*;\n{tools}{main}"))?;
-    cargo(&package, &package.join("target"), "build")
-}
-
-pub fn measure() -> Result<()> {
-    let (ours, theirs) =
-        (clean_build(&folder(".."), "hello")?, clean_build(&folder("peers"), "peer-hello")?);
-    println!(
-        "{HEAD}\n{}",
-        Row { name: "Clean release build of hello", unit: "s", figures: vec![ours.0, theirs.0] }
-    );
-    println!(
-        "{}",
-        Row { name: "Its stripped binary", unit: "KiB", figures: vec![ours.1, theirs.1] }
-    );
-    tools_build(1)?;
-    println!("\n| | mcplane |\n|---|---|");
-    for (name, count) in [("Debug build of 20 tools", 20), ("Debug build of 200 tools", 200)] {
-        println!("{}", Row { name, unit: "s", figures: vec![tools_build(count)?] });
-    }
-    Ok(())
+/// A Python that has FastMCP.
+pub fn fastmcp() -> Result<PathBuf> {
+    let environment = folder("../target/bench-fastmcp");
+    run(Command::new("python3").args(["-m", "venv"]).arg(&environment))?;
+    run(Command::new(environment.join("bin/pip")).args(["install", "--quiet", "fastmcp==4.2.11"]))?;
+    Ok(environment.join("bin/python"))
 }

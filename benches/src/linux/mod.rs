@@ -1,12 +1,15 @@
 //! The rows of the benchmark, and the command line that picks among them.
 
 mod build;
+mod build_times;
 mod http;
 mod load;
 mod openapi;
 mod process;
+mod proxy;
 mod replica;
 mod report;
+mod scanner;
 mod stdio;
 
 use std::{
@@ -18,12 +21,12 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 
 use self::{
-    load::Call,
-    report::Row,
+    load::{Call, Load},
+    report::{Row, median},
     stdio::{Channel, Stdio},
 };
 
-const USAGE: &str = "usage: mcplane-benches [speed | growth | host | gateway | openapi | replica | build | compare SERVER] [--no-build] [--unpinned] [--rounds N] [--only TEXT] [--chart FILE]";
+const USAGE: &str = "usage: mcplane-benches [speed | growth | host | gateway | proxy | openapi | replica | scanner | build | compare SERVER] [--against CHECKOUT] [--no-build] [--pinned] [--rounds N] [--only TEXT] [--chart FILE]";
 const MIB: usize = 1 << 20;
 
 /// Measures one of the contenders, given its server or client.
@@ -53,10 +56,6 @@ impl Bench {
                 samples.push(measure(program)?);
             }
         }
-        let median = |mut samples: Vec<f64>| {
-            samples.sort_by(f64::total_cmp);
-            samples[samples.len() / 2]
-        };
         let row = Row { name, unit, figures: samples.into_iter().map(median).collect() };
         println!("{row}");
         self.rows.push(row);
@@ -95,10 +94,22 @@ impl Bench {
         self.row("Client, 64 in flight", "µs", clients, &|client| {
             load::client_cpu(client, &built.server)
         })?;
+        // Ours has 15 routes here, and the others have their 2.
+        let start = |program: &Path| {
+            let args: &[_] = if program == built.server { &["--routes", "6"] } else { &[] };
+            Stdio::start(program, args, Channel::Pipes, 1, Call::Add)
+        };
+        self.row("From start to first reply", "µs", all, &|program| {
+            let once = |_| {
+                let began = Instant::now();
+                let mut server = start(program)?;
+                server.wave().map(|_| began.elapsed().as_secs_f64() * 1e6)
+            };
+            Ok(median((0..21).map(once).collect::<Result<_>>()?))
+        })?;
         for (name, figure) in
             [("Idle memory", "VmRSS"), ("Idle memory that is not code", "RssAnon")]
         {
-            let start = |program: &Path| Stdio::start(program, &[], Channel::Pipes, 1, Call::Add);
             self.row(name, "KiB", all, &|program| {
                 load::after_one_call(&mut start(program)?, figure)
             })?;
@@ -174,14 +185,16 @@ impl Bench {
 pub fn run() -> Result<()> {
     let mut bench = Bench { rounds: 5, only: String::new(), rows: Vec::new() };
     let (mut args, mut part, mut pins, mut chart) =
-        (std::env::args().skip(1), "speed".to_owned(), true, None);
-    let (mut builds, mut other) = (true, None);
+        (std::env::args().skip(1), "speed".to_owned(), false, None);
+    let (mut builds, mut other, mut checkout) = (true, None, None);
     while let Some(arg) = args.next() {
         match arg.as_str() {
-            "speed" | "growth" | "host" | "gateway" | "openapi" | "replica" | "build" => part = arg,
+            "speed" | "growth" | "host" | "gateway" | "proxy" | "openapi" | "replica"
+            | "scanner" | "build" => part = arg,
+            "--against" => checkout = Some(std::path::absolute(args.next().context(USAGE)?)?),
             "compare" => other = Some(PathBuf::from(args.next().context(USAGE)?)),
             "--no-build" => builds = false,
-            "--unpinned" => pins = false,
+            "--pinned" | "--unpinned" => pins = arg == "--pinned",
             "--rounds" => {
                 bench.rounds =
                     args.next().unwrap_or_default().parse::<std::num::NonZero<usize>>()?.get()
@@ -192,7 +205,14 @@ pub fn run() -> Result<()> {
         }
     }
     if part == "build" {
-        return build::measure();
+        return build_times::measure(&bench.only, checkout);
+    }
+    if part == "scanner" {
+        return scanner::measure(&build::server(builds)?, bench.rounds);
+    }
+    if part == "proxy" {
+        let [_, command, ..] = build::host_programs(builds)?;
+        return proxy::measure(&command, &build::programs(builds)?, bench.rounds);
     }
     if part == "replica" {
         let [.., server] = build::host_programs(builds)?;

@@ -8,24 +8,22 @@ use std::{
     time::Instant,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::{build::folder, process::Process};
+use super::{
+    build::{fastmcp, folder, run},
+    process::Process,
+};
 
 const DOCUMENT: &str = "@octokit/openapi@24.0.0";
-const PEER: &str = "fastmcp==4.2.11";
 /// No tool is called, so nothing needs to listen at the base URL.
 const PEER_SERVER: &str = "
 import json, sys, httpx2, fastmcp
 client = httpx2.AsyncClient(base_url='http://127.0.0.1:9')
+fastmcp.settings.check_for_updates = 'off'
 fastmcp.FastMCP.from_openapi(json.load(open(sys.argv[1])), client=client).run(show_banner=False)
 ";
-
-fn run(command: &mut Command) -> Result<()> {
-    ensure!(command.status()?.success(), "{command:?} failed");
-    Ok(())
-}
 
 /// Starts a server and lists its tools. It gives the milliseconds until the last page has come, the
 /// peak of its memory in MiB, the KiB of the list, and the number of tools.
@@ -83,16 +81,14 @@ pub fn measure(server: &Path, command: &Path, rounds: usize) -> Result<()> {
     run(Command::new("npm")
         .args(["install", "--silent", "--no-audit", "--no-fund", DOCUMENT, "--prefix"])
         .arg(&peers))?;
-    run(Command::new("python3").args(["-m", "venv"]).arg(peers.join("venv")))?;
-    run(Command::new(peers.join("venv/bin/pip")).args(["install", "--quiet", PEER]))?;
     let document = peers.join("node_modules/@octokit/openapi/generated/api.github.com.json");
     let entry = json!({ "openapi": document, "baseUrl": "http://127.0.0.1:9" });
     fs::write(peers.join("mcp.json"), json!({ "mcpServers": { "github": entry } }).to_string())?;
 
-    let mut contenders = [server, command, &peers.join("venv/bin/python")].map(Command::new);
+    let mut contenders = [server, command, &fastmcp()?].map(Command::new);
     contenders[0].arg(&document);
     contenders[1].args(["gateway", "--config"]).arg(peers.join("mcp.json"));
-    contenders[2].args(["-c", PEER_SERVER]).arg(&document).env("FASTMCP_CHECK_FOR_UPDATES", "off");
+    contenders[2].args(["-c", PEER_SERVER]).arg(&document);
     let mut samples = [const { Vec::new() }; 3];
     for _ in 0..rounds {
         for (contender, samples) in contenders.iter_mut().zip(&mut samples) {

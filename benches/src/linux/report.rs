@@ -4,6 +4,11 @@ use std::fmt;
 
 pub const HEAD: &str = "| | mcplane | rmcp | floor | mcplane ÷ rmcp |\n|---|---|---|---|---|";
 
+pub fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}
+
 pub struct Row {
     pub name: &'static str,
     pub unit: &'static str,

@@ -40,6 +40,8 @@ pub struct Stdio {
     next_id: u64,
     /// How many notifications each call causes.
     watchers: u64,
+    /// What begins a tool's name, once a legacy session is open.
+    legacy_prefix: Option<&'static str>,
 }
 
 impl Stdio {
@@ -61,6 +63,7 @@ impl Stdio {
             width,
             next_id: 1_000_000,
             watchers: 0,
+            legacy_prefix: None,
         })
     }
 
@@ -80,6 +83,26 @@ impl Stdio {
         Ok(Self { watchers, ..self })
     }
 
+    /// Opens a legacy session. A gateway puts `prefix` before the name of each tool.
+    pub fn legacy(mut self, prefix: &'static str) -> Result<Self> {
+        let params = r#"{"protocolVersion":"2025-11-25","capabilities":{},"clientInfo":{"name":"benchmark","version":"1"}}"#;
+        writeln!(
+            self.input,
+            r#"{{"jsonrpc":"2.0","id":0,"method":"initialize","params":{params}}}"#
+        )?;
+        ensure!(self.line()?.contains("2025-11-25"), "the session was refused");
+        writeln!(self.input, r#"{{"jsonrpc":"2.0","method":"notifications/initialized"}}"#)?;
+        Ok(Self { legacy_prefix: Some(prefix), ..self })
+    }
+
+    fn request(&self, id: u64) -> String {
+        let request = self.call.request(id, self.legacy_prefix.is_some()) + "\n";
+        match self.legacy_prefix {
+            Some(prefix) => request.replacen(r#""name":""#, &format!(r#""name":"{prefix}"#), 1),
+            None => request,
+        }
+    }
+
     fn line(&mut self) -> Result<String> {
         let mut line = String::new();
         self.output.read_line(&mut line)?;
@@ -95,12 +118,8 @@ impl Load for Stdio {
     fn wave(&mut self) -> Result<u64> {
         let ids = self.next_id..self.next_id + self.width;
         self.next_id = ids.end;
-        self.input.write_all(
-            ids.clone()
-                .map(|id| self.call.request(id, false) + "\n")
-                .collect::<String>()
-                .as_bytes(),
-        )?;
+        self.input
+            .write_all(ids.clone().map(|id| self.request(id)).collect::<String>().as_bytes())?;
         let mut answered = Vec::new();
         for _ in 0..self.width * (1 + self.watchers) {
             let line = self.line()?;
