@@ -60,8 +60,7 @@ impl Host {
             while let Ok(length @ 1..) = reader.read(&mut chunk) {
                 framer
                     .feed(&chunk[..length])
-                    .try_for_each(|line| lines.blocking_send(line))
-                    .ok()?;
+                    .try_for_each(|line| lines.blocking_send(line).ok())?;
             }
             lines.blocking_send(framer.finish()?).ok()
         });
