@@ -37,7 +37,9 @@ struct State {
 
 /// Writes as many bytes to the peer as it can without waiting, and says how many those were. It leaves
 /// errors for the writer to find.
-pub(crate) struct Shortcut(pub Box<dyn FnMut(&[u8]) -> usize + Send>);
+pub(crate) struct Shortcut(pub Box<WriteSome>);
+
+type WriteSome = dyn FnMut(&[u8]) -> usize + Send;
 
 impl std::fmt::Debug for Shortcut {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {

@@ -1,6 +1,6 @@
 //! Keeps a request alive while its caller is asked a question.
 //!
-//! The request runs once, and moves to a task of its own if it has to be parked. A question ends the caller's round with a handle in
+//! The request runs once, and moves to a task of its own once it has to wait for its caller. A question ends the caller's round with a handle in
 //! sealed state, and the round that brings the answer takes the request up again. A handle works once.
 
 use std::{
@@ -50,6 +50,19 @@ impl<T> Drop for Tied<T> {
 struct Live {
     outcome: BoxFuture<'static, Result<String>>,
     inbox: Inbox,
+    has_task: bool,
+}
+
+impl Live {
+    /// Has it go on while nobody awaits it.
+    fn with_task(self) -> Self {
+        if self.has_task {
+            return self;
+        }
+        let mut task = Tied(tokio::spawn(self.outcome.in_current_span()));
+        let outcome = Box::pin(async move { (&mut task.0).await.map_err(Error::internal)? });
+        Self { outcome, inbox: self.inbox, has_task: true }
+    }
 }
 
 struct Parked {
@@ -171,13 +184,16 @@ impl Parking {
             Some(handle) => self.resume(&handle, ctx)?,
             None => {
                 let (relay, inbox) = Relay::new(ctx.request());
-                Live { outcome: Box::pin(start(relay)), inbox }
+                Live { outcome: Box::pin(start(relay)), inbox, has_task: false }
             }
         };
         loop {
             tokio::select! {
                 biased;
-                Some((method, params)) = live.inbox.notices.recv() => ctx.forward(&method, &params).await,
+                Some((method, params)) = live.inbox.notices.recv() => {
+                    live = live.with_task();
+                    ctx.forward(&method, &params).await;
+                }
                 outcome = &mut live.outcome => {
                     while let Ok((method, params)) = live.inbox.notices.try_recv() {
                         ctx.forward(&method, &params).await;
@@ -185,9 +201,7 @@ impl Parking {
                     return outcome;
                 }
                 Some((questions, answer, held)) = live.inbox.questions.recv() => {
-                    let mut task = Tied(tokio::spawn(live.outcome.in_current_span()));
-                    live.outcome = Box::pin(async move { (&mut task.0).await.map_err(Error::internal)? });
-                    let handle = self.park(ctx, live, answer, held)?;
+                    let handle = self.park(ctx, live.with_task(), answer, held)?;
                     ctx.request().keep_over_rounds(|| self.ticket(&handle));
                     return Err(Error::input_required(questions.request_state(handle)));
                 }

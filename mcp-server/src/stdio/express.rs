@@ -128,7 +128,10 @@ impl Express {
             if !reader.is_idle() || !self.has_input() {
                 return self.put_down(reader, Duration::from_nanos(1));
             }
-            self.runtime.block_on(reader.queue_next(&self.link));
+            // A full queue holds the reading up, and must not hold up the runtime's shutdown too.
+            self.runtime.block_on(async {
+                tokio::select! { biased; () = reader.queue_next(&self.link) => {}, () = self.link.closing() => {} }
+            });
             self.put_down(reader, PATIENCE);
             self.link.run_here();
         }
