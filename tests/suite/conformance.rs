@@ -67,16 +67,12 @@ async fn every_server_scenario_passes_on_three_replicas_behind_a_balancer() {
 async fn the_server_scenarios_pass_through_a_gateway() {
     const LEGACY: &str = "2025-11-25";
     const MODERN: &str = "2026-07-28";
-    // `docs/protocol.md` has the reasons.
-    const EXCUSED: &[&str] = &[
-        "sep-2575-server-sends-prompts-list-changed-on-subscription",
-        "sep-2575-server-sends-tools-list-changed-on-subscription",
-        "sep-2663-server-returns-missing-capability-when-required",
-    ];
+    // `docs/protocol.md` has the reason.
+    const EXCUSED: &[&str] = &["sep-2663-server-returns-missing-capability-when-required"];
     for (suite, server, excused, expected) in [
         (LEGACY, LEGACY, &[][..], (33, 80)),
         (LEGACY, MODERN, &[], (33, 80)),
-        (MODERN, MODERN, EXCUSED, (50, 192)),
+        (MODERN, MODERN, EXCUSED, (50, 194)),
     ] {
         let gateway = Process::listening(|port| {
             let mut command = tokio::process::Command::new(SERVER);

@@ -136,16 +136,18 @@ async fn passing_prompt() -> &'static str {
 /// Changes the list of tools.
 #[tool]
 async fn test_trigger_tool_change(ctx: Context) -> Result<()> {
-    ctx.server().add(routes![passing_tool])?;
-    ctx.server().remove_tool("passing_tool");
+    if !ctx.server().remove_tool("passing_tool") {
+        ctx.server().add(routes![passing_tool])?;
+    }
     Ok(())
 }
 
 /// Changes the list of prompts.
 #[tool]
 async fn test_trigger_prompt_change(ctx: Context) -> Result<()> {
-    ctx.server().add(routes![passing_prompt])?;
-    ctx.server().remove_prompt("passing_prompt");
+    if !ctx.server().remove_prompt("passing_prompt") {
+        ctx.server().add(routes![passing_prompt])?;
+    }
     Ok(())
 }
 
