@@ -47,6 +47,7 @@ struct Table {
     /// The ids are our own, so a quick hash will do.
     waiting: HashMap<RequestId, oneshot::Sender<Outcome>, foldhash::fast::RandomState>,
     closed: Option<Arc<io::Error>>,
+    last_sent: Option<RequestId>,
 }
 
 impl Pending {
@@ -137,13 +138,20 @@ impl Peer {
             let _ = waiter.send(Err(ExchangeError::Transport(reason.clone())));
         } else {
             let was_idle = table.waiting.is_empty();
+            // A subscription stays unanswered, so only the last request says whether calls come one at a time.
+            let is_alone = table
+                .last_sent
+                .replace(id.clone())
+                .is_none_or(|it| !table.waiting.contains_key(&it));
             table.waiting.insert(id.clone(), waiter);
             drop(table);
             self.outbox().hold(message);
-            if !was_idle {
-                self.outbox().flush();
-            } else {
+            if is_alone {
                 self.outbox().flush_last();
+            } else {
+                self.outbox().flush();
+            }
+            if was_idle {
                 // A reader that stopped at a full queue must go on, to reach the response.
                 self.outbox().signal();
             }
