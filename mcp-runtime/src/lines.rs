@@ -197,7 +197,7 @@ pub async fn read(input: impl Input, link: &Link) -> io::Result<()> {
     }
 }
 
-/// Like [`write`], for a pipe that keeps nothing back. A message that comes alone is written at once by
+/// Like [`write()`], for a pipe that keeps nothing back. A message that comes alone is written at once by
 /// whoever has made it.
 pub async fn write_unbuffered(
     pipe: impl AsyncWrite + Unpin + Send + 'static,
