@@ -123,6 +123,11 @@ async fn test_headers(#[param(header = "Region")] region: String) -> String {
     region
 }
 
+/// A gateway announces a change only when the list differs, whereas replicas must keep listing the same.
+fn changes_last() -> bool {
+    std::env::args().any(|it| it == "--behind-gateway")
+}
+
 /// Comes and goes.
 #[tool]
 async fn passing_tool() {}
@@ -138,6 +143,9 @@ async fn passing_prompt() -> &'static str {
 async fn test_trigger_tool_change(ctx: Context) -> Result<()> {
     if !ctx.server().remove_tool("passing_tool") {
         ctx.server().add(routes![passing_tool])?;
+        if !changes_last() {
+            ctx.server().remove_tool("passing_tool");
+        }
     }
     Ok(())
 }
@@ -147,6 +155,9 @@ async fn test_trigger_tool_change(ctx: Context) -> Result<()> {
 async fn test_trigger_prompt_change(ctx: Context) -> Result<()> {
     if !ctx.server().remove_prompt("passing_prompt") {
         ctx.server().add(routes![passing_prompt])?;
+        if !changes_last() {
+            ctx.server().remove_prompt("passing_prompt");
+        }
     }
     Ok(())
 }
