@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{Desk, Ran, binary};
 
-const HOSTS: [(&str, &str); 8] = [
+/// Each host, and the file in which it keeps its servers.
+pub const HOSTS: [(&str, &str); 8] = [
     ("claude-desktop", "home/Claude/claude_desktop_config.json"),
     ("claude-code", ".mcp.json"),
     ("cursor", ".cursor/mcp.json"),

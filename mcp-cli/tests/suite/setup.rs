@@ -67,16 +67,7 @@ async fn each_host_can_start_what_was_installed_and_its_file_keeps_the_rest() {
     let (desk, site) =
         (Desk::new(), mcplane_tests::http::Site::new(mcplane_tests::sampler::server()).await);
     desk.write("shop/index.sh", format!("exec {:?}", crate::binary("incident-triage")));
-    for (host, file) in [
-        ("claude-desktop", "home/Claude/claude_desktop_config.json"),
-        ("claude-code", ".mcp.json"),
-        ("cursor", ".cursor/mcp.json"),
-        ("vscode", ".vscode/mcp.json"),
-        ("codex", ".codex/config.toml"),
-        ("gemini", ".gemini/settings.json"),
-        ("zed", ".zed/settings.json"),
-        ("opencode", "opencode.json"),
-    ] {
+    for (host, file) in crate::adopt::HOSTS {
         let mine =
             if host == "codex" { "theme = 'dark' # mine" } else { "\"theme\": \"dark\", // mine" };
         desk.write(

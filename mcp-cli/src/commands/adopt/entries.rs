@@ -66,6 +66,11 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
+/// The arguments of an entry. Some hosts keep them in one list with the program.
+fn words(entry: &Value) -> impl Iterator<Item = &str> {
+    texts(&entry["args"]).chain(texts(&entry["command"]))
+}
+
 /// The variables of the host's environment that an entry of Codex or Gemini CLI uses. Those two hosts keep
 /// the others from a server, and so would keep these from the gateway.
 fn variables(client: Application, entry: &Value) -> Vec<String> {
@@ -119,8 +124,7 @@ impl Move {
     fn is_in_use(&self) -> Result<bool> {
         let Some(entry) = self.host.servers()?.remove(GATEWAY) else { return Ok(false) };
         let ending = std::path::Path::new(".mcplane").join(self.host.client.to_string());
-        let mut words = texts(&entry["args"]).chain(texts(&entry["command"]));
-        Ok(words
+        Ok(words(&entry)
             .any(|it| std::path::Path::new(it).parent().is_some_and(|it| it.ends_with(&ending))))
     }
 
@@ -159,8 +163,7 @@ impl Move {
                 () if off_somewhere.contains(&*name) => {
                     "a project turns it off, which the gateway could not do"
                 }
-                () if texts(&entry["args"])
-                    .chain(texts(&entry["command"]))
+                () if words(&entry)
                     .take(3)
                     .collect::<Vec<_>>()
                     .windows(2)

@@ -126,13 +126,14 @@ async fn review(
     Ok(reviews)
 }
 
+fn change_heading(plan: &Move) -> Result {
+    let file = format!(" {}:", plan.host.path.display());
+    Ok(output::labelled(0, (Tone::Heading, "The change to"), file)?)
+}
+
 fn show_change(plan: &Move, names: &[&str]) -> Result {
     output::line("")?;
-    output::labelled(
-        0,
-        (Tone::Heading, "The change to"),
-        format!(" {}:", plan.host.path.display()),
-    )?;
+    change_heading(plan)?;
     names
         .iter()
         .try_for_each(|name| output::labelled(2, (Tone::Bad, "-"), format!(" {name:?}")))?;
@@ -212,11 +213,7 @@ async fn move_in(options: &Options, plan: Move, adopt: &Adopt) -> Result {
 
 async fn undo(plan: Move, adopt: &Adopt) -> Result {
     let restored = plan.restored()?;
-    output::labelled(
-        0,
-        (Tone::Heading, "The change to"),
-        format!(" {}:", plan.host.path.display()),
-    )?;
+    change_heading(&plan)?;
     output::labelled(2, (Tone::Bad, "-"), format!(" {GATEWAY:?}"))?;
     plan.adopted()?
         .keys()
