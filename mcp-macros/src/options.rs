@@ -131,7 +131,7 @@ impl Options {
                 let name = Ident::parse_any(input)?;
                 let value =
                     input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
-                options.given.push((name, value));
+                options.given.push((name, value.map(bare)));
             }
             if !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
                 return Err(
@@ -166,6 +166,21 @@ impl Options {
     pub fn facade(&self) -> Option<syn::Path> {
         let value = self.value("crate")?;
         self.text("crate").map_or_else(|| syn::parse2(quote!(#value)), LitStr::parse).ok()
+    }
+}
+
+/// `macro_rules!` puts an unseen group around what it passes on, which would hide the kinds that are told apart.
+fn bare(value: Expr) -> Expr {
+    match value {
+        Expr::Group(group)
+            if matches!(
+                *group.expr,
+                Expr::Group(_) | Expr::Lit(_) | Expr::Path(_) | Expr::Closure(_)
+            ) =>
+        {
+            bare(*group.expr)
+        }
+        value => value,
     }
 }
 

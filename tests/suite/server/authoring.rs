@@ -582,3 +582,23 @@ async fn null_gives_a_plain_option_its_default_though_it_has_a_reader_of_its_own
     assert_eq!(answer(routes![sized], json!({ "size": null })).await, "Some(5)");
     assert_eq!(schema(routes![sized]).await["properties"]["size"]["type"], "integer");
 }
+
+macro_rules! counter {
+    ($name:literal, $doc:literal, $only_reads:expr) => {
+        #[doc = $doc]
+        #[tool(name = $name, read_only = $only_reads)]
+        async fn counted() {}
+    };
+}
+
+counter!("count-rows", "Counts the rows.", true);
+
+#[tokio::test]
+async fn a_macro_of_the_author_may_pass_on_options_and_a_description() {
+    let (client, _) =
+        testing::connect(&serving(routes![counted]).build().unwrap(), Era::Modern).await;
+    let tool = json!(client.list_tools().await.unwrap()[0]);
+    assert_eq!(tool["name"], "count-rows");
+    assert_eq!(tool["description"], "Counts the rows.");
+    assert_eq!(tool["annotations"]["readOnlyHint"], true);
+}
