@@ -11,7 +11,7 @@ use std::{
     os::fd::OwnedFd,
     sync::{
         Arc, Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
         mpsc,
     },
     time::Duration,
@@ -34,6 +34,9 @@ use super::{Reader, platform};
 const PATIENCE: Duration = Duration::from_millis(5);
 /// How long the pool gets to show that it has a second thread.
 const POOL_TIME: Duration = Duration::from_secs(1);
+/// How many reads go to the workers first. Starting the pool's threads would delay the replies that a host
+/// waits for as it starts, and a server that is only listed never needs them.
+const OPENING_READS: u64 = 8;
 
 pub(super) struct Express {
     counter: Mutex<Option<LineReader<Reader>>>,
@@ -44,6 +47,8 @@ pub(super) struct Express {
     /// Whether a thread of the pool has been asked for and has not left.
     is_staffed: AtomicBool,
     has_spare_thread: AtomicBool,
+    /// How often the owner has read.
+    reads: AtomicU64,
     link: Link,
     runtime: Handle,
 }
@@ -54,10 +59,19 @@ impl Express {
         let runtime = Handle::current();
         (runtime.runtime_flavor() == RuntimeFlavor::MultiThread).then_some(())?;
         let alarm = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC).ok()?;
-        let ((closing, open), (counter, is_staffed, has_spare_thread)) =
+        let ((closing, open), (counter, is_staffed, has_spare_thread, reads)) =
             (io::pipe().ok()?, Default::default());
-        let express =
-            Self { counter, input, alarm, closing, is_staffed, has_spare_thread, link, runtime };
+        let express = Self {
+            counter,
+            input,
+            alarm,
+            closing,
+            is_staffed,
+            has_spare_thread,
+            reads,
+            link,
+            runtime,
+        };
         Some((Arc::new(express), open))
     }
 
@@ -80,7 +94,8 @@ impl Express {
 
     /// Lends `reader` to the pool if that is ready, and waits until it has to be taken back.
     pub fn lend(self: &Arc<Self>, reader: LineReader<Reader>) -> LineReader<Reader> {
-        if !reader.is_idle() || self.is_staffed.swap(true, Relaxed) {
+        let is_opening = self.reads.fetch_add(1, Relaxed) < OPENING_READS;
+        if is_opening || !reader.is_idle() || self.is_staffed.swap(true, Relaxed) {
             return reader;
         }
         let express = self.clone();
