@@ -129,6 +129,25 @@ proptest! {
     }
 
     #[test]
+    fn an_object_kept_as_text_is_written_as_it_was(members in collection::vec((r#"[a"\\\n고]{0,3}"#, any_json()), 0..4)) {
+        let text = Value::from_iter(members).to_string();
+        prop_assert_eq!(json::RawObject::parse(&text).unwrap().to_string(), text);
+    }
+
+    #[test]
+    fn a_name_is_repeated_only_within_one_object(
+        outer in collection::vec("[abc]{0,2}", 1..5),
+        inner in collection::vec("[abc]{0,2}", 0..5),
+    ) {
+        let object = |names: &[String], value: &str| {
+            format!("{{{}}}", Vec::from_iter(names.iter().map(|it| format!("{it:?}:{value}"))).join(","))
+        };
+        let repeats = |names: &[String]| (1..names.len()).any(|at| names[..at].contains(&names[at]));
+        let text = object(&outer, &format!("[{0},{0}]", object(&inner, "1")));
+        prop_assert_eq!(json::ambiguity(&text).is_some(), repeats(&outer) || repeats(&inner), "{}", text);
+    }
+
+    #[test]
     fn a_string_is_written_as_serde_json_writes_it(text in r#"[ !#\[\]\x7f고]{0,150}["\\\x00\x1f]?a{0,80}"#) {
         let mut written = Vec::new();
         encode::append_str(&mut written, &text);

@@ -9,6 +9,7 @@ use mcplane_core::{
     types::{Change, DiscoverResult, InputRequiredResult, ListenParams, SubscriptionFilter},
     wire::ResultType,
 };
+use serde::Serialize;
 use serde_json::json;
 
 use super::{CallOutcome, Greeting, OpenConnection};
@@ -24,16 +25,21 @@ use crate::{
 /// The members of `_meta` that every request carries.
 pub(super) fn meta(settings: &Settings, handler: &dyn Answerer, revision: Revision) -> String {
     let can = settings.capabilities(handler);
-    let mut members = json!({
-        meta::PROTOCOL_VERSION: revision.as_str(),
-        meta::CLIENT_CAPABILITIES: if settings.follows_tasks { can.with_tasks() } else { can },
-        meta::CLIENT_INFO: settings.info,
-    });
-    if let Some(level) = settings.log_level {
-        members[meta::LOG_LEVEL] = json!(level);
-    }
-    let object = members.to_string();
-    object[1..object.len() - 1].to_owned()
+    let can = if settings.follows_tasks { can.with_tasks() } else { can };
+    // A gateway has these made for each call, so no tree is built for them.
+    let mut members = Vec::with_capacity(512);
+    write_member(&mut members, meta::PROTOCOL_VERSION, &revision.as_str());
+    write_member(&mut members, meta::CLIENT_CAPABILITIES, &can);
+    write_member(&mut members, meta::CLIENT_INFO, &settings.info);
+    settings.log_level.inspect(|level| write_member(&mut members, meta::LOG_LEVEL, level));
+    members.pop();
+    String::from_utf8(members).expect("JSON is UTF-8")
+}
+
+fn write_member(out: &mut Vec<u8>, name: &str, value: &impl Serialize) {
+    out.extend(["\"", name, "\":"].into_iter().flat_map(str::bytes));
+    serde_json::to_writer(&mut *out, value).expect("its keys are strings");
+    out.push(b',');
 }
 
 pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<Greeting> {

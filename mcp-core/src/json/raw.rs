@@ -1,10 +1,10 @@
 //! Reads and edits JSON as text, so that what is not touched stays exactly as it was written.
 
-use std::{borrow::Cow, collections::HashSet, fmt};
+use std::{borrow::Cow, fmt, ops::Range};
 
 use serde_json::Value;
 
-use super::{Fault, Scanner, members, quote, string};
+use super::{Fault, Scanner, members, plain_run, quote, string};
 
 /// A JSON object whose members' values are still text.
 #[derive(Clone, Debug, Default)]
@@ -65,7 +65,13 @@ impl fmt::Display for RawObject<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("{")?;
         for (at, (name, value)) in self.iter().enumerate() {
-            write!(f, "{}{}:{value}", if at == 0 { "" } else { "," }, Value::from(name))?;
+            f.write_str(if at == 0 { "" } else { "," })?;
+            if plain_run(name.as_bytes()) == name.len() {
+                ["\"", name, "\":"].into_iter().try_for_each(|part| f.write_str(part))?;
+            } else {
+                write!(f, "{}:", Value::from(name))?;
+            }
+            f.write_str(value)?;
         }
         f.write_str("}")
     }
@@ -114,27 +120,50 @@ pub fn map_strings<'a>(text: &'a str, change: impl Fn(&str) -> Cow<'_, str>) -> 
     if copied == 0 { text.into() } else { (out + &text[copied..]).into() }
 }
 
+/// The names of the members of the objects that are being read, one after another.
+struct OpenNames {
+    text: String,
+    places: Vec<Range<usize>>,
+    repeated: Option<String>,
+}
+
+impl OpenNames {
+    /// Consumes a value, unless an object in it has a name twice.
+    fn check(&mut self, scanner: &mut Scanner<'_>) -> Result<(), Fault> {
+        match scanner.peek() {
+            Some(b'[') => return scanner.array(|scanner| self.check(scanner)),
+            Some(b'{') => {}
+            _ => return scanner.skip(),
+        }
+        let (length, first) = (self.text.len(), self.places.len());
+        scanner.object(|scanner, name| {
+            self.places.push(self.text.len()..self.text.len() + name.len());
+            self.text += name;
+            self.check(scanner)
+        })?;
+        let (name, own) =
+            (|place: &Range<usize>| &self.text[place.clone()], &mut self.places[first..]);
+        own.sort_unstable_by_key(name);
+        if let Some(pair) = own.windows(2).find(|pair| name(&pair[0]) == name(&pair[1])) {
+            self.repeated = Some(quote(name(&pair[0])));
+            return Err(Fault::Syntax);
+        }
+        self.text.truncate(length);
+        self.places.truncate(first);
+        Ok(())
+    }
+}
+
 /// Why two parsers could read a JSON text differently, if they could.
 pub fn ambiguity(text: &str) -> Option<String> {
-    fn walk(scanner: &mut Scanner<'_>, repeated: &mut Option<String>) -> Result<(), Fault> {
-        match scanner.peek() {
-            Some(b'[') => scanner.array(|scanner| walk(scanner, repeated)),
-            Some(b'{') => {
-                let mut names = HashSet::new();
-                scanner.object(|scanner, name| {
-                    if !names.insert(name.to_owned()) {
-                        *repeated = Some(quote(name));
-                        return Err(Fault::Syntax);
-                    }
-                    walk(scanner, repeated)
-                })
-            }
-            _ => scanner.skip(),
-        }
-    }
-    let (mut scanner, mut repeated) = (Scanner::new(text, usize::MAX), None);
-    let fault = walk(&mut scanner, &mut repeated).and_then(|()| scanner.end()).err()?;
-    Some(match (repeated, fault) {
+    let mut scanner = Scanner::new(text, usize::MAX);
+    let mut names = OpenNames {
+        text: String::with_capacity(128),
+        places: Vec::with_capacity(16),
+        repeated: None,
+    };
+    let fault = names.check(&mut scanner).and_then(|()| scanner.end()).err()?;
+    Some(match (names.repeated, fault) {
         (Some(name), _) => format!("the member {name} is repeated"),
         (None, Fault::Reserved) => super::RESERVED_NAME.into(),
         (None, Fault::TooDeep) => "it nests too deeply".into(),

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
 
@@ -60,12 +60,30 @@ struct Uses {
 /// What is known of a request. What is absent is not known yet, as the arguments are in a list.
 #[derive(Default)]
 pub(crate) struct Facts {
-    caller: Option<cel::Value>,
+    caller: Option<CallerFact>,
     args: Option<cel::Value>,
     /// The names of all members in the arguments.
     names: Vec<String>,
     /// What the conditions that do not look at the tool have come to, since a list asks for each tool.
     known: HashMap<String, Outcome>,
+}
+
+/// The value of `caller`. It is made when a condition first reads it, since most requests meet none that does.
+#[derive(Clone)]
+struct CallerFact {
+    caller: Option<Caller>,
+    value: OnceLock<cel::Value>,
+}
+
+impl CallerFact {
+    fn value(&self) -> &cel::Value {
+        self.value.get_or_init(|| {
+            let it = self.caller.clone().unwrap_or_else(|| Caller::new(""));
+            let it =
+                json!({ "subject": it.subject(), "scopes": it.scopes(), "claims": it.claims() });
+            converted(&it, &mut Vec::new())
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -101,10 +119,8 @@ fn converted(value: &Value, names: &mut Vec<String>) -> cel::Value {
 impl Facts {
     /// With no caller, the subject is empty and there are no scopes or claims.
     pub fn of_caller(caller: Option<&Caller>) -> Self {
-        let nobody = Caller::new("");
-        let caller = caller.unwrap_or(&nobody);
-        let caller = json!({ "subject": caller.subject(), "scopes": caller.scopes(), "claims": caller.claims() });
-        Self { caller: Some(converted(&caller, &mut Vec::new())), ..Self::default() }
+        let caller = CallerFact { caller: caller.cloned(), value: OnceLock::new() };
+        Self { caller: Some(caller), ..Self::default() }
     }
 
     pub fn with_args(&self, args: &Value) -> Self {
@@ -294,8 +310,9 @@ impl Condition {
         };
         context.add_function(UNDER, under).expect("its name is new");
         let annotations = converted(annotations.unwrap_or(&json!({})), &mut Vec::new());
-        let (values, mut is_open) =
-            ([facts.args.as_ref(), facts.caller.as_ref(), Some(&annotations)], false);
+        let caller =
+            facts.caller.as_ref().filter(|_| self.uses.variables[1]).map(CallerFact::value);
+        let (values, mut is_open) = ([facts.args.as_ref(), caller, Some(&annotations)], false);
         for (at, value) in values.into_iter().enumerate().filter(|(at, _)| self.uses.variables[*at])
         {
             value

@@ -20,7 +20,11 @@ pub(super) fn check_reading(text: &str, params: &RawObject<'_>) -> Result<(), Re
     // Go's decoder, for one, takes `Name` for `name`.
     let lookalike = |object: &RawObject<'_>, known: &[&str]| {
         let is_like = |name: &str| {
-            let folded = name.to_uppercase().to_lowercase();
+            let folded: Cow<'_, str> = if name.is_ascii() {
+                name.into()
+            } else {
+                name.to_uppercase().to_lowercase().into()
+            };
             known.iter().any(|known| name != *known && folded.eq_ignore_ascii_case(known))
         };
         let (name, _) = object.iter().find(|(name, _)| is_like(name))?;
@@ -61,27 +65,23 @@ pub(super) fn check_arguments(
     let schema = tool.input().map_err(|cause| Refusal::new("withheld", name, &unchecked(cause)))?;
     let mut admitted = read_arguments(&text)?;
     // As text they take a small part of the memory that a second tree would.
-    let texts = |all: &Value| -> HashMap<_, _> {
-        all.as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, it)| (name.clone(), it.to_string()))
-            .collect()
-    };
-    let before = texts(&admitted);
+    let text_of = |all: &Value| serde_json::to_string(all).expect("its keys are strings");
+    let before = text_of(&admitted);
     schema
         .admit(&mut admitted)
         .map_err(|problems| Refusal::invalid(format!("Invalid arguments:\n{problems}")))?;
-    let after = texts(&admitted);
+    let after = text_of(&admitted);
     if after == before {
         return Ok(text);
     }
-    let written = RawObject::parse(&text).unwrap_or_default();
+    let [written, before, after] =
+        [&text, &before, &after].map(|it| RawObject::parse(it).unwrap_or_default());
+    let [before, after] = [&before, &after].map(|it| HashMap::<_, _>::from_iter(it.iter()));
     let member = |(name, text)| {
         let now = after.get(name)?;
         Some((
             str::to_owned(name),
-            Cow::Borrowed(if before.get(name) == Some(now) { text } else { now.as_str() }),
+            Cow::Borrowed(if before.get(name) == Some(now) { text } else { *now }),
         ))
     };
     Ok(written.iter().filter_map(member).collect::<RawObject<'_>>().to_string())

@@ -66,10 +66,13 @@ impl Screen {
         // What the scan does not see must not reach a reader that would.
         json::ambiguity(&text).map_or(Ok(()), Err)?;
         let value: Value = serde_json::from_str(&text).map_err(|error| error.to_string())?;
-        let blocks = ["/content", "/result/content", "/messages", "/contents"]
-            .into_iter()
-            .filter_map(|it| value.pointer(it)?.as_array())
-            .flatten();
+        let blocks = [
+            &value["content"],
+            &value["result"]["content"],
+            &value["messages"],
+            &value["contents"],
+        ];
+        let blocks = blocks.into_iter().filter_map(Value::as_array).flatten();
         let uris = blocks
             .filter(|it| it["type"] != "resource_link")
             .flat_map(|it| [&it["uri"], &it["resource"]["uri"], &it["content"]["resource"]["uri"]]);
