@@ -1,11 +1,18 @@
 //! How a server differs from its pin, for a person to approve.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::BTreeSet,
+    fmt,
+    time::{Duration, Instant},
+};
 
 use mcplane_client::Client;
 use mcplane_core::json::{self, quote};
 use serde_json::{Value, json};
-use similar::TextDiff;
+use similar::{
+    Change,
+    algorithms::{Capture, Compact, Replace, myers},
+};
 
 use super::{
     Concealer, INSTRUCTIONS, Kind, Pin, breaking_changes, listing, pointer, step,
@@ -295,6 +302,25 @@ impl Review {
     }
 }
 
+/// The lines that differ, with two lines around them.
+///
+/// `similar::TextDiff` chooses its algorithm at run time, so it would compile all of them into this crate.
+fn changed_lines<'a>(before: &'a str, after: &'a str) -> Vec<Change<&'a str>> {
+    let [before, after] = [before, after].map(|text| Vec::from_iter(text.lines()));
+    let deadline = Some(Instant::now() + Duration::from_secs(1));
+    let mut steps = Compact::new(Replace::new(Capture::new()), &before, &after);
+    let Ok(()) = myers::diff_deadline(
+        &mut steps,
+        &before,
+        0..before.len(),
+        &after,
+        0..after.len(),
+        deadline,
+    );
+    let groups = steps.into_inner().into_inner().into_grouped_ops(2);
+    groups.iter().flatten().flat_map(|step| step.iter_changes(&before, &after)).collect()
+}
+
 impl fmt::Display for Difference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let change = match (&self.before, &self.after) {
@@ -311,11 +337,8 @@ impl fmt::Display for Difference {
         let [before, after] = [&self.before, &self.after].map(|side| {
             side.as_ref().map(|it| json::visible(&format!("{it:#}\n"))).unwrap_or_default()
         });
-        let diff = TextDiff::configure()
-            .timeout(std::time::Duration::from_secs(1))
-            .diff_lines(&before, &after);
-        for change in diff.grouped_ops(2).iter().flatten().flat_map(|op| diff.iter_changes(op)) {
-            write!(f, "  {} {}", change.tag(), change.value())?;
+        for line in changed_lines(&before, &after) {
+            writeln!(f, "  {} {}", line.tag(), line.value())?;
         }
         self.breaks.iter().try_for_each(|how| writeln!(f, "  breaks callers: {how}"))?;
         self.findings.iter().try_for_each(|finding| writeln!(f, "  warning: {finding}"))
