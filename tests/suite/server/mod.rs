@@ -13,6 +13,7 @@ mod resends;
 mod resources;
 mod routing;
 mod schemas;
+mod serde_types;
 mod sources;
 mod stdio;
 mod store;
