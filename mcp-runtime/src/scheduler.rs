@@ -20,7 +20,7 @@ use tokio::{runtime::Handle, task::coop::has_budget_remaining};
 
 use crate::{
     Batch, Limits, Peer, Ticket,
-    task::{BoxFuture, catch_panic, lock, poll_once},
+    task::{BoxFuture, catch_panic, lock, poll_once, step_aside},
 };
 
 /// How long a runner goes on before it lets responses out and other tasks in.
@@ -250,7 +250,7 @@ impl Scheduler {
             finished = 1;
             if turn.elapsed() > TURN {
                 outbox.flush();
-                tokio::task::yield_now().await;
+                step_aside().await;
                 turn = Instant::now();
             }
         }

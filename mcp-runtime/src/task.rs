@@ -41,6 +41,22 @@ pub async fn poll_once<F: Future + Unpin>(future: &mut F) -> Poll<F::Output> {
     poll_fn(|cx| Poll::Ready(Pin::new(&mut *future).poll(cx))).await
 }
 
+/// Lets other tasks run, and waits where any worker can take this one up.
+///
+/// Tokio's `yield_now` keeps a task on a list of its own worker. If that worker's next task blocks, no other
+/// worker can reach the list.
+pub(crate) async fn step_aside() {
+    let mut has_waited = false;
+    poll_fn(|cx| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await
+}
+
 /// The moment `duration` after `start`. A duration too long to add means "never".
 pub fn after(start: Instant, duration: Duration) -> Instant {
     start + duration.min(Duration::from_secs(30 * 365 * 24 * 3600))

@@ -143,6 +143,35 @@ async fn a_handler_that_blocks_its_thread_holds_up_no_other() {
     assert_eq!(wire.receive().await["id"], 2);
 }
 
+/// Takes longer than a runner's turn.
+#[tool]
+async fn dawdle() {
+    std::thread::sleep(Duration::from_millis(5));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_worker_that_comes_late_takes_the_calls_behind_a_handler_that_blocks() {
+    let (probe, (release, released)) = (Probe::new(), std::sync::mpsc::channel::<()>());
+    let (report, is_busy) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move { (report.send(()), released.recv()) });
+    is_busy.await.unwrap();
+
+    let server = sampler::with_probe(&probe).mount(routes![dawdle, hog]).build().unwrap();
+    let mut wire = Wire::to(&server);
+    let [first, second] = [(1, "dawdle"), (2, "hog")].map(|(id, it)| wire::call(id, it, json!({})));
+    wire.send_bytes(format!("{first}\n{second}\n{}\n", add(3))).await;
+    probe.started.notified().await;
+    drop(release);
+
+    // The gate opens whatever happens, so that a failure does not keep the runtime from shutting down.
+    let others = tokio::spawn(async move {
+        [wire.receive().await["id"].as_u64(), wire.receive().await["id"].as_u64()]
+    });
+    let ids = others.await;
+    probe.gate.add_permits(1);
+    assert_eq!(ids.unwrap(), [Some(1), Some(3)]);
+}
+
 #[tokio::test]
 async fn a_plain_function_runs_off_the_runtime_and_can_see_its_cancellation() {
     let probe = Probe::new();
