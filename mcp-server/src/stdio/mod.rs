@@ -70,7 +70,7 @@ impl Transport for Stdio {
         let (input, output, reading) = (Arc::new(input), Arc::new(output), link.clone());
         let mut reader = LineReader::new(Reader { input: input.clone(), aside: None }, &link);
         #[cfg(target_os = "linux")]
-        let (express, open) = express::Express::new(input, link.clone()).unzip();
+        let (lender, open) = express::ReaderLender::new(input, link.clone()).unzip();
         let in_place = output.clone();
         link.write_in_place(move |bytes| {
             platform::write_without_blocking(&in_place, bytes).unwrap_or(0)
@@ -83,8 +83,8 @@ impl Transport for Stdio {
                     break outcome;
                 }
                 #[cfg(target_os = "linux")]
-                if let Some(express) = &express {
-                    reader = express.lend(reader);
+                if let Some(lender) = &lender {
+                    reader = lender.lend(reader);
                 }
             };
             if let Err(error) = outcome {
