@@ -86,9 +86,10 @@ impl<T> Call<T> {
         self
     }
 
-    /// Has `handler` answer this call's questions, in place of the client's handler. A legacy
-    /// server does not say which call a question belongs to, so its questions still go to the
-    /// client's handler.
+    /// Has `handler` answer this call's questions, in place of the client's handler.
+    ///
+    /// A legacy server does not say which call a question belongs to. If it could belong to this call
+    /// or to another, the client refuses the question.
     pub fn handler(mut self, handler: impl Handler) -> Self {
         self.options.handler = Some(Arc::new(handler));
         self

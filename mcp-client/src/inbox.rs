@@ -25,6 +25,7 @@ use crate::{
     cache::Cache,
     connection::{OnWire, Settings},
     handler::Answerer,
+    open_calls::OpenCalls,
     subscription::{self, Listeners},
 };
 
@@ -56,6 +57,7 @@ pub(crate) struct Inbox {
     /// An entry lives as long as its [`Tracking`].
     trackers: Mutex<HashMap<RequestId, Arc<Tracker>>>,
     pub pauses: Pauses,
+    pub open_calls: OpenCalls,
 }
 
 /// Keeps a tracker registered under a progress token.
@@ -77,6 +79,7 @@ impl Inbox {
             cache: Cache::new(limits.cache_bytes),
             trackers: Mutex::default(),
             pauses: Pauses::default(),
+            open_calls: OpenCalls::default(),
         }
     }
 
@@ -126,17 +129,20 @@ impl Inbox {
 
 impl mcplane_runtime::Handler for Inbox {
     fn request(&self, Request { id, method, params }: Request, _: &Peer) -> Handling {
-        let (handler, revision) = (self.handler.clone(), *lock(&self.revision));
+        let revision = *lock(&self.revision);
+        let own_handler = self.open_calls.handler_for(&method);
+        let handler = own_handler.map(|own| own.unwrap_or_else(|| self.handler.clone()));
         // A server that pings would otherwise keep a stuck call from ever timing out.
         let question = (method != method::PING).then(|| self.pauses.begin());
         Handling::Call(Box::pin(async move {
             let request = params.parse().and_then(|params: Value| {
                 serde_json::from_value(json!({ "method": method, "params": params }))
             });
-            let answer = match request {
+            let answer = match (request, handler) {
                 _ if question.is_none() => Ok(json!({})),
-                Ok(request) => handler.answer(request, revision).await,
-                Err(error) => Err(RpcError::invalid_params(error.to_string())),
+                (Ok(request), Ok(handler)) => handler.answer(request, revision).await,
+                (Err(error), _) => Err(RpcError::invalid_params(error.to_string())),
+                (_, Err(refusal)) => Err(*refusal),
             };
             match answer {
                 Ok(result) => encode::result(&id, |out| encode::append(out, &result)),

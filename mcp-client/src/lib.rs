@@ -18,6 +18,7 @@ mod inbox;
 mod listing;
 #[cfg(feature = "auth")]
 pub mod oauth;
+mod open_calls;
 mod subscription;
 mod task;
 

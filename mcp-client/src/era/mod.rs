@@ -11,6 +11,7 @@ use std::{collections::BTreeMap, pin::pin, sync::Arc};
 use mcplane_core::{
     Era, Revision,
     jsonrpc::Payload,
+    method::{CALL_TOOL, GET_PROMPT, READ_RESOURCE},
     types::{Change, Implementation, InputRequest, JsonObject, RpcError, ServerCapabilities, Task},
     wire,
 };
@@ -54,21 +55,28 @@ impl OpenConnection {
         params: &str,
         options: &Options,
     ) -> Result<CallOutcome> {
-        match self.greeting.revision.era() {
-            Era::Legacy if method == mcplane_core::method::CALL_TOOL => {
-                let outcome = match self.needs_legacy_task(params) {
-                    true => Box::pin(legacy_task::call(self, params, options)).await?,
-                    false => legacy::request(self, method, params, options).await?,
-                };
-                Ok(CallOutcome::Result(
-                    wire::legacy_tool_result(outcome.get()).map_or(outcome, Payload::from),
-                ))
-            }
-            Era::Legacy => {
-                legacy::request(self, method, params, options).await.map(CallOutcome::Result)
-            }
-            _ => modern::request(self, method, params, options).await,
+        if self.greeting.revision.era() != Era::Legacy {
+            return modern::request(self, method, params, options).await;
         }
+        let may_ask = matches!(method, CALL_TOOL | READ_RESOURCE | GET_PROMPT)
+            || mcplane_core::method::known(method).is_none()
+            || options.handler.is_some();
+        let open = may_ask.then(|| self.connection.inbox.open_calls.open(options.handler.as_ref()));
+        let outcome = if method == CALL_TOOL && self.needs_legacy_task(params) {
+            Box::pin(legacy_task::call(self, params, options)).await
+        } else {
+            legacy::request(self, method, params, options).await
+        };
+        if let Some(mut open) = open {
+            open.has_response = matches!(outcome, Ok(_) | Err(ClientError::Rpc(_)));
+        }
+        let result = outcome?;
+        if method != CALL_TOOL {
+            return Ok(CallOutcome::Result(result));
+        }
+        Ok(CallOutcome::Result(
+            wire::legacy_tool_result(result.get()).map_or(result, Payload::from),
+        ))
     }
 
     /// Sends a notification, once there is room for it.

@@ -1,6 +1,7 @@
 mod calls;
 mod children;
 mod eras;
+mod handlers;
 mod leniency;
 mod lists;
 mod subscriptions;
