@@ -103,7 +103,10 @@ pub fn start() -> Option<Export> {
             .with_tracer(traces.tracer("mcplane"))
             .with_filter(is_wanted)
     });
-    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let log = tracing_subscriber::fmt::layer()
+        .with_ansi(false)
+        .with_writer(std::io::stderr)
+        .with_target(false);
     tracing_subscriber::registry().with(log.with_filter(LevelFilter::WARN)).with(spans).init();
     export
 }

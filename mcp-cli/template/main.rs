@@ -24,6 +24,7 @@ async fn welcome(name: String) -> String {
 fn server() -> ServerBuilder {
     Server::builder(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"))
         .description(env!("CARGO_PKG_DESCRIPTION"))
+        .ask_in_browser()
         .mount(routes![greet, about, welcome])
 }
 

@@ -14,3 +14,5 @@ pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 /// The token that asks for progress.
 pub const PROGRESS_TOKEN: &str = "progressToken";
+/// mcplane's own key. It is `false` in a request whose user is not at the server's machine.
+pub const ASK_IN_BROWSER: &str = "mcplane/askInBrowser";

@@ -457,6 +457,7 @@ impl Route {
             None => quote!(.task()),
         }));
         route.extend((options.flag("ask_first") == Some(true)).then(|| quote!(.ask_first())));
+        route.extend((options.flag("replay") == Some(true)).then(|| quote!(.replay())));
         route.extend(options.value("scopes").map(|scopes| quote!(.scopes(#scopes))));
         route.extend(options.value("cache").map(|hint| quote!(.cache(#hint))));
         if let Some(lister) = options.value("list") {

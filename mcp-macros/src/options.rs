@@ -77,6 +77,7 @@ impl Kind {
             Self::Prompt | Self::Method | Self::Notification => &[("allow_unknown", Flag)],
         };
         let definition = [
+            ("replay", Flag),
             ("name", Text("my-name")),
             ("title", Value("\"My title\"")),
             ("description", Value("\"What it does.\"")),

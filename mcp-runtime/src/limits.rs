@@ -55,17 +55,24 @@ limits! {
     watched_resources: usize = 1024,
     /// The longest URI that may be read or watched. Default: 8 KiB.
     uri_bytes: usize = 8192,
-    /// How many times one call may stop to ask its client. Default: 32.
-    input_rounds: usize = 32,
+    /// How many times one call may stop to ask its client. Default: 256.
+    input_rounds: usize = 256,
     /// How long a client has to answer. Default: 15 minutes.
     input_time: Duration = Duration::from_secs(15 * 60),
+    /// How many handlers may be paused at a question. A caller holds no more of them than it leaves
+    /// free for others. Default: 50,000.
+    paused_calls: usize = 50_000,
+    /// How many bytes of requests, questions and answers they may hold, shared in the same way.
+    /// Default: 256 MiB.
+    paused_bytes: usize = 256 * MIB,
     /// How long accepted requests may go on once a connection is closing. Default: 10 seconds.
     drain_time: Duration = Duration::from_secs(10),
     /// How long an HTTP server that is told to stop still takes requests, while it says that it is
     /// not ready. Default: no time.
     unready_time: Duration = Duration::ZERO,
-    /// How long a committed handler may go on once its caller has gone. Default: 60 seconds.
-    commit_time: Duration = Duration::from_secs(60),
+    /// How long a server that is ending waits for handlers that have had a yes or have committed.
+    /// Default: until they end, which `task_time` limits.
+    commit_time: Duration = Duration::MAX,
     /// How many entries a server puts on one page of a list. Default: 1,000.
     page_size: usize = 1000,
     /// How many pages of one list a client follows. Default: 1,000.
@@ -74,7 +81,8 @@ limits! {
     cache_bytes: usize = 16 * MIB,
     /// How many tasks a server runs at once. Default: 1,024.
     tasks: usize = 1024,
-    /// How long after its start a task is stopped and forgotten. Default: one hour.
+    /// How long after its start a task is stopped and forgotten, and how long a handler that has had a
+    /// yes may go on once its caller has gone. Default: one hour.
     task_time: Duration = Duration::from_secs(3600),
     /// How many connections an HTTP server keeps open. Default: 20,000.
     http_connections: usize = 20_000,

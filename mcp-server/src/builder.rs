@@ -332,7 +332,34 @@ impl ServerBuilder {
         self
     }
 
-    /// Keeps what must outlast a request, such as tasks and used approvals, in `store`. The default
+    /// Makes every handler that asks a question run again from its start when the answer comes, as
+    /// [`Route::replay`](crate::Route::replay) does for one. It is for a server whose process does
+    /// not last from one request to the next.
+    pub fn replay(mut self) -> Self {
+        self.shared.replays = true;
+        self
+    }
+
+    /// Asks the user on a page in their browser when the host cannot show a confirmation or a form.
+    ///
+    /// ```no_run
+    /// use mcplane::prelude::*;
+    ///
+    /// #[tokio::main]
+    /// async fn main() -> Result<(), ServeError> {
+    ///     Server::builder("shop", "1.0.0").ask_in_browser().build()?.serve_stdio().await
+    /// }
+    /// ```
+    ///
+    /// It applies to [`serve_stdio`](Server::serve_stdio), where the user sits at the server's
+    /// machine. The page is on loopback and takes one answer, and the call waits for it.
+    #[cfg(feature = "browser")]
+    pub fn ask_in_browser(mut self) -> Self {
+        self.shared.browser = Some(Default::default());
+        self
+    }
+
+    /// Keeps what must outlast a request, such as tasks and sessions, in `store`. The default
     /// is a [`MemoryStore`](crate::MemoryStore).
     pub fn store(mut self, store: impl Store) -> Self {
         self.shared.store = Arc::new(store);
@@ -379,8 +406,8 @@ impl ServerBuilder {
     /// next. The server encrypts with the first key, and can decrypt with any of them. The default
     /// is a random key that is lost when the process ends.
     ///
-    /// Servers that share keys must also share a [`store`](Self::store) that lasts as long as the
-    /// keys. Otherwise one approval could act once on each server.
+    /// Servers that share keys and [replay](Self::replay) must also share a [`store`](Self::store)
+    /// that lasts as long as the keys. Otherwise one approval could act once on each server.
     pub fn state_keys(mut self, keys: impl IntoIterator<Item = [u8; 32]>) -> Self {
         self.keys = keys.into_iter().collect();
         self

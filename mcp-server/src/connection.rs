@@ -2,7 +2,10 @@
 
 use std::{
     fmt, io,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
 };
 
 use mcplane_core::{
@@ -18,7 +21,7 @@ use tokio::{sync::watch, task::JoinHandle, time::Instant};
 use crate::{
     BuildError, Request, Server,
     era::{self, legacy, modern},
-    request::Incoming,
+    request::{ConnectionId, Incoming, Terms},
     stdio::Stdio,
 };
 
@@ -58,7 +61,7 @@ impl Server {
     /// [`guard_stdio`](crate::guard_stdio).
     pub fn serve_stdio(&self) -> impl Future<Output = Result<(), ServeError>> + Send + use<> {
         let server = self.clone();
-        async move { server.serve(Stdio::take()?).await }
+        async move { Connection::new(server, ConnectionId::Stdio).serve(Stdio::take()?).await }
     }
 
     /// Serves one client over `transport`, until that client disconnects.
@@ -85,25 +88,18 @@ impl Server {
         &self,
         transport: T,
     ) -> impl Future<Output = Result<(), ServeError>> + Send + use<T> {
-        let (connection, limits) =
-            (Arc::new(Connection::new(self.clone())), self.shared().limits.clone());
-        async move {
-            use io::ErrorKind::{BrokenPipe, ConnectionReset};
-            match mcplane_runtime::start(transport, connection, Side::Server, limits).1.await {
-                Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset) => {
-                    Err(io::Error::new(error.kind(), error).into())
-                }
-                _ => Ok(()),
-            }
-        }
+        static CONNECTIONS: AtomicU32 = AtomicU32::new(0);
+        let id = ConnectionId::Other(CONNECTIONS.fetch_add(1, Relaxed));
+        Connection::new(self.clone(), id).serve(transport)
     }
 }
 
-pub(crate) struct Connection {
+struct Connection {
     server: Server,
+    id: ConnectionId,
     legacy: Mutex<Option<Legacy>>,
     closing: watch::Sender<bool>,
-    /// Until when committed handlers are waited for, however often the connection is closed.
+    /// Until when handlers that are acting are waited for, however often the connection is closed.
     commit_deadline: OnceLock<Instant>,
 }
 
@@ -120,13 +116,29 @@ impl Drop for Legacy {
 }
 
 impl Connection {
-    pub fn new(server: Server) -> Self {
+    fn new(server: Server, id: ConnectionId) -> Self {
         Self {
             server,
+            id,
             legacy: Mutex::default(),
             closing: watch::Sender::new(false),
             commit_deadline: OnceLock::new(),
         }
+    }
+
+    async fn serve(self, transport: impl Transport) -> Result<(), ServeError> {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset};
+        let limits = self.server.shared().limits.clone();
+        match mcplane_runtime::start(transport, Arc::new(self), Side::Server, limits).1.await {
+            Err(error) if !matches!(error.kind(), BrokenPipe | ConnectionReset) => {
+                Err(io::Error::new(error.kind(), error).into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn new_request(&self, incoming: Incoming, terms: Terms, peer: &Peer) -> Request {
+        Request::new(incoming, Terms { connection: Some(self.id), ..terms }, peer.clone())
     }
 
     fn closing(&self) -> impl Future<Output = ()> + use<> {
@@ -151,7 +163,7 @@ impl Connection {
             Ok(terms) => terms,
             Err(error) => return Handling::Ready(era::encoded(&incoming.id, Err(error))),
         };
-        let request = Request::new(incoming, terms, peer.clone());
+        let request = self.new_request(incoming, terms, peer);
         if request.method() == method::LISTEN {
             let closing = self.closing();
             return Handling::Subscription(Box::pin(async move {
@@ -180,7 +192,7 @@ impl Connection {
                 legacy::without_session(&server, &incoming),
             ));
         };
-        let request = Request::new(incoming, session.terms(), peer.clone());
+        let request = self.new_request(incoming, session.terms(), peer);
         if let Some(answer) = session.control(&server, &request) {
             return Handling::Ready(era::encoded(request.id(), answer));
         }
@@ -223,10 +235,15 @@ impl Handler for Connection {
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let shared = self.server.shared();
+            #[cfg(feature = "browser")]
+            if let (Some(browser), ConnectionId::Stdio) = (&shared.browser, self.id) {
+                browser.calls.close().await;
+            }
+            shared.paused.give_up(Some(self.id)).await;
             let deadline = self
                 .commit_deadline
                 .get_or_init(|| after(Instant::now(), shared.limits.commit_time));
-            let _ = tokio::time::timeout_at(*deadline, shared.committed.closed()).await;
+            let _ = tokio::time::timeout_at(*deadline, shared.acting.closed()).await;
             self.closing.send_replace(true);
             let legacy = lock(&self.legacy).take();
             if let Some(Legacy { forwarder: Some(forwarder), .. }) = &mut { legacy } {

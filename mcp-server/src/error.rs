@@ -99,7 +99,7 @@ impl Error {
     }
 
     /// Ends this round with questions for the client, for a handler that keeps track of its own
-    /// rounds, as a proxy does. The next round finds the answers in
+    /// rounds. The next round runs the handler from its start, and finds the answers in
     /// [`Context::input_responses`](crate::Context::input_responses).
     ///
     /// Most handlers should ask with the methods of [`Context`](crate::Context) instead.
@@ -228,6 +228,40 @@ fn print(line: &str) {
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
     fn from(source: E) -> Self {
         Self::classify(source.into())
+    }
+}
+
+/// An error in the form in which it passes between replicas. Its JSON is a part of the format of the
+/// bus's messages.
+#[cfg(feature = "http")]
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum PublicError {
+    Tool(String),
+    Arguments(String),
+    NotFound(String),
+    Protocol(RpcError),
+}
+
+#[cfg(feature = "http")]
+impl PublicError {
+    /// Keeps of `error` what its caller may see.
+    pub fn of(error: Error, mask: bool) -> Self {
+        match *error.0 {
+            Kind::Arguments(message) => Self::Arguments(message),
+            Kind::NotFound(message) => Self::NotFound(message),
+            Kind::Protocol(error) => Self::Protocol(error),
+            _ => Self::Tool(error.for_request(mask).message),
+        }
+    }
+
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Tool(message) => Error::tool(message),
+            Self::Arguments(message) => Error::invalid_arguments(message),
+            Self::NotFound(message) => Error::not_found(message),
+            Self::Protocol(error) => Error::protocol(error),
+        }
     }
 }
 

@@ -5,9 +5,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde_json::Value;
 
 use crate::{
-    replay::Journal,
+    asking::{Handle, Journal},
     schema::{self, Checker},
-    seal::{Binding, KeyRing},
+    seal::{Binding, KeyRing, Sealed},
 };
 
 /// Converts and checks `value`. What that admits must pass the check as it then is.
@@ -21,9 +21,9 @@ pub fn admit(schema: &Value, mut value: Value, size: usize) {
 /// Seals `text`, then tries `text` as a state and as a change to the real one.
 pub fn seal_and_forge(text: &str) {
     let (ring, binding) = (KeyRing::new(vec![[7; 32]]), Binding::new(["s", "", "m", "t"], text));
-    let journal = Journal { raw: Some(text.into()), ..Journal::default() };
+    let journal = Sealed::Journal(Journal { raw: Some(text.into()), ..Journal::default() });
     let state = ring.seal(&journal, &binding, UNIX_EPOCH + Duration::from_secs(1));
-    let open = |state: &str| ring.open::<Journal>(state, &binding, UNIX_EPOCH);
+    let open = |state: &str| ring.open::<Journal, Handle>(state, &binding, UNIX_EPOCH);
     assert_eq!(open(&state), Ok(journal));
     let at = text.bytes().next().map_or(0, usize::from) % state.len();
     let spliced = format!("{}{text}{}", &state[..at], state.get(at + text.len()..).unwrap_or(""));

@@ -2,8 +2,11 @@
 //!
 //! This crate is a part of `mcplane`, which re-exports what programs may rely on.
 
+mod asking;
 #[cfg(feature = "auth")]
 pub mod auth;
+#[cfg(feature = "browser")]
+mod browser;
 mod builder;
 #[cfg(feature = "http")]
 mod bus;
@@ -24,7 +27,6 @@ mod headers;
 mod http;
 pub mod middleware;
 mod random;
-mod replay;
 #[cfg(feature = "http")]
 mod replica;
 mod request;

@@ -1,5 +1,8 @@
 //! A request as middleware and handlers see it, whatever its revision.
 
+#[cfg(feature = "http")]
+mod head;
+
 use std::{
     any::Any,
     borrow::Cow,
@@ -8,15 +11,19 @@ use std::{
 };
 
 use mcplane_core::{
-    Revision, json,
+    Revision,
+    json::{self, RawObject},
     jsonrpc::{self, Field, Payload},
+    method,
     types::{ClientCapabilities, Implementation, LogLevel, RequestId, RpcError},
     wire,
 };
-use mcplane_runtime::Peer;
+use mcplane_runtime::{Peer, task::lock};
 use serde_json::Value;
 
-use crate::{Caller, Error};
+#[cfg(feature = "http")]
+pub(crate) use self::head::Head;
+use crate::{Caller, Error, Server, seal::Binding};
 
 /// A request whose parameters are an object, before its era is known.
 pub(crate) struct Incoming {
@@ -25,7 +32,7 @@ pub(crate) struct Incoming {
     pub params: Payload,
 
     #[cfg(feature = "http")]
-    pub http: Option<Arc<http::request::Parts>>,
+    pub http: Option<Arc<Head>>,
 }
 
 impl Incoming {
@@ -82,12 +89,21 @@ pub(crate) struct Terms {
     pub handshake: Option<Arc<str>>,
     /// Whether one request holds all the rounds of its call.
     pub holds_all_rounds: bool,
+    /// The long-lived connection that it came on. A request over HTTP has none.
+    pub connection: Option<ConnectionId>,
     /// Whether HTTP headers must repeat the arguments that a tool marks.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     pub has_mirrors: bool,
     /// Whether the client comes back for the rest of a stream that the server closes.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     pub can_hang_up: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ConnectionId {
+    /// This process's standard streams, whose user is at this machine.
+    Stdio,
+    Other(u32),
 }
 
 /// What stays the same over the rounds of one request.
@@ -103,9 +119,52 @@ pub(crate) struct Call {
     unescaped: Option<Box<str>>,
     /// Decoded on demand, since most requests never look.
     declared: OnceLock<Box<Declared>>,
-    kept: Mutex<Option<Box<dyn Any + Send>>>,
-    /// The call as the client made it, if this one serves a part of that. It outlasts this one.
-    original: OnceLock<Arc<Call>>,
+    /// The furthest progress that has been reported for it.
+    progress: Mutex<Option<f64>>,
+}
+
+impl Call {
+    /// Notes how far the call has come, and says whether that is further than before.
+    pub fn advance(&self, done: f64) -> bool {
+        let mut progress = lock(&self.progress);
+        let is_further = progress.is_none_or(|last| done > last);
+        if is_further {
+            *progress = Some(done);
+        }
+        is_further
+    }
+
+    /// Progress must rise. This is the least rise, which leaves a handler's own reports their room.
+    #[cfg(feature = "browser")]
+    pub fn advance_slightly(&self) -> f64 {
+        let mut progress = lock(&self.progress);
+        let next = progress.map_or(0.0, |last| last.next_up().max(last + 1e-6));
+        *progress.insert(next)
+    }
+
+    /// The token under which the client wants progress, if it does.
+    pub fn progress_token(&self) -> Option<RequestId> {
+        RequestId::from_raw(self.incoming.params.field(Field::ProgressToken)?)
+    }
+
+    /// Another server's notification as this call's client gets it, unless the client does not want it.
+    pub fn passed_on(&self, method: &str, params: &str) -> Option<Vec<u8>> {
+        let params = params.replace(['\n', '\r'], "");
+        let mut params = RawObject::parse(&params).ok()?;
+        let is_wanted = match method {
+            method::PROGRESS => {
+                params.set("progressToken", self.incoming.params.field(Field::ProgressToken)?);
+                self.advance(params.get("progress")?.parse().ok()?)
+            }
+            method::LOG => {
+                let level: LogLevel = serde_json::from_str(params.get("level")?).ok()?;
+                level >= self.terms.log_level?
+            }
+            other => method::reserved_by(other).is_none(),
+        };
+        let write = |out: &mut Vec<u8>| out.extend(params.to_string().bytes());
+        is_wanted.then(|| jsonrpc::encode::call(None, method, write))
+    }
 }
 
 /// Stands in for a request's own target, while a visibility rule judges another item.
@@ -115,6 +174,7 @@ struct Target(Option<String>);
 pub(crate) struct Notified;
 
 /// Marks a round that follows a question of this server's.
+#[derive(Clone)]
 pub(crate) struct Resumed {
     pub call: String,
     /// How many rounds came before it.
@@ -177,8 +237,7 @@ impl Request {
             is_found: OnceLock::new(),
             unescaped,
             declared: OnceLock::new(),
-            kept: Mutex::default(),
-            original: OnceLock::new(),
+            progress: Mutex::default(),
         };
         Self { call: Arc::new(call), extensions: Vec::new() }
     }
@@ -214,15 +273,10 @@ impl Request {
         // The headers repeat what the client sent, and have been checked against that.
         let terms = Terms { has_mirrors: false, ..terms.clone() };
         let part = Self::new(incoming, terms, peer.clone());
-        part.call.original.get_or_init(|| self.original().clone());
         Self { extensions: self.extensions.clone(), ..part }
     }
 
-    fn original(&self) -> &Arc<Call> {
-        self.call.original.get().unwrap_or(&self.call)
-    }
-
-    fn marker<T: 'static>(&self) -> Option<&T> {
+    pub(crate) fn marker<T: 'static>(&self) -> Option<&T> {
         self.extensions.iter().rev().find_map(|value| value.downcast_ref())
     }
 
@@ -314,18 +368,6 @@ impl Request {
         self.call.terms.log_level
     }
 
-    /// Keeps the value that `make` returns until a legacy request ends, and then drops it. A
-    /// handler that uses [`Error::input_required`] can learn from the drop that its caller has
-    /// given up.
-    ///
-    /// A legacy request stays open while its client is asked. A modern request does not, so in that
-    /// era `make` is not called.
-    pub fn keep_over_rounds<T: Send + 'static>(&self, make: impl FnOnce() -> T) {
-        if self.call.terms.holds_all_rounds {
-            *mcplane_runtime::task::lock(&self.original().kept) = Some(Box::new(make()));
-        }
-    }
-
     /// Attaches a value for later middleware, the visibility rule and the handler.
     pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) {
         self.extensions.push(Arc::new(value));
@@ -335,7 +377,7 @@ impl Request {
     pub fn extension<T: Send + Sync + 'static>(&self) -> Option<&T> {
         let own = self.marker();
         #[cfg(feature = "http")]
-        let own = own.or_else(|| self.http()?.extensions.get());
+        let own = own.or_else(|| self.call.incoming.http.as_ref()?.extensions().get());
         own
     }
 
@@ -349,25 +391,44 @@ impl Request {
         self.caller().map_or("", Caller::subject)
     }
 
+    /// What makes two requests the same call.
+    pub(crate) fn binding(&self, server: &Server) -> Binding {
+        let (name, target) = (&server.shared().info.name, self.target().unwrap_or_default());
+        Binding::new([name, self.principal(), self.method(), target], self.arguments())
+    }
+
     /// The headers, URI and extensions of the HTTP request, if it came over HTTP.
     #[cfg(feature = "http")]
     pub fn http(&self) -> Option<&http::request::Parts> {
-        self.call.incoming.http.as_deref()
+        self.call.incoming.http.as_deref().map(Head::parts)
     }
 
-    pub(crate) fn is_http(&self) -> bool {
+    /// Whether it came over HTTP.
+    pub fn is_http(&self) -> bool {
         #[cfg(feature = "http")]
-        return self.http().is_some();
+        return self.call.incoming.http.is_some();
         #[cfg(not(feature = "http"))]
         false
     }
 
     /// The host that an HTTP request was sent to.
-    pub(crate) fn http_host(&self) -> Option<&str> {
+    pub(crate) fn http_host(&self) -> Option<String> {
         #[cfg(feature = "http")]
-        return self.http()?.headers.get(http::header::HOST)?.to_str().ok();
-        #[cfg(not(feature = "http"))]
+        if let Some(head) = &self.call.incoming.http {
+            return Some(head.header(&http::header::HOST)?.to_str().ok()?.to_owned());
+        }
         None
+    }
+
+    /// Frees what it can before the request is kept for a long time, and says how many bytes are left.
+    pub(crate) fn shrink(&self) -> usize {
+        // The parameters are held as text, and again as the handler's arguments.
+        let bytes = 2 * self.call.incoming.params.weight();
+        #[cfg(feature = "http")]
+        if let Some(head) = &self.call.incoming.http {
+            return bytes + head.pack();
+        }
+        bytes
     }
 
     pub(crate) fn field(&self, field: Field) -> Option<&str> {
@@ -390,21 +451,32 @@ impl Request {
         json::decode(self.params()).map_err(invalid)
     }
 
+    /// Like `client_capabilities`, but the request does not keep them. A paused handler keeps its
+    /// request, and many thousands may be paused.
+    pub(crate) fn capabilities_in_passing(&self) -> Cow<'_, ClientCapabilities> {
+        match self.call.declared.get() {
+            Some(declared) => Cow::Borrowed(&declared.capabilities),
+            None => Cow::Owned(self.decode_declared().capabilities),
+        }
+    }
+
     fn declared(&self) -> &Declared {
-        self.call.declared.get_or_init(|| {
-            Box::new(match &self.call.terms.handshake {
-                Some(params) => Declared::decode(
-                    json::member(params, "capabilities"),
-                    json::member(params, "clientInfo"),
-                    self.revision(),
-                ),
-                None => Declared::decode(
-                    self.field(Field::ClientCapabilities),
-                    self.field(Field::ClientInfo),
-                    self.revision(),
-                ),
-            })
-        })
+        self.call.declared.get_or_init(|| Box::new(self.decode_declared()))
+    }
+
+    fn decode_declared(&self) -> Declared {
+        match &self.call.terms.handshake {
+            Some(params) => Declared::decode(
+                json::member(params, "capabilities"),
+                json::member(params, "clientInfo"),
+                self.revision(),
+            ),
+            None => Declared::decode(
+                self.field(Field::ClientCapabilities),
+                self.field(Field::ClientInfo),
+                self.revision(),
+            ),
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use mcplane_core::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use crate::{Error, Request, Result, replay::Suspension};
+use crate::{Error, Request, Result, asking::Suspension};
 
 /// The response to a request. Middleware can read it, change it, or make one from a result.
 ///
@@ -76,7 +76,7 @@ pub(crate) enum Outcome {
 /// A result that is JSON text. Its two functions are pointers, so that their code stays out of a
 /// program that makes no such result.
 pub(crate) struct Raw {
-    text: String,
+    pub text: String,
     method: String,
     /// Whether legacy peers get a tool's output in an object.
     pub wraps: bool,
@@ -137,6 +137,33 @@ pub(crate) fn object<T: Serialize>(value: &T) -> Result<JsonObject> {
 }
 
 impl Outcome {
+    pub fn tool(result: CallToolResult) -> Self {
+        Self::Tool { result: Box::new(result), wraps: false }
+    }
+
+    /// A resource that is not there has no contents.
+    pub fn resource(result: Option<ReadResourceResult>) -> Self {
+        Self::Resource(Box::new(result.unwrap_or_else(|| ReadResourceResult::new([]))))
+    }
+
+    pub fn object(result: JsonObject) -> Self {
+        Self::Object(Box::new(result))
+    }
+
+    /// Keeps a read out of every cache. It depends on answers, which a cache is not keyed on.
+    pub fn uncached(self) -> Self {
+        match self {
+            Self::Resource(read) => {
+                Self::Resource(Box::new(read.ttl_ms(0).cache_scope(CacheScope::PRIVATE)))
+            }
+            Self::Raw(mut raw) => {
+                raw.is_fresh_only = true;
+                Self::Raw(raw)
+            }
+            other => other,
+        }
+    }
+
     /// Reads a result that was made as JSON as the type that `method` has, so that it can be
     /// checked and fitted to a revision like any other.
     pub fn typed(self, method: &str) -> Result<Self> {
@@ -148,7 +175,7 @@ impl Outcome {
         if let Self::Raw(raw) = &self { (raw.decode)(raw).unwrap_or(self) } else { self }
     }
 
-    fn read(result: Box<JsonObject>, method: &str) -> Result<Self> {
+    pub fn read(result: Box<JsonObject>, method: &str) -> Result<Self> {
         fn read<T: DeserializeOwned>(method: &str, result: JsonObject) -> Result<Box<T>> {
             let unfit = |error| Error::internal(format!("this is no result of {method}: {error}"));
             serde_json::from_value(result.into()).map_err(unfit)
@@ -303,7 +330,7 @@ impl Response {
 
 impl From<CallToolResult> for Response {
     fn from(result: CallToolResult) -> Self {
-        Self(Outcome::Tool { result: Box::new(result), wraps: false })
+        Self(Outcome::tool(result))
     }
 }
 

@@ -1,9 +1,12 @@
-//! Seals a journal, so that a client can carry it and neither read nor alter it.
+//! Seals the state of a call, so that a client can carry it and neither read nor alter it.
 //!
 //! Format 1 is the URL-safe Base64 of: the byte 1, a key id (the first 4 bytes of the key's
 //! SHA-256), a 24-byte nonce, and the XChaCha20-Poly1305 ciphertext of the expiry (milliseconds
-//! since 1970, 8 bytes, big-endian) followed by the journal's JSON. The associated data is the
+//! since 1970, 8 bytes, big-endian) followed by the JSON of a journal. The associated data is the
 //! first five bytes followed by the [`Binding`].
+//!
+//! Format 2 begins with the byte 2, and has the JSON of a paused handler's handle in place of a
+//! journal. A release that knows only format 1 refuses it, and so does not run the handler again.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -12,15 +15,25 @@ use chacha20poly1305::{
     XChaCha20Poly1305,
     aead::{Aead, KeyInit, Payload},
 };
+use mcplane_core::jsonrpc::encode;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::{random, schema};
 
-const FORMAT: u8 = 1;
+/// What a client carries from one round of a call to the next.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Sealed<J, H> {
+    Journal(J),
+    Handle(H),
+}
+
+const JOURNAL_FORMAT: u8 = 1;
+const HANDLE_FORMAT: u8 = 2;
 
 /// The digest of the request that a state belongs to.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Binding([u8; 32]);
 
 impl Binding {
@@ -42,7 +55,7 @@ impl Binding {
 }
 
 struct Key {
-    header: [u8; 5],
+    id: [u8; 4],
     cipher: XChaCha20Poly1305,
 }
 
@@ -54,7 +67,10 @@ pub(crate) struct KeyRing(Vec<Key>);
 pub(crate) enum OpenError {
     #[error("it was altered, or belongs to another request")]
     Invalid,
-    #[error("it was sealed with a key that this server does not have, perhaps before a restart")]
+    #[error(
+        "it was sealed with a key that this server does not have, so the process that asked the \
+         question has ended, or is no replica of this one"
+    )]
     UnknownKey,
     #[error("it has the unknown format {0}")]
     Format(u8),
@@ -71,44 +87,64 @@ impl KeyRing {
         let prepare = |key: [u8; 32]| {
             let id = Sha256::digest(key);
             let cipher = XChaCha20Poly1305::new(&key.into());
-            Key { header: [FORMAT, id[0], id[1], id[2], id[3]], cipher }
+            Key { id: [id[0], id[1], id[2], id[3]], cipher }
         };
         Self(keys.into_iter().map(prepare).collect())
     }
 
-    pub fn seal(&self, journal: &impl Serialize, binding: &Binding, expiry: SystemTime) -> String {
+    pub fn seal(
+        &self,
+        state: &Sealed<impl Serialize, impl Serialize>,
+        binding: &Binding,
+        expiry: SystemTime,
+    ) -> String {
         let (key, nonce) = (&self.0[0], random::bytes::<24>());
         let expiry = expiry.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
         let mut plain = expiry.to_be_bytes().to_vec();
-        mcplane_core::jsonrpc::encode::append(&mut plain, journal);
-        let payload = Payload { msg: &plain, aad: &binding.with_header(&key.header) };
-        let sealed =
-            key.cipher.encrypt(&nonce.into(), payload).expect("a journal is under 256 GiB");
-        URL_SAFE_NO_PAD.encode([&key.header[..], &nonce, &sealed].concat())
+        let format = match state {
+            Sealed::Journal(journal) => {
+                encode::append(&mut plain, journal);
+                JOURNAL_FORMAT
+            }
+            Sealed::Handle(handle) => {
+                encode::append(&mut plain, handle);
+                HANDLE_FORMAT
+            }
+        };
+        let header = [format, key.id[0], key.id[1], key.id[2], key.id[3]];
+        let payload = Payload { msg: &plain, aad: &binding.with_header(&header) };
+        let sealed = key.cipher.encrypt(&nonce.into(), payload).expect("a state is under 256 GiB");
+        URL_SAFE_NO_PAD.encode([&header[..], &nonce, &sealed].concat())
     }
 
-    pub fn open<J: DeserializeOwned>(
+    pub fn open<J: DeserializeOwned, H: DeserializeOwned>(
         &self,
         state: &str,
         binding: &Binding,
         now: SystemTime,
-    ) -> Result<J, OpenError> {
+    ) -> Result<Sealed<J, H>, OpenError> {
         use OpenError::Invalid;
         let bytes = URL_SAFE_NO_PAD.decode(state).map_err(|_| Invalid)?;
         let (header, rest) = bytes.split_first_chunk::<5>().ok_or(Invalid)?;
         let (nonce, sealed) = rest.split_first_chunk::<24>().ok_or(Invalid)?;
-        if header[0] != FORMAT {
-            return Err(OpenError::Format(header[0]));
+        let [format, id @ ..] = *header;
+        if format != JOURNAL_FORMAT && format != HANDLE_FORMAT {
+            return Err(OpenError::Format(format));
         }
-        let key = self.0.iter().find(|key| key.header == *header).ok_or(OpenError::UnknownKey)?;
+        let key = self.0.iter().find(|key| key.id == id).ok_or(OpenError::UnknownKey)?;
         let payload = Payload { msg: sealed, aad: &binding.with_header(header) };
         let plain = key.cipher.decrypt(&(*nonce).into(), payload).map_err(|_| Invalid)?;
-        let (expiry, journal) = plain.split_first_chunk::<8>().ok_or(Invalid)?;
+        let (expiry, json) = plain.split_first_chunk::<8>().ok_or(Invalid)?;
         let age = now.duration_since(UNIX_EPOCH).unwrap_or_default();
         if age >= Duration::from_millis(u64::from_be_bytes(*expiry)) {
             return Err(OpenError::Expired);
         }
-        serde_json::from_slice(journal).map_err(|_| Invalid)
+        let state = if format == JOURNAL_FORMAT {
+            serde_json::from_slice(json).map(Sealed::Journal)
+        } else {
+            serde_json::from_slice(json).map(Sealed::Handle)
+        };
+        state.map_err(|_| Invalid)
     }
 }
 

@@ -1,10 +1,6 @@
 //! A server: its settings and services, and the handle by which it changes while it serves.
 
-use std::{
-    collections::HashSet,
-    fmt,
-    sync::{Arc, Mutex},
-};
+use std::{fmt, sync::Arc};
 
 use mcplane_core::{
     Revision,
@@ -18,6 +14,7 @@ use tokio::sync::watch;
 use crate::replica::{BusConnection, Message, Replica};
 use crate::{
     BuildError, Error, MemoryStore, Result, Router, Store,
+    asking::PausedCalls,
     catalog::{Catalog, Offered, Visibility},
     middleware::Layers,
     route::Method,
@@ -191,15 +188,18 @@ pub(crate) struct Shared {
     pub list_cache: CacheHint,
     pub masks_errors: bool,
     pub error_maps: Vec<ErrorMap>,
-    /// The tools whose missing commit has been warned of.
-    pub warned_tools: Mutex<HashSet<String>>,
+    /// Whether every handler that asks is run again, and none is paused.
+    pub replays: bool,
+    pub paused: PausedCalls,
+    #[cfg(feature = "browser")]
+    pub browser: Option<crate::browser::Browser>,
     pub state: State,
     pub store: Arc<dyn Store>,
     pub keys: KeyRing,
     pub subscribers: Arc<Subscribers>,
     pub tasks: Runners,
-    /// Each committed handler holds a receiver of this.
-    pub committed: watch::Sender<()>,
+    /// Each handler that is running after a yes or a commit holds a receiver of this.
+    pub acting: watch::Sender<()>,
     #[cfg(feature = "http")]
     pub bus: Option<BusConnection>,
     #[cfg(feature = "http")]
@@ -212,7 +212,10 @@ impl Shared {
             layers: Layers::new(),
             visibility: None,
             error_maps: Vec::new(),
-            warned_tools: Mutex::default(),
+            replays: false,
+            paused: PausedCalls::default(),
+            #[cfg(feature = "browser")]
+            browser: None,
             catalog: Catalog::default(),
             stamp: Stamp::new(&info),
             info,
@@ -226,7 +229,7 @@ impl Shared {
             keys: KeyRing::new(Vec::new()),
             subscribers: Arc::default(),
             tasks: Runners::default(),
-            committed: watch::Sender::default(),
+            acting: watch::Sender::default(),
             #[cfg(feature = "http")]
             bus: None,
             #[cfg(feature = "http")]

@@ -71,9 +71,8 @@
 //!
 //! # Asking the user
 //!
-//! A function that takes a [`Context`] can report progress and ask the user questions. When the
-//! answer comes, the function runs again from its start, so it must act only after its last
-//! question.
+//! A function that takes a [`Context`] can report progress and ask the user questions. It pauses
+//! at a question, and goes on from that line when the answer comes.
 //!
 //! The protocol has two [eras](Era). A *legacy* client opens a session with a handshake, and a
 //! *modern* client sends requests that each stand alone. One server answers both, and
@@ -125,7 +124,8 @@
 //! | `http` | Streamable HTTP: `Server::serve_http`, `Server::http` and, with `client`, `client::Http` |
 //! | `axum` | `Server::axum_router`. It turns on `http` |
 //! | `auth` | The module `auth` and, with `client`, `client::oauth`. It turns on `http` |
-//! | `host` | The module `host`. It turns on `client`, `auth`, `jsonschema`, `apps`, `skills`, `openapi` and `embeddings` |
+//! | `host` | The module `host`. It turns on `client`, `auth`, `browser`, `jsonschema`, `apps`, `skills`, `openapi` and `embeddings` |
+//! | `browser` | `ServerBuilder::ask_in_browser`: questions on a page, for hosts that cannot ask |
 //! | `apps` | The module `apps`: HTML views for tools |
 //! | `skills` | The module `skills`, with its client if `client` is on |
 //! | `search` | The module `search`: two tools in place of a large catalog |
@@ -301,6 +301,7 @@ pub use mcplane_macros::notification;
 /// | `icon = "…"` | The URI of an icon |
 /// | `meta = json!({…})` | The definition's `_meta` |
 /// | `scopes = ["notes:read"]` | The scopes that a [`Caller`] needs to list and use the prompt |
+/// | `replay` | Runs the function again at each answer, in place of pausing it. See [`Route::replay`] |
 /// | `rename_all = "camelCase"` | The case of the arguments' names, as for a tool |
 /// | `allow_unknown` | Ignores unknown arguments, which are otherwise refused |
 /// | `crate = path` | Where `mcplane` is, if you reach it through another crate |
@@ -378,6 +379,7 @@ pub use mcplane_macros::prompt;
 /// | `icon = "…"` | The URI of an icon |
 /// | `meta = json!({…})` | The definition's `_meta` |
 /// | `scopes = ["notes:read"]` | The scopes that a [`Caller`] needs to list and read the resource |
+/// | `replay` | Runs the function again at each answer, in place of pausing it. See [`Route::replay`] |
 /// | `rename_all = "camelCase"` | The case of the variables' names, as for a tool |
 /// | `crate = path` | Where `mcplane` is, if you reach it through another crate |
 ///
@@ -491,6 +493,7 @@ pub use mcplane_macros::router;
 /// | `task` | Runs a call in the background while the client polls for its result. A client that does not support tasks gets an ordinary call |
 /// | `task = "required"` | The same, but a client that does not support tasks is refused |
 /// | `ask_first` | With `task`, starts the task only when the function [commits](Context::commit), so that its questions come first |
+/// | `replay` | Runs the function again at each answer, in place of pausing it. See [`Route::replay`] |
 /// | `view = "ui://…"` | The HTML view that shows the tool's results. It needs the feature `apps` |
 /// | `view_only` | Keeps the tool from the model, so that only a view calls it. It needs the feature `apps` |
 /// | `crate = path` | Where `mcplane` is, if you reach it through another crate |

@@ -1,11 +1,11 @@
 // Starts a program that serves the official Inspector on loopback, and opens that in a browser.
-import { execFileSync, spawn } from "node:child_process";
+import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
-import { chromium } from "playwright-core";
+import { launchChromium } from "./chromium.mjs";
 
 export const here = (path) => join(import.meta.dirname, path);
 
@@ -43,11 +43,7 @@ export async function withInspector([program, ...args], pageOptions, use) {
       inspector.stdout.on("data", (words) => String(words).includes(`:${port}`) && resolve());
       inspector.on("exit", (status) => reject(new Error(`the Inspector ended with ${status}`)));
     });
-    browser = await chromium.launch({
-      executablePath: process.env.CHROMIUM ?? execFileSync("which", ["chromium"], { encoding: "utf8" }).trim(),
-      // The page reaches nothing but loopback.
-      args: ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"],
-    });
+    browser = await launchChromium();
     const page = await browser.newPage(pageOptions);
     page.setDefaultTimeout(90_000);
     page.on("pageerror", (error) => console.error(error.message));

@@ -1,6 +1,8 @@
 //! What the tests share: a raw peer, a server that uses every feature, and the official peers.
 
 pub mod auth;
+#[cfg(target_os = "linux")]
+pub mod desktop;
 pub mod http;
 pub mod peers;
 pub mod puppet;

@@ -35,6 +35,16 @@ fn serving(routes: impl Into<mcplane::Router>) -> mcplane::ServerBuilder {
     mcplane::Server::builder("test", "1").mount(routes)
 }
 
+/// Lets a request say in `_meta` whose it is, as credentials would.
+fn with_callers(server: mcplane::ServerBuilder) -> mcplane::ServerBuilder {
+    server.middleware(async |mut request: mcplane::Request, next: mcplane::middleware::Next| {
+        if let Some(serde_json::Value::String(name)) = request.meta("caller") {
+            request.insert(mcplane::Caller::new(name));
+        }
+        next.run(request).await
+    })
+}
+
 /// Joins `client` to `server` in memory.
 async fn join(
     client: mcplane::client::ClientBuilder,

@@ -254,7 +254,7 @@ async fn a_task_that_starts_at_its_commit_shows_its_first_report() {
     assert_eq!(task.status().await.unwrap().status_message.as_deref(), Some("a quarter"));
 }
 
-#[mcplane::tool(task)]
+#[mcplane::tool(task, replay)]
 async fn read_twice(
     ctx: mcplane::Context,
     #[serde(deserialize_with = "only_once")] n: u8,

@@ -61,7 +61,7 @@ async fn main() -> Result<()> {
     let scratch = tempfile::tempdir()?;
     let shop =
         shop::Shop::open(&database.unwrap_or_else(|| scratch.path().join("shop.db"))).await?;
-    let mut server = mcp::server(shop);
+    let mut server = mcp::server(shop).ask_in_browser();
     if let Some(url) = redis {
         let redis = mcplane::Redis::connect(&url).await?.prefix("incident-triage:");
         server = server.replica(redis.clone(), redis);

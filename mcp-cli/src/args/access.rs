@@ -74,6 +74,9 @@ pub struct Gateway {
     /// Append a line to this file for each decision and call.
     #[arg(long, value_name = "FILE")]
     pub audit: Option<PathBuf>,
+    /// Leave a call that no rule and no default covers to the host's own prompt, and do not ask again.
+    #[arg(long)]
+    pub host_asks: bool,
     /// Start and serve no server that has no pin.
     #[arg(long)]
     pub pinned_only: bool,

@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use mcplane::{
     Caller, Server,
     auth::{Auth, Introspection, Jwt},
-    host::{Config, Host, HostBuilder},
+    host::{Config, Host, HostBuilder, Policy},
     middleware::Trace,
 };
 
@@ -42,7 +42,8 @@ fn with_token(config: Config, gateway: &Gateway) -> Config {
 
 async fn start(options: &Options, gateway: &Gateway, is_traced: bool) -> Result<(Host, Server)> {
     let mut server = Server::builder("mcplane-gateway", env!("CARGO_PKG_VERSION"))
-        .allow_hosts(&gateway.allow_host);
+        .allow_hosts(&gateway.allow_host)
+        .ask_in_browser();
     let mut project = options.project().await?;
     let has_own_keys = project.config.has_api_keys();
     project.config = with_token(project.config, gateway);
@@ -67,6 +68,7 @@ async fn start(options: &Options, gateway: &Gateway, is_traced: bool) -> Result<
     }
     server = if is_traced { server.middleware(Trace::new()) } else { server };
     host = if gateway.lazy { host.lazy(Duration::from_secs(gateway.idle)) } else { host };
+    host = if gateway.host_asks { host.policy(Policy::new().host_asks()) } else { host };
     host = if gateway.pinned_only { host.pinned_only() } else { host };
     Ok(gateway.context.apply(host).gateway(server).await?)
 }

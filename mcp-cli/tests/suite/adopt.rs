@@ -186,7 +186,7 @@ async fn a_later_move_keeps_the_hosts_new_restrictions_and_the_users_rules() {
 
     desk.write(
         moved,
-        desk.read(moved).replace("\"allow\"", "\"allow\", \"deny\": [\"a/check_pool\"]"),
+        desk.read(moved).replace(r#""policy": {}"#, r#""policy": { "deny": ["a/check_pool"] }"#),
     );
     desk.write(file, original);
     run(&desk, "adopt opencode --yes").await.ends(0, &[]);

@@ -46,7 +46,7 @@ async fn incident_triage_can_be_tried() {
     run("call scale_connection_pool siez=1").await.ends(2, &["did you mean \"size\""]);
     run("call cancel_order orderId=ORD-20251124-001 reason=007")
         .await
-        .ends(1, &["no terminal", "declined"]);
+        .ends(1, &["no terminal", "dismissed the question"]);
     run("call cancel_order orderId=ORD-20251124-001 reason=007 --yes")
         .await
         .ends(0, &["REF-", "\"007\""]);

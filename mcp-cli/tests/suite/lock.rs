@@ -59,7 +59,7 @@ async fn a_released_file_opens_whole_and_loses_its_secret_at_the_next_lock() {
 }
 
 #[tokio::test]
-async fn a_file_stays_in_format_1_unless_it_needs_more_and_keeps_what_a_later_release_pins() {
+async fn a_file_keeps_what_a_later_release_pins() {
     let desk = Desk::new();
     desk.write(
         "mcp.json",
@@ -69,7 +69,7 @@ async fn a_file_stays_in_format_1_unless_it_needs_more_and_keeps_what_a_later_re
     desk.write("script", json!({ "replies": { "tools/list": format!(r#""result":{tools}"#) } }));
     desk.run("lock --yes --config mcp.json").await.ends(0, &[]);
     let mut file: Value = serde_json::from_str(&desk.read("mcplane.lock")).unwrap();
-    assert_eq!(file["format"], 1);
+    assert_eq!(file["format"], 2);
     file["servers"]["later"] = file["servers"]["shop"].clone();
     (file["servers"]["later"]["widgets"], file["servers"]["shop"]["tools"]) =
         (json!({ "a": 1 }), json!({}));

@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod adopt;
+#[cfg(target_os = "linux")]
+mod asking;
 mod chat;
 mod check;
 #[cfg(unix)]

@@ -142,8 +142,9 @@ async fn new_overwrites_nothing() {
     let desk = Desk::new();
     desk.run("new notes --git https://example.com/mcplane").await.ends(0, &[]);
     assert!(
-        desk.read("notes/Cargo.toml")
-            .contains("mcplane = { git = \"https://example.com/mcplane\" }")
+        desk.read("notes/Cargo.toml").contains(
+            "mcplane = { git = \"https://example.com/mcplane\", features = [\"browser\"] }"
+        )
     );
     desk.run("new notes").await.ends(2, &["exists"]);
     let checkout = std::path::absolute(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).unwrap();

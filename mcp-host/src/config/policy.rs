@@ -285,6 +285,7 @@ pub struct Policy {
     pub(crate) rates: Vec<Rate>,
     pub(crate) distrusts_read_only: bool,
     pub(crate) redacts_results: bool,
+    pub(crate) host_asks: bool,
 }
 
 impl Policy {
@@ -324,6 +325,12 @@ impl Policy {
         self
     }
 
+    /// Lets through the calls of tools that no rule and no [default](Self::otherwise) covers. It is for
+    /// a gateway whose caller is a host that asks its own user about each call.
+    pub fn host_asks(self) -> Self {
+        Self { host_asks: true, ..self }
+    }
+
     /// Ignores a server's claim that a tool only reads. Without this, such a tool needs no approval
     /// once it is pinned.
     pub fn distrust_read_only(self) -> Self {
@@ -347,6 +354,7 @@ impl Policy {
         self.rates.extend(other.rates);
         self.distrusts_read_only |= other.distrusts_read_only;
         self.redacts_results |= other.redacts_results;
+        self.host_asks |= other.host_asks;
         Self { otherwise: other.otherwise.or(self.otherwise), ..self }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! It relays: it changes names and what belongs to one connection, and passes all else on as it came.
 
-mod parking;
+mod caller;
 mod shortener;
 mod skills;
 mod source;
@@ -13,11 +13,9 @@ mod watches;
 use std::{sync::Arc, time::Duration};
 
 use mcplane_server::{BuildError, Router, Server, ServerBuilder};
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 
-use self::{
-    parking::Parking, shortener::Shortener, source::Gateway, tasks::Tasks, watches::Watches,
-};
+use self::{shortener::Shortener, source::Gateway, tasks::Tasks, watches::Watches};
 use crate::{Host, results::Results};
 
 /// How often expired tasks and results are forgotten.
@@ -29,12 +27,13 @@ pub(crate) fn serve(
     server: ServerBuilder,
     background: &mut JoinSet<()>,
 ) -> Result<Server, BuildError> {
-    let (parking, watches) = (Arc::new(Parking::default()), Arc::new(Watches::new(guard.clone())));
+    let watches = Arc::new(Watches::new(guard.clone()));
+    let (open, host_is_open) = watch::channel(());
     let (tasks, results) =
         (Arc::new(Tasks::default()), max_result.map(|_| Arc::new(Results::default())));
     let gateway = Gateway {
         guard: guard.clone(),
-        parking: parking.clone(),
+        host_is_open,
         watches: watches.clone(),
         tasks: tasks.clone(),
         shortener: results
@@ -48,6 +47,7 @@ pub(crate) fn serve(
     let (server, mut changes) =
         (server.dynamic().mount(reader).mount(routes).build()?, guard.changes());
     background.spawn(async move {
+        let _open = open;
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
             tasks.sweep();
@@ -56,7 +56,6 @@ pub(crate) fn serve(
     });
     let (announcer, mut seen) = (server.clone(), *changes.borrow_and_update());
     background.spawn(watches.relay_to(server.clone()));
-    background.spawn(parking.cancel_all_at_the_end());
     background.spawn(async move {
         while changes.changed().await.is_ok() {
             let now @ [tools, prompts, resources] = *changes.borrow_and_update();

@@ -15,8 +15,9 @@ use mcplane_server::{
 };
 use mcplane_skills::method as skill_methods;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 
-use super::{Parking, Shortener, Tasks, Watches, skills, views};
+use super::{Shortener, Tasks, Watches, caller, skills, views};
 use crate::{
     HostError,
     config::Facts,
@@ -26,7 +27,8 @@ use crate::{
 
 pub(super) struct Gateway {
     pub guard: Arc<Guard>,
-    pub parking: Arc<Parking>,
+    /// Its sender is dropped with the host.
+    pub host_is_open: watch::Receiver<()>,
     pub watches: Arc<Watches>,
     pub tasks: Arc<Tasks>,
     pub shortener: Option<Shortener>,
@@ -86,6 +88,8 @@ pub(super) fn passed_on(method: &str, error: HostError) -> Error {
         HostError::Client(ClientError::Exited { .. }) => {
             Error::tool("The server's process ended, and the call may have run.")
         }
+        // This already says which question got no answer, and why.
+        HostError::Client(ClientError::Input(error)) => Error::tool(error.message),
         HostError::Io(error) => Error::internal(error),
         HostError::InvalidArguments(message) => Error::invalid_arguments(message),
         HostError::Unknown(message)
@@ -219,31 +223,28 @@ impl Gateway {
         }
     }
 
-    /// Serves one round of the request that `ctx` has.
+    /// Takes a request to the guard, and gives its result as JSON text.
+    async fn send(&self, ctx: &Context, relay: Arc<Relay>) -> Result<String> {
+        let may_be_task = ctx.request().method() == method::CALL_TOOL
+            && ctx.request().client_capabilities().has_tasks();
+        let place = if may_be_task { self.tasks.reserve(principal(ctx)) } else { None };
+        let request = Request { relay: Some(relay), keeps_task: place.is_some(), ..request(ctx) };
+        if request.method.starts_with("tasks/") {
+            return self.tasks.relay(&self.guard, request).await;
+        }
+        let passed = self.guard.request(&request).await;
+        let passed = passed.map_err(|error| passed_on(&request.method, error))?;
+        match place.zip(passed.task) {
+            Some((place, origin)) => place.fill(origin, &passed.text),
+            None => Ok(passed.text),
+        }
+    }
+
+    /// Serves the request that `ctx` has.
     async fn relay(&self, ctx: &Context) -> Result<Response> {
-        let start = |relay: Arc<Relay>| {
-            let (guard, tasks) = (self.guard.clone(), self.tasks.clone());
-            let is_call = ctx.request().method() == method::CALL_TOOL;
-            let place = (is_call && ctx.request().client_capabilities().has_tasks())
-                .then(|| tasks.reserve(principal(ctx)))
-                .flatten();
-            let request =
-                Request { relay: Some(relay), keeps_task: place.is_some(), ..request(ctx) };
-            async move {
-                let passed = match request.method.starts_with("tasks/") {
-                    true => return tasks.relay(&guard, request).await,
-                    false => guard
-                        .request(&request)
-                        .await
-                        .map_err(|error| passed_on(&request.method, error))?,
-                };
-                match place.zip(passed.task) {
-                    Some((place, origin)) => place.fill(origin, &passed.text),
-                    None => Ok(passed.text),
-                }
-            }
-        };
-        let mut text = self.parking.serve(ctx, start).await?;
+        let (relay, inbox) = Relay::new(ctx);
+        let sending = Box::pin(self.send(ctx, relay));
+        let mut text = caller::attend(ctx, sending, inbox, &self.host_is_open).await?;
         if let Some(shortener) =
             self.shortener.as_ref().filter(|it| text.len() > it.most && !self.is_for_a_view(ctx))
         {

@@ -16,7 +16,7 @@ use mcplane_server::{Error, Result};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{parking::random_id, source::passed_on};
+use super::source::passed_on;
 use crate::{
     HostError,
     guard::{Address, Guard, Request, TaskOrigin},
@@ -68,6 +68,12 @@ impl Table {
             task.inspect(|task| self.free(&task.principal));
         }
     }
+}
+
+fn random_id() -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| Error::internal(error.to_string()))?;
+    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
 /// A task's JSON as its caller gets it.

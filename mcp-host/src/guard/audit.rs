@@ -111,15 +111,6 @@ impl Audit {
         details
     }
 
-    /// The reason for a decision that was left to the user.
-    pub fn answer(answer: Option<bool>) -> &'static str {
-        match answer {
-            Some(true) => "approved",
-            Some(false) => "declined",
-            None => "nobody-to-ask",
-        }
-    }
-
     /// Appends a line in one write, so that processes can share the file.
     pub fn record(
         &self,

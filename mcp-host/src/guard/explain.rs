@@ -47,6 +47,7 @@ impl From<Verdict> for Explanation {
             Ground::OnlyReads(word) => {
                 format!("no rule holds, and the tool is {word} and says that it only reads")
             }
+            Ground::HostAsks => "no rule holds, so it is left to the host's own prompt".into(),
             Ground::Usual => "no rule holds, and the policy has no default for it".into(),
         };
         if let Some((rule, cause)) = passed_over.filter(|_| decision != Decision::Allow) {

@@ -22,7 +22,7 @@ use serde_json::json;
 use super::{
     Guard, Part,
     arguments::{OWN_MEMBERS, check_arguments, check_reading, read_arguments},
-    audit::{Audit, Record},
+    audit::Record,
     catalog::Definition,
     contents::Expected,
     resolve::{Address, SERVER_KEY, Subject},
@@ -261,17 +261,9 @@ impl Guard {
                 }
             };
             let refusal = if loads.is_some() { Refusal::of_read } else { Refusal::new };
-            ground = Audit::answer(answer);
-            match answer {
-                None => {
-                    return Err(refusal(
-                        ground,
-                        &name,
-                        "it needs approval, and there is nobody to ask",
-                    ));
-                }
-                Some(false) => return Err(refusal(ground, &name, "the user declined")),
-                Some(true) => {}
+            ground = answer.reason();
+            if let Some(why) = answer.refusal() {
+                return Err(refusal(ground, &name, &why));
             }
             let part;
             (engaged, part) = self.engage(at, subject.list()).await?;

@@ -32,6 +32,8 @@ pub(crate) enum Ground {
     Entry,
     /// The tool only reads, and it is `builtin` or `pinned`.
     OnlyReads(&'static str),
+    /// Nothing speaks of it, and the host in front of the gateway asks its own user.
+    HostAsks,
     /// Nothing speaks of it.
     Usual,
 }
@@ -49,6 +51,7 @@ impl Verdict {
         match self.ground {
             Ground::Rule(..) | Ground::Otherwise | Ground::Entry => "policy",
             Ground::OnlyReads(word) => word,
+            Ground::HostAsks => "host-asks",
             Ground::Usual => "default",
         }
     }

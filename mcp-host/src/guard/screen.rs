@@ -27,6 +27,7 @@ use super::{
 use crate::{
     HostError,
     error::{Result, without_secrets},
+    upstream::Consent,
 };
 
 /// Looks one result over.
@@ -206,7 +207,7 @@ impl Guard {
         let outcome = std::mem::replace(&mut record.outcome, "withheld");
         let server = permit.engaged.server.upstream.config.name();
         if self.approve_result(request.relay.as_deref(), server, &permit.name, findings).await
-            != Some(true)
+            != Consent::Approved
         {
             return Err(HostError::BadResult(format!(
                 "{} has run, and its result is withheld: it shows signs of poisoning",

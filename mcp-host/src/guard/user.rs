@@ -16,7 +16,7 @@ use mcplane_skills::Skill;
 use serde_json::{Value, json};
 
 use super::{Audit, Finding, Guard, resolve::Subject};
-use crate::upstream::{OnProgress, Party, Relay};
+use crate::upstream::{Consent, OnProgress, Party, Relay};
 
 /// The person in control of a host. They are asked one thing at a time.
 ///
@@ -128,18 +128,20 @@ impl<U: User> Person for U {
 }
 
 impl Guard {
-    /// Asks a gateway's caller, or else the host's user. It is `None` if there is nobody to ask.
+    /// Asks a gateway's caller, or else the host's user.
     pub(super) async fn approve_call(
         &self,
         relay: Option<&Relay>,
         server: &str,
         (subject, tool): (Subject, &str),
         arguments: &str,
-    ) -> Option<bool> {
+    ) -> Consent {
         /// Indenting can make a large text many times larger.
         const INDENTED: usize = 16 << 10;
         let Some(relay) = relay else {
-            let arguments: JsonObject = serde_json::from_str(arguments).ok()?;
+            let Ok(arguments) = serde_json::from_str::<JsonObject>(arguments) else {
+                return Consent::NobodyToAsk(None);
+            };
             let (tool, arguments) = match subject {
                 Subject::Resource => (method::READ_RESOURCE, arguments),
                 Subject::Prompt => (
@@ -182,7 +184,7 @@ impl Guard {
         relay: Option<&Relay>,
         server: &str,
         skill: &Skill,
-    ) -> Option<bool> {
+    ) -> Consent {
         let Some(relay) = relay else {
             return self
                 .home
@@ -204,7 +206,7 @@ impl Guard {
         server: &str,
         source: &str,
         findings: Vec<Finding>,
-    ) -> Option<bool> {
+    ) -> Consent {
         let Some(relay) = relay else {
             return self
                 .home
@@ -236,9 +238,10 @@ pub(crate) struct Home {
 }
 
 impl Home {
-    async fn approve(&self, what: Approval) -> Option<bool> {
-        let (user, _turn) = (self.user.as_ref()?, self.one_at_a_time.lock().await);
-        Some(user.approve(what).await)
+    async fn approve(&self, what: Approval) -> Consent {
+        let Some(user) = &self.user else { return Consent::NobodyToAsk(None) };
+        let _turn = self.one_at_a_time.lock().await;
+        if user.approve(what).await { Consent::Approved } else { Consent::Declined }
     }
 
     async fn sample(
@@ -249,8 +252,8 @@ impl Home {
     ) -> Result<Value, RpcError> {
         let asked = Approval::Sampling { server: server.to_owned(), request: request.clone() };
         let answer = self.approve(asked).await;
-        let is_approved = answer == Some(true);
-        let details = || Audit::decided(json!({}), is_approved, Audit::answer(answer));
+        let is_approved = answer == Consent::Approved;
+        let details = || Audit::decided(json!({}), is_approved, answer.reason());
         // The causes may name the host's files and settings, which are no business of the server's.
         let failed = |error: &dyn std::error::Error| {
             tracing::warn!(server, error = %json::one_line(&error.to_string()), "sampling failed");

@@ -35,7 +35,7 @@ use self::{idle::Idleness, relay::Listening, switchboard::Switchboard};
 pub(crate) use self::{
     idle::Lease,
     offer::{List, ListKind, Lists, Offer},
-    relay::{Inbox, OnProgress, Party, Relay, name_the_asker},
+    relay::{Consent, Inbox, OnProgress, Party, Questions, Relay, name_the_asker},
     send::Outgoing,
 };
 use crate::{

@@ -16,7 +16,7 @@ use mcplane_core::{
     },
 };
 use mcplane_runtime::{secrets::Secrets, task::BoxFuture};
-use mcplane_server::Request;
+use mcplane_server::Context;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
@@ -26,6 +26,7 @@ const MOST_NOTICES: usize = 256;
 const LARGEST_NOTICE: usize = 64 << 10;
 /// The key of a question that has none of its own.
 const KEY: &str = "question";
+const NO_ANSWER: &str = "The caller gave no answer";
 
 pub(crate) type OnProgress = Box<dyn Fn(Progress) + Send>;
 
@@ -115,9 +116,49 @@ pub(crate) fn name_the_asker(server: &str, question: &mut InputRequest) {
     }
 }
 
-/// A round of questions, where its answers go as the JSON text of an object, and how many bytes of the
-/// server's are held until they come.
-type Round = (InputRequiredResult, oneshot::Sender<String>, usize);
+/// What came of asking a person to approve something.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Consent {
+    Approved,
+    Declined,
+    /// They closed the question without choosing.
+    Dismissed,
+    /// It has the reason, if there is more to say.
+    NobodyToAsk(Option<String>),
+}
+
+impl Consent {
+    /// The word for the audit log.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Approved => "approved",
+            Self::Declined => "declined",
+            Self::Dismissed => "dismissed",
+            Self::NobodyToAsk(_) => "nobody-to-ask",
+        }
+    }
+
+    /// Why the request is refused, unless it is approved.
+    pub fn refusal(&self) -> Option<String> {
+        const NOBODY: &str = "it needs approval, and there is nobody to ask";
+        match self {
+            Self::Approved => None,
+            Self::Declined => Some("the user declined".into()),
+            Self::Dismissed => Some("the user dismissed the question".into()),
+            Self::NobodyToAsk(None) => Some(NOBODY.into()),
+            Self::NobodyToAsk(Some(cause)) => Some(format!("{NOBODY}. {cause}")),
+        }
+    }
+}
+
+/// One round of questions for a gateway's caller.
+pub(crate) struct Questions {
+    pub asked: InputRequiredResult,
+    /// How many bytes of the server's are kept until the answers come.
+    pub held_bytes: usize,
+    /// Takes the JSON text of an object, or the reason why no answer will come.
+    pub answers: oneshot::Sender<Result<String, String>>,
+}
 
 /// A gateway's caller, as the party to one request that it has made.
 pub(crate) struct Relay {
@@ -125,36 +166,44 @@ pub(crate) struct Relay {
     pub principal: String,
     /// Whether other people may be that principal too, as over HTTP with no authorization.
     pub is_anybody: bool,
+    /// Whether the caller reaches the gateway over HTTP, and so may be far from its machine.
+    pub is_remote: bool,
     /// Whether the request's method lets a server ask.
     pub can_be_asked: bool,
     pub log_level: Option<LogLevel>,
     wants_progress: bool,
     held_bytes: AtomicUsize,
     can: ClientCapabilities,
-    questions: mpsc::Sender<Round>,
+    questions: mpsc::Sender<Questions>,
     notices: mpsc::Sender<(String, String)>,
 }
 
 /// The caller's end of a relay.
 pub(crate) struct Inbox {
-    pub questions: mpsc::Receiver<Round>,
+    pub questions: mpsc::Receiver<Questions>,
     /// The method and the parameters of each notification.
     pub notices: mpsc::Receiver<(String, String)>,
 }
 
 impl Relay {
-    pub fn new(request: &Request) -> (Arc<Self>, Inbox) {
+    pub fn new(ctx: &Context) -> (Arc<Self>, Inbox) {
+        let request = ctx.request();
+        let mut can = request.client_capabilities().clone();
+        if !can.has_forms() && ctx.asks_in_browser() {
+            can = can.with_forms();
+        }
         let ((ask, questions), (tell, notices)) = (mpsc::channel(1), mpsc::channel(MOST_NOTICES));
         let relay = Self {
             principal: request.caller().map(|it| it.subject().to_owned()).unwrap_or_default(),
-            is_anybody: request.caller().is_none() && request.http().is_some(),
+            is_anybody: request.caller().is_none() && request.is_http(),
+            is_remote: request.is_http(),
             can_be_asked: matches!(
                 request.method(),
                 method::CALL_TOOL | method::READ_RESOURCE | method::GET_PROMPT
             ),
             log_level: request.log_level(),
             wants_progress: request.meta(meta::PROGRESS_TOKEN).is_some(),
-            can: request.client_capabilities().clone(),
+            can,
             held_bytes: AtomicUsize::new(0),
             questions: ask,
             notices: tell,
@@ -167,10 +216,15 @@ impl Relay {
         self.held_bytes.store(bytes, Relaxed);
     }
 
-    pub async fn ask(&self, questions: InputRequiredResult) -> Result<String, RpcError> {
-        let (answer, answered) = oneshot::channel();
-        let _ = self.questions.send((questions, answer, self.held_bytes.load(Relaxed))).await;
-        answered.await.map_err(|_| RpcError::internal("The caller gave no answer"))
+    pub async fn ask(&self, asked: InputRequiredResult) -> Result<String, RpcError> {
+        let (answers, answered) = oneshot::channel();
+        let held_bytes = self.held_bytes.load(Relaxed);
+        let _ = self.questions.send(Questions { asked, held_bytes, answers }).await;
+        answered.await.unwrap_or_else(|_| Err(NO_ANSWER.to_owned())).map_err(RpcError::internal)
+    }
+
+    pub fn shows_forms(&self) -> bool {
+        self.can.has_forms()
     }
 
     pub fn can_answer(&self, question: &InputRequest) -> bool {
@@ -185,20 +239,29 @@ impl Relay {
 
     async fn ask_one(&self, question: InputRequest) -> Result<Value, RpcError> {
         if !self.can_answer(&question) {
-            return Err(RpcError::method_not_found(question.method()));
+            let mut refusal = RpcError::method_not_found(question.method());
+            if let InputRequest::Elicit(question) = &question {
+                refusal.message = format!(
+                    "The client does not support elicitation, so it cannot show the question {}",
+                    quote(&question.message)
+                );
+            }
+            return Err(refusal);
         }
         let answers = self.ask(InputRequiredResult::new().ask(KEY, question)).await?;
         let answer =
             json::member(&answers, KEY).and_then(|answer| serde_json::from_str(answer).ok());
-        answer.ok_or_else(|| RpcError::internal("The caller gave no answer"))
+        answer.ok_or_else(|| RpcError::internal(NO_ANSWER))
     }
 
-    /// Asks in the gateway's own voice. It is `None` if the caller cannot be asked.
-    pub async fn confirm(&self, message: String) -> Option<bool> {
-        Some(
-            self.ask_one(ElicitParams::confirmation(message).into()).await.ok()?["action"]
-                == "accept",
-        )
+    /// Asks in the gateway's own voice.
+    pub async fn confirm(&self, message: String) -> Consent {
+        match self.ask_one(ElicitParams::confirmation(message).into()).await {
+            Ok(answer) if answer["action"] == "accept" => Consent::Approved,
+            Ok(answer) if answer["action"] == "decline" => Consent::Declined,
+            Ok(_) => Consent::Dismissed,
+            Err(error) => Consent::NobodyToAsk(Some(error.message)),
+        }
     }
 }
 

@@ -19,7 +19,7 @@ use serde_json::{json, value::RawValue};
 use super::{Listening, Party, Relay, Upstream, name_the_asker};
 
 /// How many rounds of a modern server's questions are relayed.
-const MOST_ROUNDS: usize = 32;
+const MOST_ROUNDS: usize = 256;
 
 /// A request that may be made.
 pub(crate) struct Outgoing<'a> {
@@ -129,6 +129,10 @@ impl Upstream {
             .log_level
             .into_iter()
             .fold(call, |call, it| call.meta(meta::LOG_LEVEL, json!(it)));
+        if relay.is_remote && !relay.shows_forms() {
+            // A page would open for whoever sits at the gateway's machine.
+            call = call.meta(meta::ASK_IN_BROWSER, false);
+        }
         call = if request.keeps_task { call.keep_task() } else { call };
         if relay.can_be_asked { call.keep_questions() } else { call }
     }

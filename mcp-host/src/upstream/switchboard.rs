@@ -307,7 +307,7 @@ impl Party for Switchboard {
         let is_private = board
             .only_principal()
             .is_some_and(|it| !board.is_haunted(it, Duration::ZERO, Instant::now()));
-        // The newest call is the least likely to be parked, where nobody would read it.
+        // The newest call is the least likely to be paused, where nobody would read it.
         let call = board.calls.values().next_back().filter(is_one_party).filter(|_| is_private);
         call.map_or(&self.home, |call| &call.party).notice(server, method, params);
     }

@@ -15,8 +15,8 @@ use self::registry::{Checked, Registry};
 pub(crate) use self::registry::{Offered, Owner};
 use crate::{
     Error, Item, Request, Result, Router,
+    asking::{self, Round},
     middleware::Layers,
-    replay::{self, Round},
     route::Entry,
     source::{Claims, Cursor, Definition, Kind, SourceEntry},
     state::State,
@@ -192,7 +192,7 @@ impl Catalog {
         let (owner, mut listed) = (self.registry().owner(kind, id), None);
         if let Some(Owner::Source(source)) = owner.filter(|_| kind.has_name()) {
             let cursor = Cursor::new(None, round.shared().limits.page_size);
-            let page = replay::quietly(round, |ctx| source.source().list(ctx, kind, cursor)).await;
+            let page = asking::quietly(round, |ctx| source.source().list(ctx, kind, cursor)).await;
             listed = page.ok().map(|page| page.map(|it| it.prefixed(&source.prefix)).items);
         }
         Err(self.unknown(round, kind, id, listed))
@@ -229,7 +229,7 @@ async fn find_in(owner: Owner, round: &Round, kind: Kind, id: &str) -> Result<Op
             // A caller without its router's scopes must not learn what the source has.
             demand_scopes(&round.request, &source.scopes)?;
             let own_id = source.own_id(kind, id);
-            let finding = replay::quietly(round, |ctx| source.source().find(ctx, kind, own_id));
+            let finding = asking::quietly(round, |ctx| source.source().find(ctx, kind, own_id));
             let Some(definition) = finding.await? else { return Ok(None) };
             let definition = definition.prefixed(&source.prefix);
             Found::Source(source, definition)

@@ -5,16 +5,15 @@ mod question;
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 use mcplane_core::{
-    json::RawObject,
-    jsonrpc::{Field, encode},
+    jsonrpc::encode,
     method,
-    types::{Change, JsonObject, LogLevel, LogMessage, Progress, RequestId},
+    types::{Change, InputRequiredResult, JsonObject, LogLevel, LogMessage, Progress},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub use self::question::{Answer, Choice, Form, FormField, Question};
-use crate::{Caller, ContextError, Request, replay::Round, state::Need};
+use crate::{Caller, ContextError, Request, asking::Round, request::Call, state::Need};
 
 /// In an outbox, this stands for the end of the connection and not of the stream.
 #[cfg(feature = "http")]
@@ -22,35 +21,34 @@ pub(crate) const HANG_UP: &[u8] = b"";
 
 /// Lets a handler ask questions, report progress, and see who calls it. Take it as a parameter.
 ///
-/// A question looks like a pause, but it is a restart: when the answer comes, the handler runs
-/// again from its start, and this time the question returns at once. Each run is called a *round*.
-/// A handler should therefore read, then ask, and only then act.
+/// A question pauses the handler, which goes on from that line when the answer comes.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> mcplane::Result<()> {
-/// use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-///
 /// use mcplane::{Era, prelude::*, testing};
 ///
-/// /// Count the rounds of a call.
-/// #[tool]
-/// async fn rounds(ctx: Context, runs: &AtomicU32) -> Result<u32> {
-///     runs.fetch_add(1, Relaxed); // This runs before the question, and again after the answer.
-///     ctx.approve("Go on?").await?;
-///     Ok(runs.load(Relaxed)) // This runs once.
+/// /// Pay each bill that the user confirms.
+/// #[tool(destructive)]
+/// async fn pay_bills(ctx: Context) -> Result<String> {
+///     let mut paid = Vec::new();
+///     for bill in ["water", "power", "rent"] {
+///         if ctx.confirm(format!("Pay the {bill} bill?")).await? {
+///             paid.push(bill); // Pay it here.
+///         }
+///     }
+///     Ok(paid.join(", "))
 /// }
 ///
-/// let server = Server::builder("demo", "1.0.0").state(AtomicU32::new(0)).mount(routes![rounds]);
-/// let (client, user) = testing::connect(&server.build()?, Era::Modern).await;
-/// user.accept();
-/// assert_eq!(client.call::<u32>("rounds", ()).await?, 2);
+/// let server = Server::builder("bank", "1.0.0").mount(routes![pay_bills]).build()?;
+/// let (client, user) = testing::connect(&server, Era::Modern).await;
+/// user.accept().decline().accept();
+/// assert_eq!(client.call::<String>("pay_bills", ()).await?, "water, rent");
 /// # Ok(()) }
 /// ```
 ///
-/// To *commit* is to say that the asking is over and the acting begins. [`approve`](Self::approve)
-/// asks one question and commits. After any other questions, call [`commit`](Self::commit)
-/// yourself.
+/// Once the user has said yes, the handler runs to its next question or its end, whatever the client
+/// does.
 pub struct Context<Stage = Asking> {
     pub(crate) round: Arc<Round>,
     stage: PhantomData<Stage>,
@@ -68,8 +66,7 @@ pub enum Committed {}
 #[diagnostic::on_unimplemented(
     message = "a handler cannot ask after `commit`",
     label = "this context has committed",
-    note = "a question runs the handler again from its start, which would repeat the action",
-    note = "move the question above `ctx.commit()`"
+    note = "move the question above `ctx.commit()`, or use `ctx.confirm(…)`, which does not commit"
 )]
 pub trait MayAsk: sealed::Sealed {}
 
@@ -80,24 +77,17 @@ mod sealed {
     impl Sealed for super::Asking {}
 }
 
-/// A number for [`Context::progress`]: any type that converts into an `f64`, or an `i64`, `isize`,
-/// `u64` or `usize`. `Kind` only keeps the implementations for those two groups apart.
+/// A number for [`Context::progress`], which is an integer or a float.
 #[diagnostic::on_unimplemented(message = "progress is counted in numbers, and `{Self}` is none")]
-pub trait Amount<Kind> {
+pub trait Amount {
     /// The number.
     fn amount(self) -> f64;
 }
 
-#[diagnostic::do_not_recommend]
-impl<T: Into<f64>> Amount<f64> for T {
-    fn amount(self) -> f64 {
-        self.into()
-    }
-}
-
-macro_rules! wide_amounts {
-    ($($wide:ty),*) => {$(
-        impl Amount<usize> for $wide {
+macro_rules! amounts {
+    ($($number:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl Amount for $number {
             fn amount(self) -> f64 {
                 self as f64
             }
@@ -105,7 +95,7 @@ macro_rules! wide_amounts {
     )*};
 }
 
-wide_amounts!(i64, isize, u64, usize);
+amounts!(f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 
 impl Context {
     pub(crate) fn new(round: Arc<Round>) -> Self {
@@ -130,7 +120,7 @@ impl Context {
     ///         }
     ///     }
     ///     ctx.commit().await?;
-    ///     // Delete the files here. Inside the loop, each round would delete them again.
+    ///     // Delete the files here.
     ///     Ok(format!("Deleted {}.", chosen.join(", ")))
     /// }
     ///
@@ -141,9 +131,8 @@ impl Context {
     /// # Ok(()) }
     /// ```
     ///
-    /// It fails if the same answers have been acted on before, as when a client sends them twice.
-    /// Once the handler has committed, a cancellation or a lost connection does not stop it. It
-    /// runs to its end, within `Limits::commit_time`.
+    /// Once the handler has committed, a cancellation or a lost connection does not stop it, even if
+    /// it has asked nothing. It runs to its end, within `Limits::task_time`.
     pub async fn commit(self) -> Result<Context<Committed>, ContextError> {
         self.round.commit().await?;
         Ok(Context { round: self.round, stage: PhantomData })
@@ -152,7 +141,8 @@ impl Context {
     /// Runs `step` in the first round that reaches it, and returns the recorded result in later
     /// rounds.
     ///
-    /// Use it for a value that must not differ between rounds, such as a quote or a time.
+    /// A handler that [replays](crate::Route::replay) uses it for a value that must not differ between
+    /// rounds, such as a quote or a time.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -162,7 +152,7 @@ impl Context {
     /// use mcplane::{Era, prelude::*, testing};
     ///
     /// /// Buy a ticket. The price rises each time that it is looked up.
-    /// #[tool]
+    /// #[tool(replay)]
     /// async fn buy(ctx: Context, market: &AtomicU32) -> Result<u32> {
     ///     let look_up = async { Ok::<_, Error>(market.fetch_add(5, Relaxed)) };
     ///     let price = ctx.once("price", look_up).await?;
@@ -200,6 +190,29 @@ impl Context {
         }
     }
 
+    /// Puts another server's questions to the client, and gives the answers as the JSON text of an
+    /// object. It is for a proxy, whose handler pauses here even on a server that replays.
+    ///
+    /// The `requestState` of `questions` is not sent. `held_bytes` is the size of what the proxy keeps
+    /// meanwhile, which counts against `Limits::paused_bytes`. It fails if the answers will not come,
+    /// so that the proxy can tell the server that asked.
+    pub async fn forward_questions(
+        &self,
+        questions: InputRequiredResult,
+        held_bytes: usize,
+    ) -> Result<String, ContextError> {
+        self.round.relay(questions.input_requests.unwrap_or_default(), held_bytes).await
+    }
+
+    /// Whether a confirmation or a form that the client cannot show is shown in the user's browser.
+    pub fn asks_in_browser(&self) -> bool {
+        #[cfg(feature = "browser")]
+        return crate::browser::of(&self.round.server, self.request()).is_some()
+            && crate::browser::is_allowed(self.request());
+        #[cfg(not(feature = "browser"))]
+        false
+    }
+
     /// The answers that came with this round, for a handler that asks with
     /// [`Error::input_required`](crate::Error::input_required). The client may have made them up.
     pub fn input_responses(&self) -> JsonObject {
@@ -214,7 +227,7 @@ impl Context {
 }
 
 impl Context<Committed> {
-    /// An unguessable key that stays the same if the client sends this approval again. Pass it to a
+    /// An unguessable key that belongs to this call and no other. Pass it to a
     /// service that takes idempotency keys, so that the action happens only once there too.
     pub fn idempotency_key(&self) -> &str {
         self.round.call_id()
@@ -275,46 +288,47 @@ impl<Stage> Context<Stage> {
     ///
     /// Each of the two may be an integer or a float. Give 0 for a total that is not known. A report
     /// is sent only if `done` is greater than in the last one.
-    pub async fn progress<D, T>(&self, done: impl Amount<D>, total: impl Amount<T>) {
+    pub async fn progress(&self, done: impl Amount, total: impl Amount) {
         self.report(done.amount(), total.amount(), None).await;
     }
 
     /// Like [`progress`](Self::progress), with a message that says what is happening.
-    pub async fn progress_with<D, T>(
+    pub async fn progress_with(
         &self,
-        done: impl Amount<D>,
-        total: impl Amount<T>,
+        done: impl Amount,
+        total: impl Amount,
         message: impl Into<String>,
     ) {
         self.report(done.amount(), total.amount(), Some(message.into())).await;
     }
 
     async fn report(&self, done: f64, total: f64, message: Option<String>) {
-        if !done.is_finite() || !self.round.advance(done) {
+        if !done.is_finite() {
             return;
         }
-        let (total, token) =
-            (total.is_normal().then_some(total), self.request().field(Field::ProgressToken));
-        if self.round.supervisor.get().is_none() && self.round.is_committed() {
+        let total = total.is_normal().then_some(total);
+        if self.round.supervisor().is_none() && self.round.is_committed() {
             // A task that starts at the commit takes the call over when the handler next waits.
             tokio::task::yield_now().await;
         }
-        if let Some(supervisor) = self.round.supervisor.get() {
-            if self.round.is_live() {
+        if let Some(supervisor) = self.round.supervisor() {
+            if self.request().call.advance(done) && self.round.is_live() {
                 supervisor.progress(done, total, message).await;
             }
-        } else if let Some(token) = token.and_then(RequestId::from_raw) {
-            let mut progress = Progress::new(token, done);
-            (progress.total, progress.message) = (total, message);
-            self.send(encode::notification(method::PROGRESS, &progress)).await;
+            return;
         }
+        self.send(|call| {
+            let mut progress = Progress::new(call.progress_token()?, done);
+            (progress.total, progress.message) = (total, message);
+            call.advance(done).then(|| encode::notification(method::PROGRESS, &progress))
+        })
+        .await;
     }
 
     /// Sends the client a notification of your own, such as an extension's, while it waits for the
     /// response to this request. `params` is a struct, a `json!` object or `()`.
     ///
-    /// Like a log, it is not sent again when a handler is replayed. It fails in a task, whose client
-    /// is no longer listening.
+    /// It fails in a task, whose client is no longer listening.
     pub async fn notify(&self, method: &str, params: impl Serialize) -> Result<(), ContextError> {
         let refuse = |cause: &dyn fmt::Display| {
             ContextError::internal(format!("the notification `{method}` cannot be sent: {cause}"))
@@ -322,11 +336,11 @@ impl<Stage> Context<Stage> {
         if let Some(keeper) = method::reserved_by(method) {
             return Err(refuse(&format_args!("its name is reserved by {keeper}")));
         }
-        if self.round.supervisor.get().is_some() {
+        if self.round.supervisor().is_some() {
             return Err(refuse(&"a task can only report progress"));
         }
         let params = crate::response::object(&params).map_err(|error| refuse(&error))?;
-        self.send(encode::notification(method, &params)).await;
+        self.send(|_| Some(encode::notification(method, &params))).await;
         Ok(())
     }
 
@@ -350,41 +364,27 @@ impl<Stage> Context<Stage> {
     /// # Ok(()) }
     /// ```
     pub async fn log(&self, level: LogLevel, data: impl Into<Value>) {
-        if self.request().call.terms.log_level.is_some_and(|lowest| level >= lowest) {
-            self.send(encode::notification(method::LOG, &LogMessage::new(level, data))).await;
-        }
+        self.send(|call| {
+            let is_wanted = level >= call.terms.log_level?;
+            is_wanted.then(|| encode::notification(method::LOG, &LogMessage::new(level, data)))
+        })
+        .await;
     }
 
     /// Passes on a notification that another server has sent for this request, with `params` as JSON
     /// text. Progress gets this request's token, and a log is sent only if the client wants its level.
     /// Any other notification of the protocol's own is not sent, nor is one that is malformed.
     pub async fn forward(&self, method: &str, params: &str) {
-        let params = params.replace(['\n', '\r'], "");
-        let Ok(mut params) = RawObject::parse(&params) else { return };
-        let is_wanted = match method {
-            method::PROGRESS => {
-                let token = self.request().field(Field::ProgressToken);
-                let done = params.get("progress").and_then(|done| done.parse().ok());
-                token.inspect(|token| params.set("progressToken", token)).is_some()
-                    && done.is_some_and(|done| self.round.advance(done))
-            }
-            method::LOG => {
-                let level =
-                    params.get("level").and_then(|it| serde_json::from_str::<LogLevel>(it).ok());
-                self.request().log_level().is_some_and(|lowest| level >= Some(lowest))
-            }
-            other => method::reserved_by(other).is_none(),
-        };
-        if is_wanted {
-            self.send(encode::call(None, method, |out| out.extend(params.to_string().bytes())))
-                .await;
-        }
+        self.send(|call| call.passed_on(method, params)).await;
     }
 
-    async fn send(&self, message: Vec<u8>) {
-        let outbox = self.request().call.peer.outbox();
+    /// Sends what `message` makes for the request that gets this call's notifications now.
+    async fn send(&self, message: impl FnOnce(&Call) -> Option<Vec<u8>>) {
+        let Some(call) = self.round.recipient() else { return };
+        let Some(message) = message(&call) else { return };
+        let outbox = call.peer.outbox();
         outbox.room().await;
-        if self.round.is_live() && self.round.supervisor.get().is_none() {
+        if self.round.is_live() && self.round.supervisor().is_none() {
             outbox.push(message);
         }
     }
@@ -395,7 +395,7 @@ impl<Stage> Context<Stage> {
     #[cfg(feature = "http")]
     pub async fn release_connection(&self) {
         if self.request().is_http() && self.request().call.terms.can_hang_up {
-            self.send(HANG_UP.into()).await;
+            self.send(|_| Some(HANG_UP.into())).await;
         }
     }
 

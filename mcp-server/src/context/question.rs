@@ -1,6 +1,9 @@
 //! Questions for the client, and the forms that a user fills in.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use mcplane_core::types::{
     CreateMessageParams, CreateMessageResult, ElicitAction, ElicitMode, ElicitParams, ElicitResult,
@@ -14,7 +17,7 @@ use serde_json::Value;
 use super::{Committed, Context, MayAsk};
 use crate::{
     ContextError,
-    replay::{self, Round},
+    asking::{self, Round},
     schema,
 };
 
@@ -37,7 +40,7 @@ impl<T> Answer<T> {
 }
 
 /// Reads an answer, or says why it does not fit, so that the question must be put again.
-type Reader<T> = Box<dyn FnOnce(Value) -> Result<T, String> + Send>;
+type Reader<T> = Box<dyn Fn(Value) -> Result<T, String> + Send>;
 
 /// A question that is asked when it is awaited. Join several to ask them in one round.
 ///
@@ -60,16 +63,14 @@ type Reader<T> = Box<dyn FnOnce(Value) -> Result<T, String> + Send>;
 /// # Ok(()) }
 /// ```
 ///
-/// If the client does not support this kind of question, the call ends with an error and the
-/// handler goes no further.
+/// If nobody can be asked, or nobody answers within `Limits::input_time`, the call ends with an error
+/// and the handler goes no further. Dropping a question withdraws it.
 #[must_use = "a question is put only when it is awaited"]
 pub struct Question<'a, T> {
     round: &'a Round,
     request: InputRequest,
     key: Option<String>,
     read: Result<Reader<T>, ContextError>,
-    /// Whether an answer is anything but a refusal.
-    agrees: fn(&T) -> bool,
 }
 
 impl<T> Question<'_, T> {
@@ -86,21 +87,27 @@ impl<'a, T: Send + 'static> IntoFuture for Question<'a, T> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { round, mut request, key, read, agrees } = self;
+        let Self { round, request, key, read } = self;
+        let first = Arc::new(request);
         Box::pin(async move {
-            let (digest, read) = (replay::digest(&request), read?);
-            let (key, answer) = round.recall(key.unwrap_or_else(|| digest.clone()), &digest);
-            match (answer.map(read), &mut request) {
-                (Some(Ok(answer)), _) => {
-                    return round.spend_answers(agrees(&answer)).await.map(|()| answer);
-                }
+            let (digest, read) = (asking::digest(&first), read?);
+            let (key, mut recalled) = round.recall(key.unwrap_or_else(|| digest.clone()), &digest);
+            let mut question = first.clone();
+            loop {
+                let answer = match recalled.take() {
+                    Some(answer) => answer,
+                    None => round.ask(key.clone(), digest.clone(), question).await?,
+                };
+                let reason = match read(answer) {
+                    Ok(answer) => return round.claim().await.map(|()| answer),
+                    Err(reason) => reason,
+                };
                 // The digest stays that of the question as it was first put.
-                (Some(Err(reason)), InputRequest::Elicit(params)) => {
-                    params.message += &format!("\n\n{reason}")
+                question = first.clone();
+                if let InputRequest::Elicit(params) = Arc::make_mut(&mut question) {
+                    params.message += &format!("\n\n{reason}");
                 }
-                _ => {}
             }
-            Err(round.ask(key, digest, request).await)
         })
     }
 }
@@ -130,18 +137,18 @@ fn outcome<T>(
     }
 }
 
-fn is_accepted<T>(answer: &Answer<T>) -> bool {
-    matches!(answer, Answer::Accepted(_))
+fn without_fields(answer: Value) -> Result<Answer<()>, String> {
+    outcome(answer, |_| Ok(()))
 }
 
 impl<Stage> Context<Stage> {
     fn question<T>(
         &self,
         request: impl Into<InputRequest>,
-        read: impl FnOnce(Value) -> Result<T, String> + Send + 'static,
+        read: impl Fn(Value) -> Result<T, String> + Send + 'static,
     ) -> Question<'_, T> {
         let (round, request) = (&*self.round, request.into());
-        Question { round, request, key: None, read: Ok(Box::new(read)), agrees: |_| true }
+        Question { round, request, key: None, read: Ok(Box::new(read)) }
     }
 
     fn form<T: 'static>(
@@ -163,13 +170,12 @@ impl<Stage> Context<Stage> {
         };
         let request =
             ElicitParams::new(message).requested_schema(schema.unwrap_or_default()).into();
-        Question { round: &self.round, request, key: None, read, agrees: is_accepted }
+        Question { round: &self.round, request, key: None, read }
     }
 
     /// Asks the user to approve an action, and [commits](Context::commit) if they do. If they do not,
     /// it fails, and `?` tells the caller so in a tool error.
     ///
-    /// The handler runs again from its start when the answer comes, so act only after this line.
     /// Say all that matters in `message`: the approval covers those words and no others.
     ///
     /// ```
@@ -202,22 +208,24 @@ impl<Stage> Context<Stage> {
     {
         let (ctx, message) = (Context::new(self.round), message.into());
         Box::pin(async move {
-            if !ctx.confirm(message).await? {
-                return Err(ContextError::refusal("The user declined, so nothing was done."));
-            }
-            ctx.commit().await
+            let params = ElicitParams::confirmation(message);
+            let refusal = match ctx.question(params, without_fields).await? {
+                Answer::Accepted(()) => return ctx.commit().await,
+                Answer::Declined => "The user declined, so nothing was done.",
+                Answer::Cancelled => "The user dismissed the question, so nothing was done.",
+            };
+            Err(ContextError::refusal(refusal))
         })
     }
 
-    /// Asks the user a yes-or-no question. To ask before an action, use [`approve`](Self::approve).
-    /// [`commit`](Context::commit) has an example.
+    /// Asks the user a yes-or-no question. A question that they dismiss counts as a no. [`Context`]
+    /// has an example.
     pub fn confirm(&self, message: impl Into<String>) -> Question<'_, bool>
     where
         Stage: MayAsk,
     {
-        let params = ElicitParams::confirmation(message);
-        let read = |answer| outcome(answer, |_| Ok(())).map(|answer| is_accepted(&answer));
-        Question { agrees: |approved| *approved, ..self.question(params, read) }
+        let read = |answer| Ok(without_fields(answer)? == Answer::Accepted(()));
+        self.question(ElicitParams::confirmation(message), read)
     }
 
     /// Asks the user to fill in a form. Never ask for a secret in one.
@@ -299,10 +307,7 @@ impl<Stage> Context<Stage> {
         Stage: MayAsk,
     {
         let params = ElicitParams::new(message).mode(ElicitMode::URL).url(url);
-        Question {
-            agrees: is_accepted,
-            ..self.question(params, |answer| outcome(answer, |_| Ok(())))
-        }
+        self.question(params, without_fields)
     }
 
     /// Asks the client's model for a completion. The protocol calls this sampling.

@@ -8,8 +8,8 @@ use serde_json::json;
 
 use crate::{
     Item, Result,
+    asking::{self, Round},
     catalog::{self, Catalog, Owner},
-    replay::{self, Round},
     response::Outcome,
     route::Entry,
     source::{Cursor, Definition, Kind, Page, SourceEntry},
@@ -100,7 +100,7 @@ impl Supplier {
     async fn fetch(&self, round: &Round, kind: Kind, cursor: Cursor) -> Result<Page<Definition>> {
         match self {
             Self::Source(source) => {
-                let page = replay::quietly(round, |ctx| source.source().list(ctx, kind, cursor));
+                let page = asking::quietly(round, |ctx| source.source().list(ctx, kind, cursor));
                 Ok(page.await?.map(|definition| definition.prefixed(&source.prefix)))
             }
             Self::Lister(entry) => {
@@ -109,7 +109,7 @@ impl Supplier {
                 else {
                     return Ok(Page::default());
                 };
-                Ok(replay::quietly(round, |ctx| lister(ctx, cursor)).await?.map(|mut resource| {
+                Ok(asking::quietly(round, |ctx| lister(ctx, cursor)).await?.map(|mut resource| {
                     resource.mime_type = resource.mime_type.or_else(|| template.mime_type.clone());
                     resource.description =
                         resource.description.or_else(|| template.description.clone());

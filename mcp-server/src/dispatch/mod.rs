@@ -11,16 +11,16 @@ use mcplane_core::{
         JsonObject, ListenParams, PromptMessage, ReadResourceResult, Role, RpcError,
     },
 };
-use mcplane_runtime::task::{BoxFuture, lock};
+use mcplane_runtime::task::BoxFuture;
 use serde_json::{Value, json};
 
 use crate::{
     Context, Error, Item, Message, Response, Result,
+    asking::{self, Begun, Round, nested},
     catalog::{self, Catalog, Found},
     middleware::through,
-    replay::{self, Round},
     response::Outcome,
-    route::{Body, Entry, Method, Output, Running},
+    route::{Body, Entry, Method},
     schema,
     source::{Arguments, Definition, Kind},
 };
@@ -70,15 +70,16 @@ async fn by_method(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
     }
 }
 
-/// Runs one round of a handler that may ask. If it does, that is its output.
-async fn run(round: &Arc<Round>, handler: Running) -> Result<Output> {
-    let outcome = replay::drive(round, handler).await?;
-    Ok(outcome.unwrap_or_else(|asking| Output::Done(Outcome::Suspended(asking))))
-}
-
-/// Makes what a source does look like a mounted function's handler.
-fn as_handler(method: &'static str, work: BoxFuture<'static, Result<Response>>) -> Running {
-    Box::pin(async move { work.await?.0.typed(method).map(Output::Done) })
+/// Begins what a source does for `method`, as if it were a mounted function's handler.
+fn begin_source(
+    round: &Arc<Round>,
+    method: &'static str,
+    start: impl FnOnce(Context) -> Result<BoxFuture<'static, Result<Response>>>,
+) -> Result<Begun> {
+    Begun::new(round, false, || {
+        let work = start(Context::new(round.clone()))?;
+        Ok(Box::pin(async move { work.await?.0.typed(method) }))
+    })
 }
 
 /// The checked arguments of a tool or prompt.
@@ -92,7 +93,7 @@ pub(crate) async fn call_tool(catalog: &Catalog, round: &Arc<Round>) -> Result<O
     match catalog.mounted_tool(round, name)? {
         Some(entry) if entry.handler.layers.is_empty() && entry.runner.is_none() => {
             check_mirrors(&entry.definition, round)?;
-            let handler = entry.handler.start(round, || admit(&entry.definition, round))?;
+            let handler = entry.handler.begin(round, || admit(&entry.definition, round))?;
             run_tool(&entry.definition, round, handler).await
         }
         entry => {
@@ -125,17 +126,17 @@ async fn call_indirectly(
     let attempt = move |round: Arc<Round>| -> Result<BoxFuture<'static, _>> {
         let definition = definition.clone();
         let handler = match &found {
-            Found::Route(entry, _) => entry.handler.start(&round, || admit(&definition, &round))?,
-            Found::Source(source, _) => {
+            Found::Route(entry, _) => entry.handler.begin(&round, || admit(&definition, &round))?,
+            Found::Source(source, _) => begin_source(&round, method::CALL_TOOL, |ctx| {
                 let arguments = Arguments::new(round.request.arguments(), definition.clone())?;
-                let (ctx, name) = (Context::new(round.clone()), source.own_id(Kind::Tool, &name));
-                as_handler(method::CALL_TOOL, source.source().call_tool(ctx, name, arguments))
-            }
+                Ok(source.source().call_tool(ctx, source.own_id(Kind::Tool, &name), arguments))
+            })?,
         };
         Ok(Box::pin(async move { run_tool(&definition, &round, handler).await }))
     };
     let outcome = through(layers, round, move |round| async move {
-        match runner {
+        // A paused handler has its runner around it already, if it is to have one.
+        match runner.filter(|_| !round.resumes()) {
             Some(runner) => (runner.run)(runner, round, Box::new(attempt)).await,
             None => attempt(round)?.await,
         }
@@ -155,13 +156,14 @@ fn check_mirrors(_: &Definition, _: &Round) -> Result<()> {
 /// Checks the headers that repeat a tool's arguments, on which a proxy may have acted.
 #[cfg(feature = "http")]
 fn check_mirrors(definition: &Definition, round: &Round) -> Result<()> {
-    let Some(parts) = round.request.http().filter(|_| round.request.call.terms.has_mirrors) else {
+    if !round.request.call.terms.has_mirrors || !round.request.is_http() {
         return Ok(());
-    };
+    }
     let mirrors = definition.mirrors()?;
     if mirrors.is_empty() {
         return Ok(());
     }
+    let Some(parts) = round.request.http() else { return Ok(()) };
     let sent = round.request.arguments();
     let mut arguments = Arguments::members(sent)?.into();
     // Under an alias, or inside a string of JSON, an argument must not get past the proxy either.
@@ -174,44 +176,18 @@ fn check_mirrors(definition: &Definition, round: &Round) -> Result<()> {
 }
 
 /// Runs one round of a tool's handler, and holds its result to the definition.
-async fn run_tool(
-    definition: &Definition,
-    round: &Arc<Round>,
-    handler: Running,
-) -> Result<Outcome> {
-    if definition.has_hint(|hints| hints.read_only_hint) {
-        round.make_read_only();
-    }
-    match run(round, handler).await? {
-        Output::Done(Outcome::Tool { result, .. }) => {
+async fn run_tool(definition: &Definition, round: &Arc<Round>, handler: Begun) -> Result<Outcome> {
+    match handler.run(round).await? {
+        Outcome::Tool { result, .. } => {
             definition.check_output(&result, round.shared().limits.response_bytes)?;
-            if definition.has_hint(|hints| hints.destructive_hint)
-                && !result.failed()
-                && round.ended_without_commit()
-            {
-                warn_of_missing_commit(round, definition.id());
-            }
             Ok(Outcome::Tool { result, wraps: definition.wraps_output() })
         }
-        Output::Done(Outcome::Raw(mut raw)) => {
+        Outcome::Raw(mut raw) => {
             raw.wraps = definition.wraps_output();
             Ok(Outcome::Raw(raw))
         }
-        Output::Done(outcome @ (Outcome::Suspended(_) | Outcome::Task(_))) => Ok(outcome),
+        outcome @ (Outcome::Suspended(_) | Outcome::Task(_)) => Ok(outcome),
         _ => Err(wrong_result(round)),
-    }
-}
-
-fn warn_of_missing_commit(round: &Round, tool: &str) {
-    const MOST_TOOLS: usize = 1024;
-    let mut warned = lock(&round.shared().warned_tools);
-    if warned.len() < MOST_TOOLS && warned.insert(tool.to_owned()) {
-        crate::error::warn(&format!(
-            "the destructive tool {} asked a question and never committed, so a cancellation can \
-             stop it halfway. Write `let ctx = ctx.approve(…).await?;`, or call `ctx.commit()` \
-             after its last question and before it acts",
-            mcplane_core::json::quote(tool)
-        ));
     }
 }
 
@@ -228,26 +204,24 @@ pub(crate) async fn read_resource(catalog: &Catalog, round: &Arc<Round>) -> Resu
         let handler = match &found {
             Found::Route(entry, variables) => entry
                 .handler
-                .start(&round, || entry.definition.admit(variables.clone(), uri.len()))?,
-            Found::Source(source, _) => {
-                let reading =
-                    source.source().read_resource(Context::new(round.clone()), uri.clone());
-                as_handler(method::READ_RESOURCE, reading)
-            }
+                .begin(&round, || entry.definition.admit(variables.clone(), uri.len()))?,
+            Found::Source(source, _) => begin_source(&round, method::READ_RESOURCE, |ctx| {
+                Ok(source.source().read_resource(ctx, uri.clone()))
+            })?,
         };
-        match run(&round, handler).await.map_err(|error| error.of_resource(&uri))? {
-            Output::Done(Outcome::Resource(result)) if result.contents.is_empty() => {
+        match handler.run(&round).await.map_err(|error| error.of_resource(&uri))? {
+            Outcome::Resource(result) if result.contents.is_empty() => {
                 Err(RpcError::resource_not_found(&uri).into())
             }
-            Output::Done(Outcome::Resource(mut result)) => {
+            Outcome::Resource(mut result) => {
                 fill_in(&mut result, &uri, &found);
                 Ok(Outcome::Resource(result))
             }
-            Output::Done(Outcome::Raw(mut raw)) => {
+            Outcome::Raw(mut raw) => {
                 raw.is_private |= has_scopes(&found);
                 Ok(Outcome::Raw(raw))
             }
-            Output::Done(asking @ Outcome::Suspended(_)) => Ok(asking),
+            asking @ Outcome::Suspended(_) => Ok(asking),
             _ => Err(wrong_result(&round)),
         }
     })
@@ -285,20 +259,16 @@ pub(crate) async fn get_prompt(catalog: &Catalog, round: &Arc<Round>) -> Result<
     through(found.layers(), round, move |round| async move {
         let definition = found.definition();
         let handler = match &found {
-            Found::Route(entry, _) => entry.handler.start(&round, || admit(definition, &round))?,
-            Found::Source(source, _) => {
+            Found::Route(entry, _) => entry.handler.begin(&round, || admit(definition, &round))?,
+            Found::Source(source, _) => begin_source(&round, method::GET_PROMPT, |ctx| {
                 let arguments = Arguments::new(round.request.arguments(), definition.clone())?;
-                let (ctx, name) = (Context::new(round.clone()), source.own_id(Kind::Prompt, &name));
-                as_handler(method::GET_PROMPT, source.source().get_prompt(ctx, name, arguments))
-            }
+                Ok(source.source().get_prompt(ctx, source.own_id(Kind::Prompt, &name), arguments))
+            })?,
         };
-        let mut outcome = match run(&round, handler).await? {
-            Output::Messages(messages) => embed(&round, messages).await?,
-            Output::Done(
-                outcome @ (Outcome::Prompt(_) | Outcome::Raw(_) | Outcome::Suspended(_)),
-            ) => outcome,
-            Output::Done(_) => return Err(wrong_result(&round)),
-        };
+        let mut outcome = handler.run(&round).await?;
+        if !matches!(outcome, Outcome::Prompt(_) | Outcome::Raw(_) | Outcome::Suspended(_)) {
+            return Err(wrong_result(&round));
+        }
         if let (Outcome::Prompt(result), Item::Prompt(prompt)) = (&mut outcome, definition.item()) {
             result.description = result.description.take().or_else(|| prompt.description.clone());
         }
@@ -307,29 +277,42 @@ pub(crate) async fn get_prompt(catalog: &Catalog, round: &Arc<Round>) -> Result<
     .await
 }
 
-/// Reads the resources in a prompt's messages, each as if the caller had asked for it.
-pub(crate) async fn embed(round: &Arc<Round>, written: Vec<Message>) -> Result<Outcome> {
-    let mut messages = Vec::new();
-    for message in written {
-        let uri = match message.0 {
-            Body::Given(message) => {
-                messages.push(*message);
-                continue;
+/// Reads a resource within the handler of `outer`, as if the caller had asked for it.
+pub(crate) async fn read_within(
+    catalog: &Catalog,
+    outer: &Arc<Round>,
+    uri: &str,
+) -> Result<Outcome> {
+    let request = outer.part(method::READ_RESOURCE, &[("uri", &json!(uri).to_string())]);
+    nested(outer, request, |round| async move { read_resource(catalog, &round).await }).await
+}
+
+/// Reads the resources in a prompt's messages. As a `dyn` future it is not compiled for each prompt.
+pub(crate) fn embed(
+    round: Arc<Round>,
+    written: Vec<Message>,
+) -> BoxFuture<'static, Result<Outcome>> {
+    Box::pin(async move {
+        let mut messages = Vec::new();
+        for message in written {
+            let uri = match message.0 {
+                Body::Given(message) => {
+                    messages.push(*message);
+                    continue;
+                }
+                Body::Resource(uri) => uri,
+            };
+            match read_within(&round.shared().catalog, &round, &uri).await?.decoded() {
+                Outcome::Resource(read) => {
+                    let parts = read.contents.into_iter();
+                    messages.extend(parts.map(|part| PromptMessage::new(Role::User, part)));
+                }
+                asking @ Outcome::Suspended(_) => return Ok(asking),
+                _ => return Err(wrong_result(&round)),
             }
-            Body::Resource(uri) => json!(uri).to_string(),
-        };
-        let reader = round.redirect(method::READ_RESOURCE, &[("uri", &uri)]);
-        match read_resource(&round.shared().catalog, &reader).await?.decoded() {
-            Outcome::Resource(read) => {
-                messages.extend(
-                    read.contents.into_iter().map(|part| PromptMessage::new(Role::User, part)),
-                );
-            }
-            asking @ Outcome::Suspended(_) => return Ok(asking),
-            _ => return Err(wrong_result(&reader)),
         }
-    }
-    Ok(Outcome::Prompt(Box::new(GetPromptResult::new(messages))))
+        Ok(Outcome::Prompt(Box::new(GetPromptResult::new(messages))))
+    })
 }
 
 pub(crate) async fn complete(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
@@ -355,7 +338,7 @@ pub(crate) async fn complete(catalog: &Catalog, round: &Arc<Round>) -> Result<Ou
                 Box::new(CompleteResult::new(Completion::new(values).total(total).has_more(false)))
             }
             Found::Source(source, _) => {
-                let response = replay::quietly(&round, |ctx| source.source().complete(ctx, params));
+                let response = asking::quietly(&round, |ctx| source.source().complete(ctx, params));
                 match response.await?.0.typed(method::COMPLETE)? {
                     Outcome::Completion(result) => result,
                     raw @ Outcome::Raw(_) => return Ok(raw),
@@ -376,7 +359,7 @@ pub(crate) async fn complete(catalog: &Catalog, round: &Arc<Round>) -> Result<Ou
 async fn values(entry: &Entry, round: &Round, params: CompleteParams) -> Result<Vec<String>> {
     let argument = params.argument;
     if let Some((_, completer)) = entry.completers.iter().find(|(name, _)| *name == argument.name) {
-        return replay::quietly(round, |ctx| completer(ctx, argument.value)).await;
+        return asking::quietly(round, |ctx| completer(ctx, argument.value)).await;
     }
     let typed = argument.value.to_lowercase();
     let choices = entry.choices.iter().filter(|(name, _)| *name == argument.name);
@@ -399,7 +382,7 @@ pub(crate) async fn may_watch(catalog: &Catalog, round: &Arc<Round>, uri: &str) 
         let mut is_granted = true;
         if let Found::Source(source, _) = found {
             is_granted =
-                replay::quietly(&round, |ctx| source.source().watch(ctx, watched.clone())).await?;
+                asking::quietly(&round, |ctx| source.source().watch(ctx, watched.clone())).await?;
         }
         Ok(Outcome::Watch(Vec::from_iter(is_granted.then_some(Change::Resource(watched)))))
     });
@@ -450,9 +433,9 @@ async fn call_method(method: Arc<Method>, round: &Arc<Round>) -> Result<Outcome>
                 }
             }
         };
-        match run(&round, method.handler.start(&round, admit)?).await? {
-            Output::Done(result @ (Outcome::Object(_) | Outcome::Raw(_))) => Ok(result),
-            _ => Err(replay::cannot_ask(&round)),
+        match method.handler.begin(&round, admit)?.run(&round).await? {
+            result @ (Outcome::Object(_) | Outcome::Raw(_)) => Ok(result),
+            _ => Err(asking::cannot_ask(&round)),
         }
     })
     .await
@@ -464,7 +447,7 @@ pub(crate) async fn source_method(catalog: &Catalog, round: &Arc<Round>) -> Resu
     let source = catalog.method_source(name).ok_or_else(|| RpcError::method_not_found(name))?;
     catalog::demand_scopes(&round.request, &source.scopes)?;
     through(source.layers.clone(), round, move |round| async move {
-        let response = replay::quietly(&round, |ctx| source.source().call_method(ctx)).await?;
+        let response = asking::quietly(&round, |ctx| source.source().call_method(ctx)).await?;
         response.0.typed(round.request.method())
     })
     .await

@@ -3,11 +3,12 @@
 use std::sync::{Arc, Mutex};
 
 use mcplane_core::{
-    Era, Revision, json,
+    Era, Revision,
+    json::{self, RawObject},
     jsonrpc::encode,
     method,
     types::{
-        Change, InitializeParams, InitializeResult, InputRequest, JsonObject, LogLevel, RpcError,
+        Change, InitializeParams, InitializeResult, InputRequest, LogLevel, RpcError,
         SetLevelParams,
     },
     wire,
@@ -17,7 +18,7 @@ use mcplane_runtime::{ExchangeError, task::lock};
 use super::Answer;
 use crate::{
     Error, Request, Result, Server,
-    replay::{Suspension, Turn},
+    asking::{Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
     subscribers::Watcher,
@@ -73,6 +74,7 @@ impl Handshake {
             log_level,
             handshake,
             holds_all_rounds: true,
+            connection: None,
             has_mirrors: wire::has_routing_headers(self.revision),
             can_hang_up: wire::has_priming_events(self.revision),
         }
@@ -117,7 +119,7 @@ impl Handshake {
         let mut turn = None;
         let outcome = loop {
             let held = place().await;
-            let outcome = super::pass(server, request, turn).await;
+            let outcome = super::serve(server, request, turn).await;
             drop(held);
             match outcome {
                 Ok(Outcome::Suspended(asking)) => {
@@ -188,26 +190,26 @@ pub(crate) fn without_session(server: &Server, incoming: &Incoming) -> Answer {
 async fn ask(server: &Server, request: &Request, mut asking: Suspension) -> Result<Box<Turn>> {
     asking.fit(request).map_err(|error| Error::tool(error.message))?;
     let (peer, limit) = (&request.call.peer, server.shared().limits.input_time);
+    let mut questions = Vec::new();
+    for (key, question) in &asking.questions {
+        let id = peer.next_id();
+        let message = encode::call(Some(&id), question.method(), |out| params(out, question));
+        questions.push((key.clone(), question.method().to_owned(), id, message));
+    }
     let exchange = async {
         let mut sent = Vec::new();
-        for (key, question) in &asking.questions {
-            let id = peer.next_id();
-            let message = encode::call(Some(&id), question.method(), |out| params(out, question));
-            sent.push((key, question.method(), peer.request(id, message).await));
+        for (key, method, id, message) in questions {
+            sent.push((key, method, peer.request(id, message).await));
         }
-        let mut responses = JsonObject::new();
+        let mut answers = RawObject::default();
         for (key, method, answer) in sent {
-            let answer = answer.await.map_err(|error| unanswered(method, error))?;
-            responses.insert(key.clone(), answer.parse().unwrap_or_default());
+            let answer = answer.await.map_err(|error| unanswered(&method, error))?;
+            answers.set(&key, answer.get());
         }
-        Ok::<_, Error>(responses)
+        Ok(answers.to_string())
     };
-    let responses = tokio::time::timeout(limit, exchange).await.map_err(|_| {
-        Error::tool(format!(
-            "The client did not answer within {limit:?}. The request was not carried out."
-        ))
-    })??;
-    Ok(Turn::new(asking.journal, responses, None))
+    let answers = asking.wait(limit, exchange).await.map_err(Error::tool)?;
+    Ok(asking.answered(answers))
 }
 
 fn params(out: &mut Vec<u8>, question: &InputRequest) {
@@ -217,13 +219,11 @@ fn params(out: &mut Vec<u8>, question: &InputRequest) {
     }
 }
 
-fn unanswered(method: &str, error: ExchangeError) -> Error {
+fn unanswered(method: &str, error: ExchangeError) -> String {
     let cause = match error {
         ExchangeError::Rpc(error) => error.to_string(),
         ExchangeError::Unreadable(cause) => cause,
         ExchangeError::Transport(error) => error.to_string(),
     };
-    Error::tool(format!(
-        "The client did not answer {method}: {cause}. The request was not carried out."
-    ))
+    format!("The client did not answer {method}: {cause}")
 }

@@ -24,9 +24,9 @@ use mcplane_runtime::{
 
 use crate::{
     Error, Request, Result, Server,
+    asking::Turn,
     middleware::Next,
-    replay::Turn,
-    request::{Incoming, Notified, Resumed},
+    request::{Incoming, Notified},
     response::Outcome,
     source::Kind,
 };
@@ -76,20 +76,45 @@ fn instructions(server: &Server) -> Option<String> {
 /// The server's one entry point: a round of a request, through the middleware to its handler.
 async fn pass(server: &Server, request: &Request, turn: Option<Box<Turn>>) -> Result<Outcome> {
     let mut passed = request.clone();
-    if let Some(journal) = turn.as_ref().map(|turn| &turn.journal).filter(|it| it.rounds > 0) {
-        passed.insert(Resumed { call: journal.call.clone(), rounds: journal.rounds });
+    if let Some(turn) = &turn {
+        turn.mark(&mut passed);
     }
     let running = pin!(Next::new(server.clone(), turn).run(passed));
     let response = catch_panic(running).await.map_err(Error::panic)?;
-    let outcome = match response.map_err(|error| server.shared().map_error(error))?.0 {
+    let mut outcome = match response.map_err(|error| server.shared().map_error(error))?.0 {
         made @ Outcome::Made(..) => retyped(server, request, made)?,
         outcome => outcome,
     };
-    if let Outcome::Suspended(asking) = &outcome {
-        asking.check_rounds(server.shared().limits.input_rounds)?;
+    if let Outcome::Suspended(asking) = &mut outcome {
+        asking.admit(server.shared())?;
     }
     Ok(outcome)
 }
+
+/// A round of a request, and any further rounds whose questions the user answers in the browser.
+#[cfg(feature = "browser")]
+async fn serve(server: &Server, request: &Request, turn: Option<Box<Turn>>) -> Result<Outcome> {
+    use crate::browser;
+
+    let browser = browser::of(server, request);
+    let waiting =
+        browser.filter(|_| turn.is_none()).and_then(|it| it.calls.follow(server, request));
+    let following = match waiting {
+        Some(following) => following,
+        None => match (pass(server, request, turn).await?, browser) {
+            (Outcome::Suspended(asking), Some(browser)) if browser::is_needed(&asking, request) => {
+                browser.calls.start(server, request, *asking, |server, request, turn| {
+                    Box::pin(pass(server, request, Some(turn)))
+                })?
+            }
+            (outcome, _) => return Ok(outcome),
+        },
+    };
+    following.outcome().await
+}
+
+#[cfg(not(feature = "browser"))]
+use pass as serve;
 
 /// A result that was made as JSON, as its method's own type.
 fn retyped(server: &Server, request: &Request, made: Outcome) -> Result<Outcome> {

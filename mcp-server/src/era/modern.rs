@@ -7,8 +7,8 @@ use mcplane_core::{
     jsonrpc::{Field, encode},
     meta, method,
     types::{
-        CacheScope, Change, DiscoverResult, EmptyResult, InputRequiredResult, JsonObject,
-        ListenParams, RpcError, SubscriptionFilter,
+        Change, DiscoverResult, EmptyResult, InputRequiredResult, JsonObject, ListenParams,
+        RpcError, SubscriptionFilter,
     },
     wire,
 };
@@ -16,10 +16,10 @@ use mcplane_core::{
 use super::Answer;
 use crate::{
     Request, Result, Server,
-    replay::{self, Journal, Suspension, Turn},
+    asking::{self, Handle, Journal, PausedCalls, Replay, Resume, Sequel, Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
-    seal::Binding,
+    seal::Sealed,
     subscribers::Watcher,
 };
 
@@ -68,6 +68,7 @@ fn plain_terms(revision: Revision) -> Terms {
         log_level: None,
         handshake: None,
         holds_all_rounds: false,
+        connection: None,
         has_mirrors: wire::has_routing_headers(revision),
         can_hang_up: wire::has_priming_events(revision),
     }
@@ -88,20 +89,12 @@ pub(crate) async fn answer(server: &Server, request: &Request) -> Answer {
         request.field(Field::RequestState).or(request.field(Field::InputResponses)).is_some();
     let turn = if is_retry { Box::pin(reopen(server, request)).await } else { Ok(None) };
     let outcome = match turn {
-        Ok(turn) => super::pass(server, request, turn).await,
+        Ok(turn) => super::serve(server, request, turn).await,
         Err(error) => Err(error),
     };
     match outcome {
         Ok(Outcome::Suspended(asking)) => suspend(server, request, *asking),
-        Ok(Outcome::Resource(result)) if is_retry => {
-            // It depends on answers, which a cache is not keyed on.
-            let result = result.ttl_ms(0).cache_scope(CacheScope::PRIVATE);
-            super::respond(server, request, Ok(Outcome::Resource(Box::new(result))))
-        }
-        Ok(Outcome::Raw(mut raw)) => {
-            raw.is_fresh_only |= is_retry;
-            super::respond(server, request, Ok(Outcome::Raw(raw)))
-        }
+        Ok(outcome) if is_retry => super::respond(server, request, Ok(outcome.uncached())),
         outcome => super::respond(server, request, outcome),
     }
 }
@@ -120,14 +113,6 @@ fn discover(server: &Server, request: &Request) -> Vec<u8> {
     server.shared().stamp.result(request.id(), request.revision(), result)
 }
 
-fn binding(server: &Server, request: &Request) -> Binding {
-    let (principal, target) = (request.principal(), request.target().unwrap_or_default());
-    Binding::new(
-        [&server.shared().info.name, principal, request.method(), target],
-        request.arguments(),
-    )
-}
-
 fn deadline(server: &Server) -> SystemTime {
     const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
     SystemTime::now() + server.shared().limits.input_time.min(YEAR)
@@ -138,35 +123,48 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
     if !matches!(request.method(), method::CALL_TOOL | method::READ_RESOURCE | method::GET_PROMPT) {
         return Ok(None);
     }
-    let responses = request.field(Field::InputResponses).map(serde_json::from_str).transpose();
-    let responses: Option<JsonObject> =
-        responses.map_err(|_| RpcError::invalid_params("`inputResponses` must be an object"))?;
-    let responses = responses.unwrap_or_default();
+    let answers = request.field(Field::InputResponses).unwrap_or("{}");
+    let responses: JsonObject = serde_json::from_str(answers)
+        .map_err(|_| RpcError::invalid_params("`inputResponses` must be an object"))?;
     let Some(state) = request.field(Field::RequestState) else {
-        return Ok(Some(Turn::new(Journal::default(), responses, None)));
+        return Ok(Some(Box::new(Turn::Replay(Replay::new(Journal::default(), responses, None)))));
     };
     let (state, deadline) = (json::string(state).unwrap_or_default(), deadline(server));
-    let journal =
-        server.shared().keys.open::<Journal>(&state, &binding(server, request), SystemTime::now());
-    let journal = journal.map_err(|cause| {
+    let binding = request.binding(server);
+    let state = server.shared().keys.open::<Journal, Handle>(&state, &binding, SystemTime::now());
+    let state = state.map_err(|cause| {
         RpcError::invalid_params(format!(
-            "`requestState` is refused: {cause}. Make the call again."
+            "`requestState` is refused: {cause}. Nothing was run. Make the call again."
         ))
     })?;
-    replay::ensure_unclaimed(server.shared(), &journal.call).await?;
-    Ok(Some(Turn::new(journal, responses, Some(deadline))))
+    Ok(Some(Box::new(match state {
+        Sealed::Handle(handle) => Turn::Resume(Resume::of_handle(handle, answers.to_owned())),
+        Sealed::Journal(journal) => {
+            asking::ensure_unclaimed(server.shared(), &journal.call).await?;
+            Turn::Replay(Replay::new(journal, responses, Some(deadline)))
+        }
+    })))
 }
 
 fn suspend(server: &Server, request: &Request, mut asking: Suspension) -> Answer {
     asking.fit(request)?;
-    let Suspension { questions, journal, deadline: expiry } = asking;
+    let Suspension { questions, rounds, sequel, .. } = asking;
+    // A handle must expire no later than its handler, whose time begins below.
+    let mut expiry = deadline(server);
+    let state = match sequel {
+        Sequel::Resume(paused) => {
+            Some(Sealed::Handle(PausedCalls::keep(paused, rounds, request.call.terms.connection)))
+        }
+        // A handler that asks by hand and keeps nothing needs no state.
+        Sequel::Replay(replay) if replay.journal.is_blank() && !questions.is_empty() => None,
+        Sequel::Replay(replay) => {
+            expiry = replay.deadline.unwrap_or(expiry);
+            Some(Sealed::Journal(replay.journal))
+        }
+    };
     let mut result = InputRequiredResult::new();
-    // A handler that asks by hand and keeps nothing needs no state.
-    if questions.is_empty() || !journal.is_blank() {
-        let expiry = expiry.unwrap_or_else(|| deadline(server));
-        result.request_state =
-            Some(server.shared().keys.seal(&journal, &binding(server, request), expiry));
-    }
+    result.request_state =
+        state.map(|state| server.shared().keys.seal(&state, &request.binding(server), expiry));
     result.input_requests = (!questions.is_empty()).then_some(questions);
     super::bounded(server, server.shared().stamp.result(request.id(), request.revision(), result))
 }

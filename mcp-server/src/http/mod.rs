@@ -47,17 +47,25 @@ pub(crate) async fn linger(server: &Server) {
 
 /// Lets calls and tasks finish, then ends those that are left and every stream.
 pub(crate) async fn drain(server: &Server) {
-    let capacity = &server.endpoint().capacity;
+    let (shared, capacity) = (server.shared(), &server.endpoint().capacity);
 
     // Only a replica can still get answers, by way of the others.
-    let with_questions = server.shared().replica().is_some();
-    let calls_end =
-        async { (capacity.calls_end(with_questions).await, server.shared().tasks.ended().await) };
-    let _ = tokio::time::timeout(server.shared().limits.drain_time, calls_end).await;
+    let with_questions = shared.replica().is_some();
+    let calls_end = async {
+        capacity.calls_end(with_questions).await;
+        if with_questions {
+            shared.paused.room.empties().await;
+        }
+        shared.tasks.ended().await;
+    };
+    let _ = tokio::time::timeout(shared.limits.drain_time, calls_end).await;
     capacity.close();
-    let committed_end =
-        async { (server.shared().tasks.stop().await, server.shared().committed.closed().await) };
-    let _ = tokio::time::timeout(server.shared().limits.commit_time, committed_end).await;
+    let acts_end = async {
+        shared.paused.give_up(None).await;
+        shared.tasks.stop().await;
+        shared.acting.closed().await;
+    };
+    let _ = tokio::time::timeout(shared.limits.commit_time, acts_end).await;
     if let Some(replica) = server.shared().replica() {
         replica.flush().await;
     }

@@ -25,7 +25,7 @@ use crate::{
     Request,
     era::{self, Answer, modern},
     headers::check,
-    request::{Incoming, Terms},
+    request::{Head, Incoming, Terms},
 };
 
 static VERSION: HeaderName = HeaderName::from_static(header::VERSION);
@@ -68,7 +68,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
         Refusal::error(status, Some(incoming.id.clone()), error)
     })?;
     let Post { server, parts, accepts, weight } = post;
-    incoming.http = Some(parts);
+    incoming.http = Some(Head::new(parts));
     // A modern server sends no requests, so nothing is ever pending.
     static NOTHING_PENDING: std::sync::LazyLock<Arc<Pending>> =
         std::sync::LazyLock::new(Arc::default);

@@ -9,8 +9,9 @@ use mcplane_runtime::task::BoxFuture;
 
 pub use self::{rate_limit::RateLimit, trace::Trace};
 use crate::{
-    Error, Request, Response, Result, Server, dispatch,
-    replay::{Round, Turn},
+    Error, Request, Response, Result, Server,
+    asking::{Round, Turn},
+    dispatch,
     response::Outcome,
 };
 
@@ -134,7 +135,7 @@ where
     let outer = round.clone();
     let end = End::Handler(
         layers.into(),
-        Box::new(move |request| Box::pin(finish(outer.child(request)))),
+        Box::new(move |request| Box::pin(finish(outer.behind_middleware(request)))),
     );
     let next = Next { server: round.server.clone(), position: 1, end };
     let response = first.call(round.request.clone(), next).await;
@@ -169,8 +170,8 @@ impl std::fmt::Debug for Next {
 /// # Ok(()) }
 /// ```
 ///
-/// A handler that has [committed](crate::Context::commit) runs on, though its caller gets the
-/// error.
+/// A handler whose user has said yes, or that has [committed](crate::Context::commit), runs on,
+/// though its caller gets the error.
 #[derive(Clone, Copy, Debug)]
 pub struct Timeout(Duration);
 

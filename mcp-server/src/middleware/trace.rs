@@ -51,6 +51,7 @@ impl Middleware for Trace {
         let name = request
             .target()
             .filter(|name| next.server.shared().catalog.registry().get(kind, name).is_some());
+        let host = request.http_host();
         let facts = Facts {
             side: Side::Server,
             method: request.method(),
@@ -58,7 +59,7 @@ impl Middleware for Trace {
             id: request.id(),
             revision: request.revision(),
             is_http: request.is_http(),
-            address: request.http_host(),
+            address: host.as_deref(),
         };
         let mut operation =
             Operation::start(facts, &|key| Some(request.meta(key)?.as_str()?.to_owned()));

@@ -3,7 +3,10 @@
 //! Format 1 is `1`, a space, the sender's name, a space, a line of JSON, and then any payload. What
 //! a replica cannot read it skips, so that releases can run side by side.
 
-use mcplane_core::{jsonrpc::encode, types::SubscriptionFilter};
+use mcplane_core::{
+    jsonrpc::encode,
+    types::{LogLevel, SubscriptionFilter},
+};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -27,9 +30,51 @@ pub(crate) enum Message {
     Pull { session: String, stream: u64, seen: u64, replica: u64, ticket: u64 },
     /// The payload is those events. `seen` is the last, and absent if the stream is not kept.
     Events { ticket: u64, seen: Option<u64>, ends: bool },
+    /// The payload is a client's answers for a handler that is paused at the receiver.
+    Resume(ResumeCall),
+    /// The payload is a piece of what that handler gives.
+    Output { ticket: u64, piece: Piece },
+    /// The sender is ready for the next piece.
+    More { ticket: u64 },
+    /// The sender's client has gone.
+    Stop { ticket: u64 },
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ResumeCall {
+    pub handle: serde_json::Value,
+    pub principal: String,
+    pub wants_progress: bool,
+    pub log_level: Option<LogLevel>,
+    /// The sender.
+    pub replica: u64,
+    pub ticket: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) enum Piece {
+    /// Any number of notifications, one on each line.
+    Notifications,
+    /// A part of the JSON of what the handler came to.
+    Part,
+    /// The last such part.
+    Last,
 }
 
 impl Message {
+    /// The ticket of the mailbox that it is for, if it goes on with an exchange.
+    pub(super) fn mailbox(&self) -> Option<u64> {
+        match self {
+            Self::Events { ticket, .. }
+            | Self::Output { ticket, .. }
+            | Self::More { ticket }
+            | Self::Stop { ticket } => Some(*ticket),
+            _ => None,
+        }
+    }
+
     pub(super) fn encode(&self, sender: &str, payload: &[u8]) -> Vec<u8> {
         let mut bytes = format!("1 {sender} ").into_bytes();
         encode::append(&mut bytes, self);
@@ -62,6 +107,12 @@ mod tests {
             r#"{"answer":"s"}"#,
             r#"{"pull":{"session":"s","stream":1,"seen":2,"replica":3,"ticket":4}}"#,
             r#"{"events":{"ticket":4,"seen":5,"ends":false}}"#,
+            r#"{"resume":{"handle":{"call":"c"},"principal":"p","wantsProgress":true,"logLevel":"info","replica":3,"ticket":4}}"#,
+            r#"{"output":{"ticket":4,"piece":"notifications"}}"#,
+            r#"{"output":{"ticket":4,"piece":"part"}}"#,
+            r#"{"output":{"ticket":4,"piece":"last"}}"#,
+            r#"{"more":{"ticket":4}}"#,
+            r#"{"stop":{"ticket":4}}"#,
         ] {
             let stored = format!("1 me {line}\nmore\n").into_bytes();
             let (sender, message, payload) = Message::decode(&stored).unwrap();

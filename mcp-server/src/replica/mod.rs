@@ -19,12 +19,12 @@ use mcplane_runtime::{
     task::{BoxFuture, lock, poll_once},
 };
 use tokio::{
-    sync::{oneshot, watch},
+    sync::{mpsc, watch},
     task::JoinSet,
     time::timeout,
 };
 
-pub(crate) use self::message::Message;
+pub(crate) use self::message::{Message, Piece, ResumeCall};
 use crate::{Bus, Store, random};
 
 /// Joins a server to the other replicas. Dropping it ends the replica's work.
@@ -79,8 +79,29 @@ pub(crate) struct Replica {
     /// How many changes have been taken from the queue and not yet sent.
     pub(crate) sending: AtomicUsize,
     pub(crate) is_live: watch::Sender<bool>,
-    /// Those who wait for a reply, by ticket. Each holds a place among the open streams.
-    pub(crate) replies: Mutex<HashMap<u64, oneshot::Sender<Received>>>,
+    /// The exchanges under way, by ticket. Each holds a place among the open streams, the running
+    /// requests or the paused calls.
+    mailboxes: Mutex<HashMap<u64, mpsc::Sender<Received>>>,
+}
+
+/// Takes the messages of one exchange with another replica, for as long as it lives.
+pub(crate) struct Mailbox<'a> {
+    replica: &'a Replica,
+    ticket: u64,
+    messages: mpsc::Receiver<Received>,
+}
+
+impl Mailbox<'_> {
+    /// The next message, if one comes within `patience`.
+    pub async fn next(&mut self, patience: Duration) -> Option<Received> {
+        timeout(patience, self.messages.recv()).await.ok()?
+    }
+}
+
+impl Drop for Mailbox<'_> {
+    fn drop(&mut self) {
+        lock(&self.replica.mailboxes).remove(&self.ticket);
+    }
 }
 
 pub(crate) fn topic(replica: u64) -> String {
@@ -89,9 +110,24 @@ pub(crate) fn topic(replica: u64) -> String {
 
 impl Replica {
     pub(crate) fn new(bus: Box<dyn Bus>, store: Arc<dyn Store>) -> Self {
-        let (changes, has_lost_changes, sending, is_live, replies) = Default::default();
-        let (id, name) = (random::number() >> 28, random::id());
-        Self { bus, store, id, name, changes, has_lost_changes, sending, is_live, replies }
+        Self {
+            bus,
+            store,
+            id: random::number() >> 28,
+            name: random::id(),
+            changes: ChangeQueue::default(),
+            has_lost_changes: AtomicBool::new(false),
+            sending: AtomicUsize::new(0),
+            is_live: watch::Sender::new(false),
+            mailboxes: Mutex::default(),
+        }
+    }
+
+    pub fn mailbox(&self, ticket: u64) -> Mailbox<'_> {
+        // The two sides take turns, and only a `Stop` comes out of turn.
+        let (sender, messages) = mpsc::channel(2);
+        lock(&self.mailboxes).insert(ticket, sender);
+        Mailbox { replica: self, ticket, messages }
     }
 
     /// Waits a little, unless this replica hears the others already.
@@ -137,19 +173,12 @@ impl Replica {
         patience: Duration,
         make: impl FnOnce(u64) -> Message,
     ) -> io::Result<Option<Received>> {
-        struct Waiting<'a>(&'a Replica, u64);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                lock(&self.0.replies).remove(&self.1);
-            }
-        }
         self.joined().await?;
-        let (waiting, (sender, reply)) = (Waiting(self, random::number()), oneshot::channel());
-        lock(&self.replies).insert(waiting.1, sender);
-        if !self.tell(replica, make(waiting.1), &[]).await? {
+        let mut mailbox = self.mailbox(random::number());
+        if !self.tell(replica, make(mailbox.ticket), &[]).await? {
             return Ok(None);
         }
-        Ok(timeout(patience, reply).await.ok().and_then(Result::ok))
+        Ok(mailbox.next(patience).await)
     }
 }
 
@@ -243,13 +272,12 @@ async fn hear(
             continue;
         };
 
-        match message {
-            Message::Events { ticket, .. } => {
-                if let Some(waiter) = lock(&link.replies).remove(&ticket) {
-                    let _ = waiter.send((message, payload.to_vec()));
-                }
-            }
-            message => handler.take(message, payload).await,
+        let Some(ticket) = message.mailbox() else {
+            handler.take(message, payload).await;
+            continue;
+        };
+        if let Some(mailbox) = lock(&link.mailboxes).get(&ticket) {
+            let _ = mailbox.try_send((message, payload.to_vec()));
         }
     }
 }

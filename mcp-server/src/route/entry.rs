@@ -241,6 +241,9 @@ fn check_options(route: &Route, template: Option<&UriTemplate>) -> Result<(), St
     if route.runner.is_some() && !matches!(route.subject, Subject::Item(Offer::Tool(_))) {
         return Err("only a tool can run as a task".into());
     }
+    if route.handler.replays && matches!(route.subject, Subject::Method { .. }) {
+        return Err("a method cannot ask, so it cannot replay".into());
+    }
     if route.lister.is_some() && template.is_none() {
         return Err("only a resource template has instances to list".into());
     }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 pub(crate) use self::{
     entry::{Entry, Method, Ready},
-    output::{Body, Output},
+    output::Body,
     router::Extension,
 };
 pub use self::{
@@ -25,8 +25,9 @@ pub use self::{
 };
 use crate::{
     Context, Request, Result,
+    asking::{Begun, Round, Running},
+    dispatch,
     middleware::Layers,
-    replay::Round,
     response::Outcome,
     schema::{self, Unreadable, shape},
     source::{Cursor, Offer, Page, Rule},
@@ -37,8 +38,6 @@ use crate::{
 pub(crate) type Helper<I, O> =
     Box<dyn Fn(Context, I) -> BoxFuture<'static, Result<O>> + Send + Sync>;
 
-pub(crate) type Running = BoxFuture<'static, Result<Output>>;
-
 /// The author's function, with its types erased.
 pub(crate) struct Handler {
     start: Box<dyn Fn(Context, Value) -> Result<Running, Unreadable> + Send + Sync>,
@@ -47,13 +46,14 @@ pub(crate) struct Handler {
     /// The middleware of the routers that it is in, the outermost first.
     pub layers: Layers,
     pub origin: Origin,
+    pub replays: bool,
 }
 
 impl Handler {
     #[track_caller]
     fn new<A, F>(
         handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
-        convert: impl Fn(F::Output) -> Result<Output> + Copy + Send + Sync + 'static,
+        convert: impl Fn(F::Output) -> Result<Outcome> + Copy + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + 'static,
@@ -66,13 +66,17 @@ impl Handler {
             Ok(Box::pin(async move { convert(running.await) }))
         };
         let origin = Origin { function: None, place: Location::caller() };
-        Self { start: Box::new(start), reads: schema::reads::<A>, layers: Layers::new(), origin }
+        let (start, reads) = (Box::new(start), schema::reads::<A>);
+        Self { start, reads, layers: Layers::new(), origin, replays: false }
     }
 
-    /// Makes the function's future, from the checked arguments that `admit` gives.
-    pub fn start(&self, round: &Arc<Round>, admit: impl Fn() -> Result<Value>) -> Result<Running> {
-        (self.start)(Context::new(round.clone()), admit()?)
-            .map_err(|unreadable| unreadable.explain(admit, self.reads))
+    /// Makes the function's future from the checked arguments that `admit` gives, unless the round
+    /// takes up one that is paused.
+    pub fn begin(&self, round: &Arc<Round>, admit: impl Fn() -> Result<Value>) -> Result<Begun> {
+        Begun::new(round, self.replays, || {
+            (self.start)(Context::new(round.clone()), admit()?)
+                .map_err(|unreadable| unreadable.explain(&admit, self.reads))
+        })
     }
 }
 
@@ -253,7 +257,7 @@ impl Route {
         A: DeserializeOwned + 'static,
         F: Future<Output: IntoToolResult> + Send + 'static,
     {
-        let handler = Handler::new(handler, |output| output.into_tool_result().map(Output::tool));
+        let handler = Handler::new(handler, |output| output.into_tool_result().map(Outcome::tool));
         Self::new(Subject::Item(Offer::Tool(Box::new(tool))), handler, None)
     }
 
@@ -268,7 +272,7 @@ impl Route {
     {
         resource.mime_type = resource.mime_type.or(F::Output::MIME_TYPE.map(Into::into));
         let handler =
-            Handler::new(handler, |output| output.into_resource_result().map(Output::resource));
+            Handler::new(handler, |output| output.into_resource_result().map(Outcome::resource));
         let subject = Subject::Item(Offer::Resource(Box::new(resource)));
         Self::new(subject, handler, Some(shape::Input::of::<()>()))
     }
@@ -307,7 +311,7 @@ impl Route {
     {
         template.mime_type = template.mime_type.or(F::Output::MIME_TYPE.map(Into::into));
         let handler =
-            Handler::new(handler, |output| output.into_resource_result().map(Output::resource));
+            Handler::new(handler, |output| output.into_resource_result().map(Outcome::resource));
         let subject = Subject::Item(Offer::Template(Box::new(template)));
         Self::new(subject, handler, Some(shape::Input::of::<A>()))
     }
@@ -322,8 +326,16 @@ impl Route {
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoPromptResult> + Send + 'static,
     {
-        let handler =
-            Handler::new(handler, |output| output.into_prompt_result().map(Output::Messages));
+        // Its resources are read as a part of it, so that it does not run again if one of them asks.
+        let with_resources = move |ctx: Context, arguments| {
+            let round = ctx.round.clone();
+            let writing = handler(ctx, arguments);
+            async move {
+                let messages = writing.await.into_prompt_result()?;
+                dispatch::embed(round, messages).await
+            }
+        };
+        let handler = Handler::new(with_resources, |outcome| outcome);
         let subject = Subject::Item(Offer::Prompt(Box::new(prompt)));
         Self::new(subject, handler, Some(shape::Input::of::<A>()))
     }
@@ -340,7 +352,7 @@ impl Route {
         F: Future<Output: IntoMethodResult> + Send + 'static,
     {
         let handler =
-            Handler::new(handler, |output| output.into_method_result().map(Output::object));
+            Handler::new(handler, |output| output.into_method_result().map(Outcome::object));
         let subject =
             Subject::Method { name: name.into(), is_notification: false, is_built_in: false };
         Self::new(subject, handler, Some(shape::Input::of::<A>()))
@@ -424,6 +436,17 @@ impl Route {
     /// uses it is told to log in again with those scopes.
     pub fn scopes(mut self, scopes: impl IntoIterator<Item: Into<String>>) -> Self {
         crate::caller::extend(&mut self.scopes, scopes);
+        self
+    }
+
+    /// Runs this handler again from its start when the answer to a question comes, and keeps nothing
+    /// in memory meanwhile. By default a handler is paused.
+    ///
+    /// The client carries the earlier answers, so any process with the same
+    /// [keys](crate::ServerBuilder::state_keys) and store can go on with the call. The code before a
+    /// question runs once for each round of questions, so the handler acts only after its last one.
+    pub fn replay(mut self) -> Self {
+        self.handler.replays = true;
         self
     }
 

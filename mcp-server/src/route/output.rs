@@ -8,7 +8,7 @@ use mcplane_core::types::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::{Error, Result, response::Outcome, schema::shape};
+use crate::{Error, Result, schema::shape};
 
 /// A value that is sent as JSON: a tool's structured content with its schema, a resource, or a
 /// method's result.
@@ -114,30 +114,6 @@ pub trait IntoPromptResult {
 pub trait IntoMethodResult {
     /// Makes the result.
     fn into_method_result(self) -> Result<JsonObject>;
-}
-
-/// What a handler came to, whatever its kind.
-pub(crate) enum Output {
-    Done(Outcome),
-    /// A prompt's messages, in which resources are yet to be read.
-    Messages(Vec<Message>),
-}
-
-impl Output {
-    pub fn tool(result: CallToolResult) -> Self {
-        Self::Done(Outcome::Tool { result: Box::new(result), wraps: false })
-    }
-
-    /// A resource that is not there has no contents.
-    pub fn resource(result: Option<ReadResourceResult>) -> Self {
-        Self::Done(Outcome::Resource(Box::new(
-            result.unwrap_or_else(|| ReadResourceResult::new([])),
-        )))
-    }
-
-    pub fn object(result: JsonObject) -> Self {
-        Self::Done(Outcome::Object(Box::new(result)))
-    }
 }
 
 /// One message of a prompt.

@@ -2,14 +2,18 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::json;
 
 use super::*;
-use crate::replay::Journal;
+use crate::asking::{Handle, Journal};
 
 /// State in format 1, sealed by libsodium from this module's description. Every release opens it.
 const FORMAT_1: &str = "AUuwb44AAQIDBAUGBwgJCgsMDQ4PEBESExQVFheoF6pUU1Z7pV7l4iaKjo2WfbUaOzaFWA\
     SdecSjoP64tWJN5AmRtmSLNIoWRxXI0oHSVSqi9wdlqKsilYaI6-ij0YOgLNGbdCszmXZjFEYQj01N97LEn8Yeu_N7\
     lK5w0irVeyscUCyiGxLmrxBEDJ9KydBOTDyhjIQ60kpzSpVBKGNxGyLI03lgaA";
 
-fn open(state: &str, now: SystemTime) -> Result<Journal, OpenError> {
+/// The same in format 2.
+const FORMAT_2: &str = "Akuwb44AAQIDBAUGBwgJCgsMDQ4PEBESExQVFheoF6pUU1Z7pV7l4iaKjo2WfbUaOzaFWA\
+    SdecSjoP64tXdf7QCQtmTSYsMYX0XJgJCXFCruvkN9PQvCvtwIwVmH2K7mUQj64w";
+
+fn open(state: &str, now: SystemTime) -> Result<Sealed<Journal, Handle>, OpenError> {
     let binding = Binding::new(["shop", "", "tools/call", "refund"], r#"{ "b": [2.0], "a": 1 }"#);
     KeyRing::new(vec![[1; 32], [7; 32]]).open(state, &binding, now)
 }
@@ -26,14 +30,20 @@ fn format_1_opens_until_it_expires() {
         asked_ms: None,
     };
     let expiry = UNIX_EPOCH + Duration::from_secs(2_000_000_000);
-    assert_eq!(open(FORMAT_1, expiry - Duration::from_millis(1)), Ok(journal));
+    assert_eq!(open(FORMAT_1, expiry - Duration::from_millis(1)), Ok(Sealed::Journal(journal)));
     assert_eq!(open(FORMAT_1, expiry), Err(OpenError::Expired));
+}
+
+#[test]
+fn format_2_opens_as_a_handle() {
+    let handle = Handle { call: "c".into(), rounds: 2, table: "t".into(), replica: Some(3) };
+    assert_eq!(open(FORMAT_2, UNIX_EPOCH), Ok(Sealed::Handle(handle)));
 }
 
 #[test]
 fn format_1_digests_a_question_as_it_always_has() {
     let question = mcplane_core::types::ElicitParams::new("Go?").into();
-    assert_eq!(crate::replay::digest(&question), "4QLhglkgzVqXdBFflZ16oA");
+    assert_eq!(crate::asking::digest(&question), "4QLhglkgzVqXdBFflZ16oA");
 }
 
 proptest! {
@@ -53,7 +63,7 @@ proptest! {
     #[test]
     fn state_opens_for_its_own_request_only(parts in ["[ab]{0,2}", "[ab]{0,2}", "[ab]{0,2}", "[ab]{0,2}"], raw in ".*") {
         let (ring, expiry) = (KeyRing::new(Vec::new()), UNIX_EPOCH + Duration::from_secs(1));
-        let journal = Journal { raw: Some(raw), ..Journal::default() };
+        let journal = Sealed::<_, Handle>::Journal(Journal { raw: Some(raw), ..Journal::default() });
         let [a, b, c, d] = parts.each_ref().map(String::as_str);
         let state = ring.seal(&journal, &Binding::new([a, b, "m", "t"], "{}"), expiry);
         let opened = ring.open(&state, &Binding::new([c, d, "m", "t"], "{}"), UNIX_EPOCH);

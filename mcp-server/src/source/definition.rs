@@ -11,7 +11,6 @@ use mcplane_core::{
     json,
     types::{
         CallToolResult, Change, JsonObject, Prompt, Resource, ResourceTemplate, RpcError, Tool,
-        ToolAnnotations,
     },
     wire,
 };
@@ -312,10 +311,6 @@ impl Definition {
 
     fn tool(&self) -> Option<&Tool> {
         if let Item::Tool(tool) = self.item() { Some(tool) } else { None }
-    }
-
-    pub(crate) fn has_hint(&self, hint: fn(&ToolAnnotations) -> Option<bool>) -> bool {
-        self.tool().and_then(|tool| hint(tool.annotations.as_ref()?)) == Some(true)
     }
 
     /// Whether legacy peers get its output wrapped in an object.

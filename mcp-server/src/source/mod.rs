@@ -241,7 +241,7 @@ impl Response {
     /// The result of a prompt, from anything that a `#[prompt]` function may return. It reads the
     /// resources that the messages embed, as the caller of `ctx`.
     pub async fn prompt(ctx: &Context, output: impl IntoPromptResult) -> Result<Self> {
-        dispatch::embed(&ctx.round, output.into_prompt_result()?).await.map(Self)
+        dispatch::embed(ctx.round.clone(), output.into_prompt_result()?).await.map(Self)
     }
 }
 

@@ -13,7 +13,9 @@ use mcplane_runtime::task::BoxFuture;
 use serde_json::json;
 
 use super::{Arguments, Claims, Cursor, Definition, Kind, Page, Source};
-use crate::{Context, Response, Result, catalog::Catalog, dispatch, middleware::Layers};
+use crate::{
+    Context, Response, Result, asking::nested, catalog::Catalog, dispatch, middleware::Layers,
+};
 
 /// The routes and sources of a [`Router`](crate::Router), as one [`Source`] for another to wrap.
 /// [`Router::wrap`](crate::Router::wrap) makes it.
@@ -59,19 +61,18 @@ impl Source for Mounted {
 
     async fn call_tool(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
         let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
-        let round = ctx.round.redirect(method::CALL_TOOL, &members);
-        dispatch::call_tool(&self.catalog, &round).await.map(Response)
+        let serve = |round| async move { dispatch::call_tool(&self.catalog, &round).await };
+        nested(&ctx.round, ctx.round.part(method::CALL_TOOL, &members), serve).await.map(Response)
     }
 
     async fn get_prompt(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
         let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
-        let round = ctx.round.redirect(method::GET_PROMPT, &members);
-        dispatch::get_prompt(&self.catalog, &round).await.map(Response)
+        let serve = |round| async move { dispatch::get_prompt(&self.catalog, &round).await };
+        nested(&ctx.round, ctx.round.part(method::GET_PROMPT, &members), serve).await.map(Response)
     }
 
     async fn read_resource(&self, ctx: Context, uri: &str) -> Result<Response> {
-        let round = ctx.round.redirect(method::READ_RESOURCE, &[("uri", &json!(uri).to_string())]);
-        dispatch::read_resource(&self.catalog, &round).await.map(Response)
+        dispatch::read_within(&self.catalog, &ctx.round, uri).await.map(Response)
     }
 
     async fn complete(&self, ctx: Context, params: CompleteParams) -> Result<Response> {
@@ -114,7 +115,7 @@ impl fmt::Debug for Mounted {
 type Work<T> = BoxFuture<'static, Result<T>>;
 
 /// [`Source`] in the form that a catalog can hold. The futures own all that they use, since one that
-/// has committed outlives its request.
+/// pauses outlives its request.
 pub(crate) trait DynSource: Send + Sync {
     fn claims(&self) -> Claims;
     fn list(self: Arc<Self>, ctx: Context, kind: Kind, cursor: Cursor) -> Work<Page<Definition>>;

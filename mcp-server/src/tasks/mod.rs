@@ -87,9 +87,9 @@ async fn answer(shared: &Shared, request: &Request) -> Result<Json<Option<Task>>
             .await?
         }
         method::CANCEL_TASK => {
-            // One that has committed is acting, and its result is still to be had.
+            // The result of one that is acting is still to be had.
             let cancel = |record: &mut Record| {
-                is_theirs(record) && !record.committed && record.end(TaskStatus::CANCELLED)
+                is_theirs(record) && record.may_be_stopped() && record.end(TaskStatus::CANCELLED)
             };
             Record::change(shared, id, cancel).await?
         }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use mcplane_core::types::{JsonObject, RpcError, Task, TaskProgress, TaskStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, random, server::Shared, store::now_ms};
+use crate::{Error, Result, asking::is_yes, random, server::Shared, store::now_ms};
 
 const FORMAT: u32 = 1;
 /// How long after its replica has died a task fails.
@@ -23,7 +23,7 @@ pub(super) struct Record {
     pub task: Task,
     /// The answers that have come in this round.
     pub responses: JsonObject,
-    /// Whether its handler may be acting, so that it cannot be cancelled.
+    /// Whether its user has said yes or its handler has committed, so that it may be acting.
     pub committed: bool,
     /// On a replica: until when its runner has vouched for it, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -137,9 +137,24 @@ impl Record {
         let answers = responses.iter().filter(|(key, _)| open.remove(*key).is_some());
         self.responses.extend(answers.map(|(key, answer)| (key.clone(), answer.clone())));
         if open.is_empty() {
-            (self.task.status, self.task.input_requests) = (TaskStatus::WORKING, None);
+            self.withdraw_questions();
         }
         true
+    }
+
+    /// Lets the handler go on with the answers that have come. It says whether any question was open.
+    pub fn withdraw_questions(&mut self) -> bool {
+        let were_open = self.task.input_requests.take().is_some();
+        if were_open {
+            self.task.status = TaskStatus::WORKING;
+            self.committed |= self.responses.values().any(is_yes);
+        }
+        were_open
+    }
+
+    /// Whether it can be stopped without cutting an act in half.
+    pub fn may_be_stopped(&self) -> bool {
+        !self.committed || self.task.input_requests.is_some()
     }
 
     /// Vouches for the task a while longer, if that is due.

@@ -24,9 +24,11 @@ use tokio::{
 use tracing::Instrument;
 
 use super::record::Record;
+#[cfg(feature = "browser")]
+use crate::browser::{self, Browser};
 use crate::{
     ContextError, Error, Result, Server,
-    replay::{Round, Supervisor, Suspension, Turn},
+    asking::{Begun, Round, Running, Supervisor, Suspension, Turn, nested_under},
     response::Outcome,
     route::{Attempt, Runner},
     server::Shared,
@@ -48,7 +50,7 @@ impl Runners {
         self.stopping.closed().await;
     }
 
-    /// Fails the tasks that have not committed, and waits for the others.
+    /// Fails the tasks that are not acting, and waits for the others.
     #[cfg(feature = "http")]
     pub async fn stop(&self) {
         self.stopping.send_replace(true);
@@ -69,9 +71,6 @@ const ATTEMPTS_TO_FINISH: u32 = 60;
 
 /// How often progress is written at once. What comes sooner waits for the runner's next look.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
-
-/// One round of a tool's handler.
-type Running = BoxFuture<'static, Result<Outcome>>;
 
 /// What a task's handler reports to.
 struct TaskSupervisor {
@@ -128,21 +127,42 @@ impl TaskSupervisor {
     }
 }
 
-/// A place among the running tasks. It gets its id when its record exists.
+/// A place among the running tasks.
+struct Place(Arc<Shared>);
+
+impl Place {
+    fn take(server: &Server) -> Result<Self> {
+        let place = Self(server.0.clone());
+        let limit = place.0.limits.tasks;
+        if place.0.tasks.places_taken.fetch_add(1, Ordering::Relaxed) >= limit {
+            let message =
+                format!("Too many tasks are running (the limit is {limit}); try again later");
+            return Err(RpcError::new(RpcError::BUSY, message).into());
+        }
+        Ok(place)
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.tasks.places_taken.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 struct RunningTask {
     shared: Arc<Shared>,
     /// The round in which the call became a task.
     first: Arc<Round>,
-    attempt: Attempt,
+    attempt: Arc<Attempt>,
     id: String,
     bell: Arc<Notify>,
     stopping: watch::Receiver<bool>,
+    _place: Place,
 }
 
 impl Drop for RunningTask {
     fn drop(&mut self) {
         lock(&self.shared.tasks.bells).remove(&self.id);
-        self.shared.tasks.places_taken.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
@@ -153,35 +173,58 @@ pub(super) async fn start(options: Runner, round: Arc<Round>, attempt: Attempt) 
         Err(_) => return attempt(round)?.await,
         Ok(_) => {}
     }
-    let (mut running, asks_first) = (attempt(round.clone())?, options.asks_first);
-    let (shared, first) = (round.server.0.clone(), round.clone());
-    let (taken, limit) =
-        (shared.tasks.places_taken.fetch_add(1, Ordering::Relaxed), shared.limits.tasks);
-    let stopping = shared.tasks.stopping.subscribe();
-    let mut runner =
-        RunningTask { shared, first, attempt, id: String::new(), bell: Arc::default(), stopping };
-    if taken >= limit {
-        let message = format!("Too many tasks are running (the limit is {limit}); try again later");
-        return Err(RpcError::new(RpcError::BUSY, message).into());
+    let attempt = Arc::new(attempt);
+    if options.asks_first {
+        // It is a handler around the tool's own, so that it pauses with that, on the same replica.
+        let waiting = Box::pin(start_at_commit(round.clone(), attempt));
+        return Begun::New { handler: waiting, replays: false }.run(&round).await;
     }
+    let running = attempt(round.clone())?;
+    let place = Place::take(&round.server)?;
+    spawn(round, attempt, running, place).await
+}
 
-    if asks_first {
-        let before_commit = poll_fn(|cx| match running.as_mut().poll(cx) {
-            Poll::Pending if round.is_committed() => Poll::Ready(None),
-            poll => poll.map(Some),
-        });
-        if let Some(outcome) = before_commit.await {
-            return outcome;
+/// Runs a call as an ordinary one until its handler commits.
+async fn start_at_commit(outer: Arc<Round>, attempt: Arc<Attempt>) -> Result<Outcome> {
+    let of_task = outer.inner(outer.request.clone(), None);
+    nested_under(&outer, &of_task, outer.request.clone(), |round| {
+        let (of_task, attempt) = (of_task.clone(), attempt.clone());
+        async move {
+            // A call holds no place while it is paused.
+            let place = Place::take(&round.server)?;
+            let mut running = attempt(round)?;
+            let before_commit = poll_fn(|cx| match running.as_mut().poll(cx) {
+                Poll::Pending if of_task.is_committed() => Poll::Ready(None),
+                poll => poll.map(Some),
+            });
+            match before_commit.await {
+                Some(outcome) => outcome,
+                None => spawn(of_task, attempt, running, place).await,
+            }
         }
-    }
+    })
+    .await
+}
+
+/// Records a task, and has it take over the handler that is `running` within `first`.
+async fn spawn(
+    first: Arc<Round>,
+    attempt: Arc<Attempt>,
+    running: Running,
+    place: Place,
+) -> Result<Outcome> {
+    let server = first.server.clone();
+    let stopping = server.shared().tasks.stopping.subscribe();
     let record =
-        Record::create(&runner.shared, runner.first.request.principal(), asks_first).await?;
-    runner.id.clone_from(&record.task.task_id);
-    lock(&runner.shared.tasks.bells).insert(runner.id.clone(), runner.bell.clone());
-    let (server, id) = (round.server.clone(), runner.id.clone());
-    let supervisor = Arc::new(TaskSupervisor { server, id, unwritten: Mutex::default() });
-    let _ = round.supervisor.set(supervisor.clone());
-    tokio::spawn(runner.run(running, supervisor).in_current_span());
+        Record::create(server.shared(), first.request.principal(), first.may_be_acting()).await?;
+    let (id, bell) = (record.task.task_id.clone(), Arc::new(Notify::new()));
+    lock(&server.shared().tasks.bells).insert(id.clone(), bell.clone());
+    let shared = server.0.clone();
+    let supervisor =
+        Arc::new(TaskSupervisor { server, id: id.clone(), unwritten: Mutex::default() });
+    first.supervise(supervisor.clone());
+    let task = RunningTask { shared, first, attempt, id, bell, stopping, _place: place };
+    tokio::spawn(task.run(running, supervisor).in_current_span());
     Ok(Outcome::Task(Box::new(record.into_task())))
 }
 
@@ -197,7 +240,7 @@ impl RunningTask {
             supervisor.write_progress().await;
             let stops = *self.stopping.borrow();
             let stop = |record: &mut Record| {
-                let ends = stops && !record.committed && record.end(TaskStatus::FAILED);
+                let ends = stops && record.may_be_stopped() && record.end(TaskStatus::FAILED);
                 if ends {
                     record.task.error = Some(Box::new(RpcError::internal("The server shut down")));
                 }
@@ -224,7 +267,7 @@ impl RunningTask {
             match self.ask(*asking, &supervisor).await {
                 Ok(Some(turn)) => {
                     let round = self.first.another(Some(turn));
-                    let _ = round.supervisor.set(supervisor.clone());
+                    round.supervise(supervisor.clone());
                     // Starting runs the author's code too, such as a `Deserialize`.
                     let starting =
                         catch_panic(std::pin::pin!(async { (self.attempt)(round) })).await;
@@ -252,16 +295,22 @@ impl RunningTask {
         }
     }
 
-    /// Puts questions in the record, and waits for all their answers.
+    /// Gets the answers to a round of questions. There is no next turn if the task has ended.
     async fn ask(
         &self,
         mut asking: Suspension,
         supervisor: &TaskSupervisor,
     ) -> Result<Option<Box<Turn>>> {
-        asking.check_rounds(self.shared.limits.input_rounds)?;
+        asking.admit(&self.shared)?;
+        #[cfg(feature = "browser")]
+        if let Some(browser) = browser::of(&self.first.server, &self.first.request)
+            && browser::is_needed(&asking, &self.first.request)
+        {
+            return self.ask_in_browser(browser, asking, supervisor).await;
+        }
         asking.fit(&self.first.request)?;
         // A key must not stand for two questions in the life of a task.
-        let prefix = format!("{}:", asking.journal.rounds);
+        let prefix = format!("{}:", asking.rounds);
         let pose = |record: &mut Record| {
             let is_posed = !record.task.status.is_final() && !asking.questions.is_empty();
             if is_posed {
@@ -274,18 +323,37 @@ impl RunningTask {
             is_posed
         };
         Record::change(&self.shared, &self.id, pose).await?;
-        let Some(record) =
-            self.watch(supervisor, |record| record.task.input_requests.is_none()).await
-        else {
+
+        let has_answers = |record: &Record| record.task.input_requests.is_none();
+        let answered = async { Ok(self.watch(supervisor, has_answers).await) };
+        let waited = asking.wait(self.shared.limits.input_time, answered).await;
+        let record = match waited.map_err(Error::tool)? {
+            Some(record) => record,
+            None => Record::change(&self.shared, &self.id, Record::withdraw_questions).await?,
+        };
+        let Some(record) = record.filter(|record| !record.task.status.is_final()) else {
             return Ok(None);
         };
         let unprefixed =
             |(key, answer): (String, _)| Some((key.strip_prefix(&prefix)?.to_owned(), answer));
-        Ok(Some(Turn::new(
-            asking.journal,
-            record.responses.into_iter().filter_map(unprefixed).collect(),
-            None,
-        )))
+        let answers: JsonObject = record.responses.into_iter().filter_map(unprefixed).collect();
+        Ok(Some(asking.answered(Some(json!(answers).to_string()))))
+    }
+
+    #[cfg(feature = "browser")]
+    async fn ask_in_browser(
+        &self,
+        browser: &Browser,
+        asking: Suspension,
+        supervisor: &TaskSupervisor,
+    ) -> Result<Option<Box<Turn>>> {
+        let turn = tokio::select! {
+            turn = browser.ask(&self.first.server, &self.first.request, asking) => turn?,
+            _ = self.watch(supervisor, |_| false) => return Ok(None),
+        };
+        // The answer has not passed through the record, which must know that the task may be acting.
+        supervisor.commit().await?;
+        Ok(Some(turn))
     }
 
     /// The task's result, or the protocol error with which it fails.

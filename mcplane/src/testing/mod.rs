@@ -54,8 +54,9 @@ pub async fn both_eras(server: impl Fn() -> ServerBuilder, test: impl AsyncFn(Cl
 /// Like [`both_eras`], but in the modern era every round of a call that asks is sent twice, as it
 /// would be by a client that has lost a response. The test sees the first response to each.
 ///
-/// A handler that acts before its last answer then acts more often than the test expects, so assert
-/// on what it has done. A legacy call is a single request, so that era runs as usual.
+/// The copy of a first round is a new call, so a handler that acts before its first question acts
+/// twice. One that [replays](crate::Route::replay) does so before any question. A legacy call is a
+/// single request, so that era runs as usual.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -84,8 +85,8 @@ pub async fn both_eras(server: impl Fn() -> ServerBuilder, test: impl AsyncFn(Cl
 ///
 /// # Panics
 ///
-/// As `both_eras` does. It also panics if a round that asked a question does not ask when it is
-/// sent again, because the first run must then have changed something.
+/// As `both_eras` does. It also panics if a call that asked a question does not ask when its first
+/// round is sent again, because the first run must then have changed something.
 pub async fn both_eras_resending(
     server: impl Fn() -> ServerBuilder,
     test: impl AsyncFn(Client, User),

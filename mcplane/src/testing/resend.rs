@@ -80,7 +80,9 @@ async fn relay(
                             .retain(|key, _| key != meta::PROGRESS_TOKEN && key != meta::LOG_LEVEL);
                     }
                     let target = params["name"].as_str().or(params["uri"].as_str());
-                    let asked = target.filter(|_| asks(&response)).map(str::to_owned);
+                    // The copy of a later round is refused, since its answers have been used.
+                    let is_first_round = params["requestState"].is_null();
+                    let asked = target.filter(|_| is_first_round).map(str::to_owned);
                     lock(&awaited)
                         .insert(copy["id"].to_string(), Awaited::Second { first: line, asked });
                     send(copy.to_string()).await?;

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Read, Write};
 
-use mcplane::prelude::*;
+use mcplane::{prelude::*, protocol::JsonObject};
 use serde_json::{Value, json};
 
 #[tool]
@@ -11,14 +11,26 @@ fn die() {
     std::process::exit(3);
 }
 
+/// Asks each of `questions`, and adds a line to `file` for each that is confirmed.
 #[tool(destructive)]
-async fn careless(ctx: Context) -> Result<bool> {
-    Ok(ctx.confirm("Go?").await?)
+async fn confirm_each(ctx: Context, questions: Vec<String>, file: String) -> Result<usize> {
+    ctx.progress(1, 0).await;
+    let mut confirmed = 0;
+    for question in questions {
+        if ctx.confirm(question).await? {
+            let mut file = std::fs::File::options().create(true).append(true).open(&file)?;
+            std::io::Write::write_all(&mut file, b"acted\n")?;
+            confirmed += 1;
+        }
+    }
+    ctx.progress(2, 0).await;
+    Ok(confirmed)
 }
 
-#[tool(destructive)]
-async fn careful(ctx: Context) -> Result<()> {
-    Ok(ctx.approve("Go?").await.map(drop)?)
+/// Shows any form, and gives what was filled in.
+#[tool(read_only)]
+async fn fill(ctx: Context, message: String, schema: JsonObject) -> Result<String> {
+    Ok(serde_json::json!(ctx.elicit_with_schema(message, schema).await?.accepted()).to_string())
 }
 
 /// Blocks its thread, without telling the runtime, until `file` exists.
@@ -105,10 +117,19 @@ async fn serve(fault: String) -> Result<(), ServeError> {
         _ => {}
     }
     mcplane::guard_stdio()?;
-    tracing_subscriber::fmt().init();
+    tracing_subscriber::fmt().with_ansi(false).init();
     tracing::info!("logged before serving");
-    let mut server = mcplane_tests::sampler::server()
-        .mount(routes![block, die, runtime, orphan, careless, careful]);
+    let mut server = mcplane_tests::sampler::server().mount(routes![
+        block,
+        die,
+        runtime,
+        orphan,
+        confirm_each,
+        fill
+    ]);
+    if fault == "browser" {
+        server = server.ask_in_browser();
+    }
     if fault == "impatient" {
         server = server
             .limits(mcplane::Limits::default().drain_time(std::time::Duration::from_millis(200)));

@@ -13,7 +13,7 @@ use mcplane::{
 };
 use mcplane_tests::{
     puppet::{self, Puppet, SECRET, audited},
-    sampler::{self, Probe},
+    sampler,
     wire::{self, Wire, bounded},
 };
 use serde_json::{Value, json};
@@ -278,28 +278,27 @@ async fn a_question_that_is_left_unanswered_does_not_silence_the_next() {
 }
 
 #[tokio::test]
-async fn one_caller_cannot_fill_the_room_for_parked_calls() {
-    let probe = Probe::new();
-    let (_host, server) = open_gateway(
-        host().server(inside("s", sampler::with_probe(&probe))).policy(Policy::new().ask("echo")),
-    )
-    .await;
+async fn one_caller_cannot_fill_the_room_for_paused_calls() {
+    let limits = mcplane::Limits::default().paused_calls(64).paused_bytes(8 << 20);
+    let host = host().server(inside("s", sampler::server())).policy(Policy::new().ask("echo"));
+    let front = crate::with_callers(Server::builder("gateway", "1")).limits(limits);
+    let (_host, server) = host.gateway(front).await.unwrap();
     let mut wire = Wire::to(&server);
-    let mut park = async |caller: &str, bytes: usize| {
+    let mut pause = async |caller: &str, bytes: usize| {
         let params = json!({ "name": "s__echo", "arguments": { "text": "a".repeat(bytes) }, "_meta": { "caller": caller } });
         let response = wire.ask(&wire::modern(1, "tools/call", params)).await;
         response["result"]["resultType"] == "input_required"
             || (assert_says(response, &["calls of yours"]), false).1
     };
-    for _ in 0..1024 {
-        assert!(park("ann", 1).await);
+    for _ in 0..32 {
+        assert!(pause("ann", 1).await);
     }
     assert_eq!(
         [
-            park("ann", 1).await,
-            park("bo", 9 << 20).await,
-            park("bo", 8 << 20).await,
-            park("bo", 1).await
+            pause("ann", 1).await,
+            pause("bo", 1 << 20).await,
+            pause("bo", 1 << 20).await,
+            pause("bo", 1).await
         ],
         [false, true, false, true]
     );

@@ -1,10 +1,9 @@
 //! What the gateway does not own, it passes on as it came.
 
 use mcplane::{
-    Caller, Era, Server,
+    Era, Server,
     client::Started,
     host::{Host, HostBuilder, Policy},
-    middleware::Next,
     protocol::{CallToolResult, TaskStatus},
     testing,
 };
@@ -21,15 +20,7 @@ use super::{PUPPET, host, inside};
 use crate::assert_says;
 
 pub(super) async fn open_gateway(builder: HostBuilder) -> (Host, Server) {
-    // A request says whose it is, as credentials would.
-    let front = Server::builder("gateway", "1").middleware(
-        async |mut request: mcplane::Request, next: Next| {
-            if let Some(Value::String(name)) = request.meta("caller") {
-                request.insert(Caller::new(name));
-            }
-            next.run(request).await
-        },
-    );
+    let front = crate::with_callers(Server::builder("gateway", "1"));
     builder.policy(Policy::new().allow("*")).gateway(front).await.unwrap()
 }
 

@@ -8,7 +8,7 @@ use mcplane_tests::{
     wire::{self, Wire, bounded},
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -21,13 +21,45 @@ use crate::{SAMPLER, assert_says, client};
 /// How long a write may wait before the server counts as no longer reading.
 const STALL: Duration = Duration::from_secs(2);
 
-#[track_caller]
-fn assert_under_64_mib(child: &Child) {
+/// A number in the process's status, such as a size in KiB.
+fn status(child: &Child, name: &str) -> usize {
     let status = std::fs::read_to_string(format!("/proc/{}/status", child.id().unwrap())).unwrap();
-    let peak: u32 =
-        status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    status.split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}
+
+#[track_caller]
+fn assert_under(mib: usize, child: &Child) {
+    let peak = status(child, "VmHWM:");
     println!("peak: {peak} KiB");
-    assert!(peak < 64 << 10, "{peak} KiB");
+    assert!(peak < mib << 10, "{peak} KiB");
+}
+
+/// Has 10,000 calls pause in `child`, and then answers the first. `ask` gives the response to a request.
+async fn pause_ten_thousand(child: &Child, mut ask: impl AsyncFnMut(&Value) -> Value) {
+    let call = wire::call(1, "refund", json!({ "dollars": 5 }));
+    let first = ask(&call).await;
+    for _ in 1..10_000 {
+        assert_eq!(ask(&call).await["result"]["resultType"], "input_required");
+    }
+    // This leaves out the program's code, which is large in a debug build.
+    let (memory, threads) = (status(child, "RssAnon:"), status(child, "Threads:"));
+    assert!(memory < 50 << 10, "{memory} KiB");
+    assert!(threads < std::thread::available_parallelism().unwrap().get() + 8, "{threads}");
+    let refund = ask(&wire::retry(&call, &first, json!({ "action": "accept" }))).await;
+    assert!(refund["result"]["isError"] != true && !wire::text(&refund).is_empty());
+}
+
+#[tokio::test]
+async fn ten_thousand_handlers_pause_in_under_50_mib_on_stdio() {
+    let (mut wire, child) = Wire::spawn(SAMPLER, &[]);
+    pause_ten_thousand(&child, async |request| wire.ask(request).await).await;
+}
+
+#[tokio::test]
+async fn ten_thousand_handlers_pause_in_under_50_mib_over_http() {
+    let server = Process::http(SAMPLER).await;
+    let ask = async |request: &Value| http::send(http::post(&server.url(), request)).await.1;
+    pause_ten_thousand(&server.child, ask).await;
 }
 
 #[tokio::test]
@@ -39,8 +71,8 @@ async fn a_peer_that_sends_and_never_reads_is_no_longer_read() {
         flood(&mut socket, 200_000, STALL, numbered(http::raw_add(MARK))),
     );
     assert!(lines < 200_000 && posts < 200_000, "{lines} lines and {posts} posts were taken");
-    assert_under_64_mib(&child);
-    assert_under_64_mib(&server.child);
+    assert_under(64, &child);
+    assert_under(64, &server.child);
 }
 
 #[tokio::test]
@@ -52,7 +84,7 @@ async fn a_message_of_200_mib_is_refused_and_the_next_works() {
     wire.send_bytes("\"}}\n").await;
     assert_says(wire.receive().await, &[r#""id":7"#, "limit of 16777216 bytes"]);
     assert_eq!(wire.ask(&wire::request(8, "ping", json!({}))).await["id"], 8);
-    assert_under_64_mib(&child);
+    assert_under(64, &child);
 
     let server = Process::http(SAMPLER).await;
     let (reader, mut writer) = TcpStream::connect(server.address).await.unwrap().into_split();
@@ -63,7 +95,7 @@ async fn a_message_of_200_mib_is_refused_and_the_next_works() {
         tokio::join!(flood(&mut writer, 20_000, STALL, piece), bounded(lines.next_line()));
     assert_says(status.unwrap().unwrap(), &["413"]);
     assert_eq!(Session::open(&server.url(), "2025-11-25").await.ping().await, 200);
-    assert_under_64_mib(&server.child);
+    assert_under(64, &server.child);
 }
 
 #[tokio::test]
@@ -99,5 +131,5 @@ async fn abandoned_sessions_and_half_sent_requests_neither_evict_nor_starve_clie
         let newcomer = client().revision(era).connect_http(server.url()).await.unwrap();
         assert_eq!(newcomer.call::<u8>("add", json!({ "a": 1, "b": 2 })).await.unwrap(), 3);
     }
-    assert_under_64_mib(&server.child);
+    assert_under(64, &server.child);
 }

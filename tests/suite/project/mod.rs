@@ -1,6 +1,5 @@
-//! The project itself: its public API, its structure, its dependencies and its manual.
+//! The project itself: its structure, its dependencies and its manual.
 
-mod api;
 mod dependencies;
 mod manual;
 mod structure;

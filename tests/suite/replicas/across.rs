@@ -168,7 +168,7 @@ async fn an_approval_from_before_the_stores_memory_does_not_act() {
         .await
         .unwrap();
     let site = Site::new(
-        sampler::with_probe(&probe).replica(store, MemoryBus::new()).state_keys([[1; 32]]),
+        sampler::with_probe(&probe).replica(store, MemoryBus::new()).state_keys([[1; 32]]).replay(),
     )
     .await;
     let refund = wire::call(1, "refund", json!({ "dollars": 1 }));

@@ -3,6 +3,7 @@
 mod across;
 mod faults;
 mod lapses;
+mod paused;
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Sealed state cannot be forged, moved or used twice.
+//! The sealed journal of a handler that replays cannot be forged, moved or used twice.
 
 use std::{
     sync::{
@@ -60,7 +60,7 @@ struct Bench {
 impl Bench {
     fn new(adjust: impl FnOnce(ServerBuilder) -> ServerBuilder) -> Self {
         let (probe, price) = (Probe::new(), Arc::new(AtomicU32::new(500)));
-        let server = sampler::with_probe(&probe).state(price.clone()).mount(routes![
+        let server = sampler::with_probe(&probe).replay().state(price.clone()).mount(routes![
             uncommitted,
             two_steps,
             pay
@@ -114,14 +114,14 @@ async fn resending_an_earlier_round_gives_no_second_right_to_act() {
 }
 
 #[tokio::test]
-async fn an_approval_that_did_not_get_to_act_can_be_sent_again() {
+async fn an_approval_stays_used_though_its_handler_fails() {
     let mut bench = Bench::new(|server| server);
     let retry = bench.approved("pay", json!({})).await;
     bench.price.store(513, SeqCst);
     assert_eq!(wire::text(&bench.wire.ask(&retry).await), "The bank is down.");
     bench.price.store(500, SeqCst);
-    bench.wire.ask(&retry).await;
-    assert_eq!(bench.probe.actions(), 1);
+    assert_says(wire::text(&bench.wire.ask(&retry).await), &["sent before"]);
+    assert_eq!(bench.probe.actions(), 0);
 }
 
 #[tokio::test]
@@ -204,6 +204,22 @@ async fn a_claim_is_stored_and_honoured_in_format_1() {
     assert_eq!(store.get(&key).await.unwrap().unwrap(), b"1");
     store.put(&key, b"1".into(), Duration::from_secs(60)).await.unwrap();
     assert_says(wire::text(&bench.wire.ask(&retry).await), &["sent before"]);
+}
+
+/// The journal is that of a release in which every handler replayed.
+#[tokio::test]
+async fn a_journal_is_replayed_once_by_a_server_that_pauses() {
+    let mut old = Bench::new(|server| server.state_keys([[1; 32]]));
+    let first_answer = old.approved("two_steps", json!({})).await;
+
+    let probe = Probe::new();
+    let new = sampler::with_probe(&probe).mount(routes![two_steps]).state_keys([[1; 32]]);
+    let mut wire = Wire::to(&new.build().unwrap());
+    let paused = wire.ask(&first_answer).await;
+    assert_says(&paused, &["Really?"]);
+    assert_says(wire::text(&wire.ask(&first_answer).await), &["sent before"]);
+    wire.ask(&wire::retry(&wire::call(1, "two_steps", json!({})), &paused, accept())).await;
+    assert_eq!(probe.actions(), 1);
 }
 
 /// A store whose swaps take time to be confirmed, the first the longest.

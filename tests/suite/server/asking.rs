@@ -1,4 +1,4 @@
-//! Questions, by replay, in both eras.
+//! The kinds of question, in both eras.
 
 use std::sync::{
     Arc, Mutex,
@@ -95,6 +95,7 @@ async fn a_client_that_cannot_be_asked_is_told_so_and_nothing_happens() {
         panic!("the call was not refused");
     };
     assert_eq!(error.code, -32021);
+    assert_says(&error.message, &["\"Go?\""]);
     assert_eq!(
         error.data,
         Some(json!({ "requiredCapabilities": { "elicitation": { "form": {} } } }))
@@ -102,7 +103,7 @@ async fn a_client_that_cannot_be_asked_is_told_so_and_nothing_happens() {
 
     let result = connect(Era::Legacy).await.call_tool("careless", ()).await.unwrap();
     assert!(result.failed());
-    assert_says(result.text(), &["form elicitation", "not carried out"]);
+    assert_says(result.text(), &["form elicitation", "\"Go?\"", "not carried out"]);
 
     // This revision has no elicitation, whatever the client declares.
     let (old, _) = testing::connect(&server, Revision::V2025_03_26).await;
@@ -136,7 +137,7 @@ async fn joined_questions_go_in_one_round_and_only_a_missing_answer_is_asked_aga
     assert_eq!(wire::text(&wire.ask(&wire::retry(&call, &second, draft)).await), "true Done.");
 }
 
-#[tool]
+#[tool(replay)]
 async fn interview(ctx: Context, quotes: &AtomicU32) -> Result<String> {
     ctx.log(LogLevel::Info, "before").await;
     ctx.progress(1, 3).await;
@@ -167,7 +168,7 @@ async fn replayed_code_repeats_no_step_log_or_progress() {
     .await;
 }
 
-#[tool]
+#[tool(replay)]
 async fn restless(ctx: Context, runs: &AtomicU32) -> Result<bool> {
     Ok(ctx.confirm(format!("Run {}?", runs.fetch_add(1, SeqCst))).await?)
 }
@@ -248,7 +249,7 @@ async fn a_legacy_client_that_refuses_or_never_answers_ends_the_call() {
     assert_eq!(probe.actions(), 0);
 }
 
-#[tool]
+#[tool(replay)]
 async fn stepping(ctx: Context, runs: &AtomicU32, how: String) -> Result<u32> {
     let reserve = async || match runs.fetch_add(1, SeqCst) {
         0 => Err(Error::tool("Try again.")),

@@ -53,13 +53,14 @@ async fn a_committed_handler_outlives_its_cancellation_and_sends_nothing_more() 
 #[tokio::test(start_paused = true)]
 async fn a_committed_handler_is_stopped_at_its_bound() {
     let probe = Probe::new();
-    let mut wire = Wire::to(&sampler::with_probe(&probe).build().unwrap());
+    let limits = Limits::default().task_time(Duration::from_secs(90));
+    let mut wire = Wire::to(&sampler::with_probe(&probe).limits(limits).build().unwrap());
     wire.send(&wire::call(1, "commit_and_wait", json!({}))).await;
     probe.started.notified().await;
     let start = tokio::time::Instant::now();
     wire.send(&wire::cancel(1)).await;
     bounded(probe.ended.notified()).await;
-    assert_eq!((start.elapsed().as_secs(), probe.actions()), (60, 0));
+    assert_eq!((start.elapsed().as_secs(), probe.actions()), (90, 0));
 }
 
 #[tokio::test]

@@ -2,12 +2,15 @@ mod approval;
 mod arguments;
 mod asking;
 mod authoring;
+#[cfg(target_os = "linux")]
+mod browser;
 mod cancellation;
 mod errors;
 mod extensions;
 mod lifecycle;
 mod listers;
 mod middleware;
+mod pause;
 mod prompts;
 mod resends;
 mod resources;

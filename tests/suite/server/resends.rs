@@ -15,7 +15,7 @@ use mcplane_tests::{
 };
 use serde_json::{Value, json};
 
-use crate::{SAMPLER, assert_says, serving};
+use crate::{assert_says, serving};
 
 fn by_hand() -> Error {
     Error::input_required(
@@ -54,7 +54,7 @@ fn tools() -> Router {
 }
 
 #[tokio::test]
-async fn every_kind_of_answer_is_spent_once_unless_the_tool_is_read_only() {
+async fn every_kind_of_answer_is_used_once() {
     let sampled =
         json!({ "role": "assistant", "model": "m", "content": { "type": "text", "text": "" } });
     for (how, answer) in [
@@ -64,14 +64,17 @@ async fn every_kind_of_answer_is_spent_once_unless_the_tool_is_read_only() {
         ("confirm", json!({ "action": "decline" })),
         ("by hand", json!({ "action": "accept" })),
     ] {
-        for (tool, actions) in [("acts", 1), ("looks", 3)] {
+        for (tool, replays) in [("acts", false), ("looks", false), ("acts", true), ("looks", true)]
+        {
             let (probe, first) = (Probe::new(), call(tool, json!({ "how": how })));
-            let mut wire = Wire::to(&serving(tools()).state(probe.clone()).build().unwrap());
+            let server = serving(tools()).state(probe.clone());
+            let mut wire =
+                Wire::to(&if replays { server.replay() } else { server }.build().unwrap());
             let last = wire::retry(&first, &wire.ask(&first).await, answer.clone());
             for _ in 0..3 {
                 wire.ask(&last).await;
             }
-            assert_eq!(probe.actions(), actions, "{tool}, {how}");
+            assert_eq!(probe.actions(), 1, "{tool}, {how}, {replays}");
         }
     }
 }
@@ -97,30 +100,44 @@ async fn embeds(ctx: Context, commits: bool) -> Result<Message> {
     Ok(Message::resource("asking://"))
 }
 
+#[tool]
+async fn asks_by_hand_after_a_pause(ctx: Context, probe: &Probe) -> Result<()> {
+    ctx.confirm("Go?").await?;
+    probe.acted.fetch_add(1, SeqCst);
+    Err(by_hand())
+}
+
 #[tokio::test]
-async fn nothing_asks_after_a_commit() {
+async fn a_handler_that_may_have_acted_is_not_restarted_by_asking_by_hand() {
+    let server = || serving(routes![asks_too_late, asks_by_hand_after_a_pause]);
     let probe = Probe::new();
     testing::both_eras(
-        || serving(routes![asks_too_late, asking, embeds]).state(probe.clone()),
+        || server().state(probe.clone()),
         async |client, user| {
-            assert_says(
-                client.call_tool("asks_too_late", ()).await.unwrap().text(),
-                &["Internal error"],
-            );
-            user.accept().accept();
-            assert_says(
-                json!(client.get_prompt("embeds", json!({ "commits": false })).await.unwrap()),
-                &["true"],
-            );
             user.accept();
-            assert_eq!(
-                client.get_prompt("embeds", json!({ "commits": true })).await.unwrap_err().code(),
-                Some(-32603)
-            );
+            for tool in ["asks_too_late", "asks_by_hand_after_a_pause"] {
+                assert_says(client.call_tool(tool, ()).await.unwrap().text(), &["Internal error"]);
+            }
         },
     )
     .await;
-    assert_eq!(probe.actions(), 2);
+    assert_eq!(probe.actions(), 4);
+}
+
+#[tokio::test]
+async fn a_resource_may_ask_within_a_prompt_that_replays() {
+    testing::both_eras(
+        || serving(routes![asking, embeds]).replay(),
+        async |client, user| {
+            for commits in [false, true] {
+                user.accept().accept();
+                let prompt =
+                    client.get_prompt("embeds", json!({ "commits": commits })).await.unwrap();
+                assert_eq!(prompt.messages[0].content.as_text(), Some("true"));
+            }
+        },
+    )
+    .await;
 }
 
 #[tool(destructive)]
@@ -136,9 +153,9 @@ async fn approve_acts_once_and_a_refusal_is_a_tool_error() {
         || serving(routes![refund]).state(Probe::new()),
         async |client, user| {
             user.accept().decline().accept().cancel();
-            for _ in 0..2 {
+            for word in ["declined", "dismissed"] {
                 let result = client.call_tool("refund", ()).await.unwrap();
-                assert!(result.failed() && result.text().contains("declined"));
+                assert!(result.failed() && result.text().contains(word));
             }
             for times in 1..=2 {
                 user.accept().accept();
@@ -192,26 +209,6 @@ async fn the_kit_notices_a_round_that_has_changed_something() {
         },
     )
     .await;
-}
-
-#[tokio::test]
-async fn a_destructive_tool_that_asks_and_never_commits_is_warned_of_once() {
-    for (tool, answer, warnings) in
-        [("careless", "accept", 1), ("careless", "decline", 0), ("careful", "accept", 0)]
-    {
-        let ((mut wire, child), first) = (Wire::spawn(SAMPLER, &[]), call(tool, json!({})));
-        for _ in 0..3 {
-            let asked = wire.ask(&first).await;
-            wire.ask(&wire::retry(&first, &asked, json!({ "action": answer }))).await;
-        }
-        wire.finish().await;
-        let log = String::from_utf8(child.wait_with_output().await.unwrap().stderr).unwrap();
-        assert_eq!(
-            log.matches(&format!("\"{tool}\" asked a question and never committed")).count(),
-            warnings,
-            "{log}"
-        );
-    }
 }
 
 fn limited(calls: u32) -> mcplane::ServerBuilder {

@@ -163,7 +163,9 @@ async fn slow_calls_before_the_end_of_input_are_all_answered() {
 #[tokio::test(start_paused = true)]
 async fn a_committed_task_is_waited_for_once() {
     let (probe, (mut wire, transport)) = (sampler::Probe::new(), Wire::pair());
-    let serving = tokio::spawn(sampler::with_probe(&probe).build().unwrap().serve(transport));
+    let limits = Limits::default().commit_time(Duration::from_secs(60));
+    let server = sampler::with_probe(&probe).limits(limits.clone()).build().unwrap();
+    let serving = tokio::spawn(server.serve(transport));
     let can = json!({ "io.modelcontextprotocol/clientCapabilities": { "extensions": { "io.modelcontextprotocol/tasks": {} } } });
     wire.ask(&wire::modern(
         1,
@@ -175,7 +177,7 @@ async fn a_committed_task_is_waited_for_once() {
     let start = Instant::now();
     wire.finish().await;
     serving.await.unwrap().unwrap();
-    assert_eq!(start.elapsed(), Limits::default().commit_time);
+    assert_eq!(start.elapsed(), limits.commit_time);
 }
 
 /// After a few calls, a handler starts on the thread that has read its request.

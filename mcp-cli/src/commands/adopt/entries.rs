@@ -203,12 +203,10 @@ impl Move {
         let (mut gateway, contents) = (self.gateway.clone(), self.host.contents()?);
         let mut earlier = gateway.contents()?;
         if !self.is_in_use()? {
-            // The host asks its user about each call already, and many hosts could not pass on the gateway's
-            // question. If an earlier move was taken back by hand, the rules that were written for it stay.
+            // If an earlier move was taken back by hand, the rules that were written for it stay.
             let policy = earlier.get("policy").or(contents.get("policy")).cloned();
             (gateway.text, earlier) = Default::default();
-            gateway
-                .set(None, [("policy", Some(&policy.unwrap_or(json!({ "default": "allow" }))))])?;
+            gateway.set(None, [("policy", Some(&policy.unwrap_or(json!({}))))])?;
         }
         for key in restrictions(gateway.client).iter().filter(|key| contents.get(key).is_some()) {
             gateway.set(None, [(*key, Some(&merged(earlier[key].clone(), &contents[key])))])?;
@@ -228,8 +226,8 @@ impl Move {
 
     pub fn gateway_entry(&self, names: &[&str]) -> Result<Value> {
         let (client, path) = (self.host.client, self.gateway.path.to_string_lossy());
-        let words =
-            [&own_program()?, "gateway", "--pinned-only", "--config", &path].map(str::to_owned);
+        let words = [&own_program()?, "gateway", "--host-asks", "--pinned-only", "--config", &path]
+            .map(str::to_owned);
         let entries = self.gateway_with(names)?.servers()?;
         let used = BTreeSet::from_iter(entries.values().flat_map(|it| variables(client, it)));
         // The logins with which the servers were pinned are there.

@@ -117,7 +117,7 @@ async fn review(
                 )?;
             }
             Ok((review, _)) => {
-                let summary = Summary::new(review, &config.policy, server);
+                let summary = Summary::new(review, &config.policy.clone().host_asks(), server);
                 summary.print(adopt.verbose)?;
                 reviews.push(summary.review.without_flagged());
             }

@@ -46,7 +46,7 @@ const COMMON: [&str; 12] = [
     "lib",
 ];
 
-pub fn program_name(program: &str) -> String {
+fn program_name(program: &str) -> String {
     Path::new(program).file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 

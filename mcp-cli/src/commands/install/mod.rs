@@ -20,10 +20,9 @@ pub fn run(file: Option<PathBuf>, install: Install) -> Result {
     let mut file =
         HostFile::open(chosen_file(file, install.client, install.global)?, install.client)?;
     let (servers, entry) = (file.servers()?, entry::entry(&install, starts_here)?);
-    // An earlier release named every server after its program, and such an entry is not added twice.
-    let earlier = install.command.first().map(|program| entry::program_name(program));
-    let earlier = earlier.filter(|name| servers.get(name) == Some(&entry));
-    let name = install.name.clone().or(earlier).unwrap_or_else(|| entry::default_name(&install));
+    // The host may have this very entry under another name, and it is not added twice.
+    let existing = servers.iter().find(|(_, old)| **old == entry).map(|(name, _)| name.clone());
+    let name = install.name.clone().or(existing).unwrap_or_else(|| entry::default_name(&install));
     match servers.get(&name) {
         Some(old) if *old == entry => {}
         Some(_) if !install.force => {

@@ -549,6 +549,7 @@ pub(in crate::guard) fn ruling_of_tool(
     let (decision, ground) = match only_reads {
         true if is_built_in => (Decision::Allow, Ground::OnlyReads("builtin")),
         true if is_pinned => (Decision::Allow, Ground::OnlyReads("pinned")),
+        _ if rules.policy.host_asks => (Decision::Allow, Ground::HostAsks),
         _ => (Decision::Ask, Ground::Usual),
     };
     let ruling = rules.ruling(Target::Tool, matching).or(decision, ground);

@@ -19,7 +19,6 @@ use crate::{
 };
 
 /// The members of a pin that hold its listing. Each is left out if it would be empty.
-pub(super) const MEMBERS: [&str; 3] = [RESOURCES, TEMPLATES, CAPABILITIES];
 const RESOURCES: &str = "resources";
 const TEMPLATES: &str = "templates";
 const CAPABILITIES: &str = "capabilities";

@@ -1,14 +1,15 @@
 //! The lock file, which holds what a person has approved of each server.
 //!
 //! Format 1 is JSON with sorted keys: `{"format": 1, "servers": {name: pin}}`. A pin has `source`,
-//! `instructions`, and `tools` and `prompts` by name. An empty `views`, which older readers ignore, says that
+//! `instructions`, and `tools` and `prompts` by name. An empty `views` says that
 //! the server was found to have no views and no skills.
 //!
 //! Format 2 is the same, but a secret in a text is replaced by a digest, and a pin may have `views` and
 //! `skills` by URI, and `exempt`, a list of JSON Pointers into the pin. Its `source` may have a `sandbox`.
-//! It may also have a record of the
-//! server's `resources`, `templates` and `capabilities`. Any other member of a pin is kept as it is. A file is
-//! written in format 1 unless it needs more.
+//! It may also have a record of the server's `resources`, `templates` and `capabilities`. Any other member of
+//! a pin is kept as it is.
+//!
+//! Both formats are read, and format 2 is written.
 
 use std::{
     collections::BTreeMap,
@@ -28,7 +29,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{Pin, Pins, Review, views::Views};
 use crate::{
     ServerConfig,
-    config::{DIGEST, conceal_source},
+    config::conceal_source,
     error::{Result, without_secrets},
     upstream::{ListKind, Lists},
 };
@@ -269,9 +270,7 @@ impl LockFile {
         let mut pins = Pins::clone(&self.read_anew()?.pins);
         edit(&mut pins);
         let servers: Value = pins.iter().map(|(name, pin)| (name, json!(**pin))).collect();
-        let is_plain =
-            pins.values().all(|pin| pin.is_plain()) && !servers.to_string().contains(DIGEST);
-        let mut file = json!({ "format": if is_plain { 1 } else { 2 } });
+        let mut file = json!({ "format": 2 });
         file["servers"] = json::settled(servers);
         let text = format!("{file:#}\n");
         let write = || {

@@ -211,15 +211,6 @@ impl Pin {
         }
     }
 
-    /// Whether format 1 of the lock file can hold it, apart from digests of secrets.
-    fn is_plain(&self) -> bool {
-        self.source.get("sandbox").is_none()
-            && self.exempt.is_empty()
-            && self.list(Kind::View).is_empty()
-            && self.skills.is_empty()
-            && !listing::MEMBERS.iter().any(|it| self.extra.contains_key(*it))
-    }
-
     /// Whether skills were looked for when it was made, which an older release did not do.
     pub fn holds_skills(&self) -> bool {
         self.views.is_some() || !self.skills.is_empty()

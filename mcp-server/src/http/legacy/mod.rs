@@ -35,7 +35,7 @@ use super::{
 use crate::{
     Caller, Request, Server,
     era::{self, legacy},
-    request::Incoming,
+    request::{Head, Incoming},
 };
 
 /// Makes a response, or nothing if the request is cancelled.
@@ -119,7 +119,7 @@ fn start(
         .admit(id)
         .map_err(|error| Refusal::error(StatusCode::BAD_REQUEST, Some(id.clone()), error))?;
     lock(&session.activity).is_used = true;
-    incoming.http = Some(post.parts.clone());
+    incoming.http = Some(Head::new(post.parts.clone()));
     let (request, owner) =
         (Request::new(incoming, session.era.terms(), peer.clone()), server.clone());
     let mut answering: BoxFuture<'static, _> = Box::pin(async move {
@@ -292,7 +292,7 @@ async fn notify(
         .then(|| Incoming::of_notification(notification))
         .flatten();
     let Some(mut incoming) = wanted else { return Ok(()) };
-    incoming.http = Some(post.parts.clone());
+    incoming.http = Some(Head::new(post.parts.clone()));
     if let Some(work) = era::notify(server, incoming, session, deaf_peer()) {
         let _place = server.endpoint().capacity.call(&server.shared().limits)?.turn().await;
         work.await;

@@ -195,6 +195,10 @@ async fn take(server: &Server, message: Message, payload: &[u8]) {
         }
         Message::Gap => shared.subscribers.publish_all(),
         Message::Task(id) => shared.tasks.wake(&id),
+        Message::Resume(call) => {
+            let closing = server.endpoint().capacity.closed();
+            crate::asking::serve_other_replica(server, call, payload, closing);
+        }
         Message::Session(key) if let Some(session) = here(&key) => {
             sessions.reload(server, &session).await
         }

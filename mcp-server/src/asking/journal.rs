@@ -1,17 +1,12 @@
-//! What a call remembers from one round to the next.
+//! What a call that replays remembers from one round to the next.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use mcplane_core::{
-    types::{ClientCapabilities, InputRequest, JsonObject, RpcError},
-    wire,
-};
+use mcplane_core::types::{InputRequest, JsonObject};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-
-use crate::{Error, Request, Result};
 
 /// The record of a call's earlier rounds. Its JSON is a part of the format of sealed state.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,9 +39,9 @@ impl Journal {
     }
 }
 
-/// What a round after the first starts with.
+/// What a handler that runs again starts with.
 #[derive(Debug, Default)]
-pub(crate) struct Turn {
+pub(crate) struct Replay {
     pub journal: Journal,
     /// The client's answers as they came.
     pub responses: JsonObject,
@@ -54,19 +49,23 @@ pub(crate) struct Turn {
     pub deadline: Option<SystemTime>,
 }
 
-impl Turn {
+impl Replay {
     /// Enters the answers to the questions that `journal` records, and no others.
-    pub fn new(
-        mut journal: Journal,
-        responses: JsonObject,
-        deadline: Option<SystemTime>,
-    ) -> Box<Self> {
+    pub fn new(mut journal: Journal, responses: JsonObject, deadline: Option<SystemTime>) -> Self {
         for (key, question) in &journal.asked {
             if let Some(answer) = responses.get(key) {
                 journal.answers.insert(key.clone(), (question.clone(), answer.clone()));
             }
         }
-        Box::new(Self { journal, responses, deadline })
+        Self { journal, responses, deadline }
+    }
+
+    /// Whether the user has said yes to a question of this call.
+    pub fn has_yes(&self) -> bool {
+        // With no earlier round nothing was asked, whatever the client has sent.
+        let latest = self.responses.values().filter(|_| self.journal.rounds > 0);
+        let earlier = self.journal.answers.values().map(|(_, answer)| answer);
+        latest.chain(earlier).any(super::is_yes)
     }
 }
 
@@ -74,47 +73,4 @@ impl Turn {
 pub(crate) fn digest(question: &InputRequest) -> String {
     let text = crate::schema::canonical(&serde_json::json!(question));
     URL_SAFE_NO_PAD.encode(&Sha256::digest(text)[..16])
-}
-
-#[derive(Debug)]
-pub(crate) struct Suspension {
-    pub questions: BTreeMap<String, InputRequest>,
-    pub journal: Journal,
-    /// The deadline of the turn that led here, if that came sealed.
-    pub deadline: Option<SystemTime>,
-}
-
-impl Suspension {
-    pub fn check_rounds(&self, limit: usize) -> Result<()> {
-        if self.journal.rounds <= limit {
-            return Ok(());
-        }
-        Err(Error::tool(format!(
-            "The call was stopped after {limit} rounds of questions. Either the answers do not fit, \
-             or a question's text differs in each round."
-        )))
-    }
-
-    /// Fits each question to the client, or says what the client lacks.
-    pub fn fit(&mut self, request: &Request) -> Result<(), Box<RpcError>> {
-        let (mut lacks, mut required) = (Vec::new(), ClientCapabilities::new());
-        for (key, question) in &mut self.questions {
-            let (id, client) =
-                (format!("{}/{key}", self.journal.call), request.client_capabilities());
-            if let Err(unaskable) = wire::input_request(question, &id, request.revision(), client)
-                && !lacks.contains(&unaskable.lacks)
-            {
-                lacks.push(unaskable.lacks);
-                required = (unaskable.add)(required);
-            }
-        }
-        if lacks.is_empty() {
-            return Ok(());
-        }
-        let message = format!(
-            "This request needs {}, which the client does not support. It was not carried out.",
-            lacks.join(" and ")
-        );
-        Err(Box::new(RpcError::missing_capability(message, &required)))
-    }
 }

@@ -1,4 +1,4 @@
-//! Makes sealed state single-use, by a record in the store.
+//! Makes a sealed journal single-use, by a record in the store.
 //!
 //! All the states of one call share one claim. A state is refused when it is opened if its call is
 //! claimed, and the state that a round issues expires no later than that round's deadline. So every
@@ -62,7 +62,7 @@ pub(super) async fn take(
     Ok(())
 }
 
-/// Gives back a right that was not used. If that fails, the user is only asked anew.
+/// Gives back the right of a call that has asked again. If that fails, the user is only asked anew.
 pub(super) async fn release(shared: &Shared, call: &str) {
     if let Err(error) = shared.store.delete(&key(call)).await {
         tracing::warn!(%error, "an unused approval could not be released");

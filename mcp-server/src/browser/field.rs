@@ -1,0 +1,156 @@
+//! One field of a form, as an HTML control and as the value that the control posts.
+
+use mcplane_core::json;
+use serde_json::Value;
+
+/// Text as it may stand in an element or in a quoted attribute, with each invisible character shown.
+pub(super) fn escape(text: &str) -> String {
+    escape_markup(&json::visible(&text.replace("\r\n", "\n")))
+}
+
+/// The same for text that must come back as it was.
+fn escape_markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+}
+
+pub(super) struct Field {
+    pub name: String,
+    label: String,
+    description: Option<String>,
+    is_required: bool,
+    control: Control,
+}
+
+enum Control {
+    /// The attributes that say which text it takes.
+    Text(&'static str),
+    Checkbox,
+    OneOf(Vec<Choice>),
+    AnyOf(Vec<Choice>),
+}
+
+struct Choice {
+    value: Value,
+    label: String,
+}
+
+/// A value as a control posts it.
+fn text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+/// The choices of `schema`, in any of the three ways in which the protocol writes them.
+fn choices(schema: &Value) -> Option<Vec<Choice>> {
+    let choice = |value: &Value, title: &Value| Choice {
+        value: value.clone(),
+        label: text(if title.is_string() { title } else { value }),
+    };
+    if let Some(values) = schema["enum"].as_array() {
+        let named = values.iter().enumerate();
+        return Some(named.map(|(at, value)| choice(value, &schema["enumNames"][at])).collect());
+    }
+    let options = schema["oneOf"].as_array().or(schema["anyOf"].as_array())?;
+    Some(options.iter().map(|option| choice(&option["const"], &option["title"])).collect())
+}
+
+impl Control {
+    fn of(schema: &Value) -> Self {
+        if let Some(choices) = choices(schema) {
+            return Self::OneOf(choices);
+        }
+        match (schema["type"].as_str(), schema["format"].as_str()) {
+            (Some("boolean"), _) => Self::Checkbox,
+            (Some("array"), _) if let Some(choices) = choices(&schema["items"]) => {
+                Self::AnyOf(choices)
+            }
+            (Some("integer"), _) => Self::Text(r#"type="number""#),
+            (Some("number"), _) => Self::Text(r#"type="number" step="any""#),
+            (_, Some("email")) => Self::Text(r#"type="email""#),
+            (_, Some("uri")) => Self::Text(r#"type="url""#),
+            (_, Some("date")) => Self::Text(r#"type="date""#),
+            // A browser's own control for this gives no time zone.
+            (_, Some("date-time")) => {
+                Self::Text(r#"type="text" placeholder="2026-12-31T09:30:00Z""#)
+            }
+            _ => Self::Text(r#"type="text""#),
+        }
+    }
+}
+
+impl Field {
+    pub fn new(name: &str, schema: &Value, is_required: bool) -> Self {
+        Self {
+            name: name.to_owned(),
+            label: schema["title"].as_str().unwrap_or(name).to_owned(),
+            description: schema["description"].as_str().map(str::to_owned),
+            is_required,
+            control: Control::of(schema),
+        }
+    }
+
+    /// The field, with `value` filled in.
+    pub fn html(&self, value: Option<&Value>) -> String {
+        let name = escape_markup(&self.name);
+        let required = if self.is_required { " required" } else { "" };
+        let hint = self.description.as_deref().map(|it| format!("<small>{}</small>", escape(it)));
+        let heading = format!("<span>{}</span>{}", escape(&self.label), hint.unwrap_or_default());
+        let checkbox = |value: &Value, is_checked: bool, label: &str| {
+            let checked = if is_checked { " checked" } else { "" };
+            let value = escape_markup(&text(value));
+            format!(
+                "<label class=\"check\"><input type=\"checkbox\" name=\"{name}\" value=\"{value}\"{checked}>{label}</label>\n"
+            )
+        };
+        match &self.control {
+            Control::Text(kind) => {
+                let value = escape_markup(&value.map(text).unwrap_or_default());
+                format!(
+                    "<label>{heading}<input {kind} name=\"{name}\" value=\"{value}\" autocomplete=\"off\"{required}></label>\n"
+                )
+            }
+            Control::Checkbox => {
+                checkbox(&true.into(), value == Some(&Value::Bool(true)), &heading)
+            }
+            Control::OneOf(choices) => {
+                let option = |choice: &Choice| {
+                    let selected = if value == Some(&choice.value) { " selected" } else { "" };
+                    let value = escape_markup(&text(&choice.value));
+                    format!(
+                        "<option value=\"{value}\"{selected}>{}</option>",
+                        escape(&choice.label)
+                    )
+                };
+                let options: String = choices.iter().map(option).collect();
+                format!(
+                    "<label>{heading}<select name=\"{name}\"{required}><option value=\"\"></option>{options}</select></label>\n"
+                )
+            }
+            Control::AnyOf(choices) => {
+                let chosen = value.and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
+                let boxes = choices.iter().map(|choice| {
+                    checkbox(&choice.value, chosen.contains(&choice.value), &escape(&choice.label))
+                });
+                format!(
+                    "<fieldset><legend>{heading}</legend>\n{}</fieldset>\n",
+                    String::from_iter(boxes)
+                )
+            }
+        }
+    }
+
+    /// The value of the field, from the texts that were posted under its name. A number stays text,
+    /// which the form's check converts.
+    pub fn read(&self, posted: &[&str]) -> Option<Value> {
+        let chosen = |choices: &[Choice], posted: &str| {
+            let choice = choices.iter().find(|choice| text(&choice.value) == posted);
+            choice.map_or_else(|| posted.into(), |choice| choice.value.clone())
+        };
+        let first = posted.first().copied().filter(|text| !text.is_empty());
+        match &self.control {
+            Control::Text(_) => first.map(Value::from),
+            Control::Checkbox => Some(first.is_some_and(|text| text != "false").into()),
+            Control::OneOf(choices) => Some(chosen(choices, first?)),
+            Control::AnyOf(choices) => Some(posted.iter().map(|it| chosen(choices, it)).collect()),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Asks the user on a page in their browser, when the host cannot ask.
+//!
+//! An approval must reach a person by a way that the model cannot operate, so the address of a page
+//! goes only to the system's opener. It is in no message and no log.
+//!
+//! `site` serves the pages, `page` writes one and reads its answer, and `opener` starts the browser.
+//! `waiting` keeps a call whose page is open, so that it outlasts a host's patience.
+
+mod field;
+mod opener;
+mod page;
+mod site;
+#[cfg(target_os = "linux")]
+mod socket_owner;
+mod waiting;
+
+use std::time::Duration;
+
+use mcplane_core::{
+    json::RawObject,
+    meta,
+    types::{ClientCapabilities, ElicitParams, InputRequest, RpcError},
+    wire,
+};
+use tokio::sync::OnceCell;
+
+use self::{page::Page, site::Site, waiting::WaitingCalls};
+use crate::{
+    Error, Request, Result, Server,
+    asking::{Suspension, Turn},
+    request::ConnectionId,
+};
+
+/// How many pages may be open, and how many calls may wait for one or keep a result.
+const MOST_PAGES: usize = 32;
+
+#[derive(Default)]
+pub(crate) struct Browser {
+    /// It starts to listen at the first question.
+    site: OnceCell<Site>,
+    pub calls: WaitingCalls,
+}
+
+/// The browser of `server`, if the user behind `request` can be asked in it.
+pub(crate) fn of<'a>(server: &'a Server, request: &Request) -> Option<&'a Browser> {
+    let is_local = request.call.terms.connection == Some(ConnectionId::Stdio);
+    server.shared().browser.as_ref().filter(|_| is_local)
+}
+
+/// Whether the caller lets a page be opened. A gateway does not if its own caller is elsewhere.
+pub(crate) fn is_allowed(request: &Request) -> bool {
+    request.meta(meta::ASK_IN_BROWSER).is_none_or(|allowed| allowed != false)
+}
+
+fn fits_client(question: &InputRequest, request: &Request) -> bool {
+    let client = &*request.capabilities_in_passing();
+    wire::input_request(&mut question.clone(), "", request.revision(), client).is_ok()
+}
+
+/// The confirmation or form that `question` is, if the client cannot show it.
+fn for_page<'a>(question: &'a InputRequest, request: &Request) -> Option<&'a ElicitParams> {
+    match question {
+        InputRequest::Elicit(form) if !form.is_url() && !fits_client(question, request) => {
+            Some(form)
+        }
+        _ => None,
+    }
+}
+
+/// Whether a round has questions for a page, and the client can take all of its others.
+pub(crate) fn is_needed(asking: &Suspension, request: &Request) -> bool {
+    let mut unfit = asking.questions.values().filter(|it| !fits_client(it, request)).peekable();
+    unfit.peek().is_some() && unfit.all(|it| for_page(it, request).is_some()) && is_allowed(request)
+}
+
+/// Why a page got no answer.
+enum Failure {
+    /// No page reached the user, for this reason.
+    NotShown(String),
+    HostGone,
+}
+
+impl Browser {
+    /// Puts a round's confirmations and forms to the user, one page after the other.
+    pub async fn ask(
+        &self,
+        server: &Server,
+        request: &Request,
+        mut asking: Suspension,
+    ) -> Result<Box<Turn>> {
+        let forms = asking.questions.iter().filter_map(|(key, question)| {
+            Some((key.clone(), for_page(question, request)?.clone()))
+        });
+        let forms: Vec<_> = forms.collect();
+        let mut is_shown = true;
+        let answers = async {
+            let failure = tokio::select! {
+                answers = self.answers(server, request, forms) => match answers {
+                    Ok(answers) => return Ok(answers),
+                    Err(failure) => failure,
+                },
+                () = input_ends(request) => Failure::HostGone,
+            };
+            Err(match failure {
+                Failure::HostGone => "The host has closed the connection".to_owned(),
+                Failure::NotShown(cause) => {
+                    is_shown = false;
+                    format!(
+                        "This request needs form elicitation, which the client does not support, \
+                         and the user cannot be asked in a browser, because {cause}"
+                    )
+                }
+            })
+        };
+        let message = match asking.wait(server.shared().limits.input_time, answers).await {
+            Ok(answers) => return Ok(asking.answered(answers)),
+            Err(message) if is_shown => return Err(Error::tool(message)),
+            Err(message) => message,
+        };
+        asking.failed(&message).ok_or_else(|| {
+            if request.call.terms.holds_all_rounds {
+                return Error::tool(message);
+            }
+            RpcError::missing_capability(message, &ClientCapabilities::new().with_forms()).into()
+        })
+    }
+
+    /// The answers to `forms`, as the JSON text of an object.
+    async fn answers(
+        &self,
+        server: &Server,
+        request: &Request,
+        forms: Vec<(String, ElicitParams)>,
+    ) -> Result<String, Failure> {
+        let site = self.site.get_or_try_init(Site::start).await.map_err(|error| {
+            Failure::NotShown(format!("the server cannot listen on loopback: {error}"))
+        })?;
+        let mut answers = RawObject::default();
+        for (key, form) in forms {
+            let page =
+                Page::new(&server.shared().info, request, form).map_err(Failure::NotShown)?;
+            let answer = site.show(page).await.map_err(Failure::NotShown)?;
+            answers.set(&key, serde_json::json!(answer));
+        }
+        Ok(answers.to_string())
+    }
+}
+
+/// Resolves soon after the host has closed standard input, so that no page holds up the exit.
+async fn input_ends(request: &Request) {
+    while request.call.peer.pending().closed().is_none() {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}

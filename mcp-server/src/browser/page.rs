@@ -1,0 +1,132 @@
+//! Writes a question as an HTML form, and reads what the browser posts.
+
+use std::fmt::Write;
+
+use mcplane_core::{
+    json,
+    types::{ElicitParams, ElicitResult, Implementation, JsonObject},
+};
+use serde_json::Value;
+
+use super::field::{Field, escape};
+use crate::{
+    Request,
+    schema::{self, form::Checker},
+};
+
+const STYLE: &str = include_str!("page.css");
+
+pub(super) struct Page {
+    /// The name of the server.
+    asker: String,
+    /// Says which call waits, and why it asks here.
+    context: String,
+    message: String,
+    fields: Vec<Field>,
+    defaults: JsonObject,
+    checker: Checker,
+    /// The name of the buttons, which is that of no field.
+    button: String,
+}
+
+fn document(title: &str, body: &str) -> String {
+    let title = escape(title);
+    format!(
+        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+         <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+         <title>{title}</title>\n<style>\n{STYLE}</style>\n<main>\n<h1>{title}</h1>\n{body}</main>\n</html>\n"
+    )
+}
+
+/// A page that only says something.
+pub(super) fn notice(title: &str, text: &str) -> String {
+    document(title, &format!("<p>{}</p>\n", escape(text)))
+}
+
+impl Page {
+    /// Makes the page, or says why `form` cannot have one.
+    pub fn new(
+        server: &Implementation,
+        request: &Request,
+        form: ElicitParams,
+    ) -> Result<Self, String> {
+        let schema = form.requested_schema.clone().unwrap_or_default();
+        let checker =
+            Checker::new(&schema).map_err(|cause| format!("its form is unusable: {cause}"))?;
+        let required = schema.get("required").and_then(Value::as_array);
+        let is_required =
+            |name: &str| required.is_some_and(|names| names.iter().any(|it| it == name));
+        let fields =
+            form.fields().map(|(name, schema)| Field::new(name, schema, is_required(name)));
+        let fields: Vec<_> = fields.collect();
+        let mut button = "action".to_owned();
+        while fields.iter().any(|field| field.name == button) {
+            button.push('_');
+        }
+        let host =
+            request.client_info().map_or("Your application".into(), |it| json::quote(&it.name));
+        let target = json::quote(request.target().unwrap_or_default());
+        Ok(Self {
+            asker: server.title.clone().unwrap_or_else(|| server.name.clone()),
+            context: format!(
+                "{host} is using {target} of this MCP server, and cannot show its question."
+            ),
+            defaults: form.defaults(),
+            message: form.message,
+            fields,
+            checker,
+            button,
+        })
+    }
+
+    /// The page as it is first shown. Its form is posted to `path`.
+    pub fn blank(&self, path: &str) -> String {
+        self.html(path, &self.defaults, None)
+    }
+
+    fn html(&self, path: &str, values: &JsonObject, problem: Option<&str>) -> String {
+        let mut body = format!("<p class=\"question\">{}</p>\n", escape(&self.message));
+        if let Some(problem) = problem {
+            let _ = writeln!(body, "<p class=\"problem\" role=\"alert\">{}</p>", escape(problem));
+        }
+        let _ = writeln!(body, "<form method=\"post\" action=\"{path}\">");
+        for field in &self.fields {
+            body += &field.html(values.get(&field.name));
+        }
+        // Neither button has the focus, so a key that was meant for another window answers nothing.
+        let button = &self.button;
+        let _ = write!(
+            body,
+            "<div class=\"buttons\">\n\
+             <button name=\"{button}\" value=\"accept\">Accept</button>\n\
+             <button name=\"{button}\" value=\"decline\" formnovalidate>Decline</button>\n\
+             </div>\n</form>\n<p class=\"context\">{}</p>\n",
+            escape(&self.context)
+        );
+        document(&format!("{} asks", self.asker), &body)
+    }
+
+    /// Reads a posted form. If it cannot be used, this gives the page again, with the reason and with
+    /// what the user has filled in.
+    pub fn read(&self, path: &str, body: &[u8]) -> Result<ElicitResult, String> {
+        let posted: Vec<_> = form_urlencoded::parse(body).collect();
+        let named = |name: &str| -> Vec<&str> {
+            posted.iter().filter(|(key, _)| key == name).map(|(_, value)| &**value).collect()
+        };
+        let value = |field: &Field| Some((field.name.clone(), field.read(&named(&field.name))?));
+        let values: JsonObject = self.fields.iter().filter_map(value).collect();
+        let problem = match named(&self.button)[..] {
+            ["decline"] => return Ok(ElicitResult::decline()),
+            ["accept"] => match self.checker.admit(values.clone()) {
+                Ok(content) => {
+                    return Ok(
+                        ElicitResult::accept().content(schema::publish::into_object(content))
+                    );
+                }
+                Err(problems) => schema::report("This answer cannot be used", &problems),
+            },
+            _ => "Choose Accept or Decline.".to_owned(),
+        };
+        Err(self.html(path, &values, Some(&problem)))
+    }
+}
