@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -12,13 +13,21 @@ from recipes import RECIPES
 from script import ORDER, TRIAGE
 from transcript import Traits, Transcript
 
-# The manual has this table too.
+HERE = Path(__file__).parent
+
+
+def manual_table() -> dict[str, list[str]]:
+    """The rows of the manual's table of tested hosts, by the name of each host's recipe."""
+    page = (HERE / "../../docs/protocol.md").read_text()
+    section = page.split("## Tested hosts")[1].split("\n## ")[0]
+    lines = [line for line in section.splitlines() if line.startswith("| ")]
+    rows = [line.strip("| ").split(" | ") for line in lines[1:]]
+    return {name.lower().replace(" ", "-"): cells for name, *cells in rows}
+
+
 HOSTS = {
-    "codex": Traits("2026-07-28", declares_forms=True, sends_progress_token=True),
-    "gemini-cli": Traits("2025-11-25", declares_forms=False, sends_progress_token=True),
-    "opencode": Traits("2025-11-25", declares_forms=False, sends_progress_token=True),
-    "qwen-code": Traits("2025-11-25", declares_forms=False, sends_progress_token=True),
-    "openai-agents": Traits("2026-07-28", declares_forms=False, sends_progress_token=False),
+    host: Traits(revision, declares_forms=forms == "Yes", sends_progress_token=progress == "Yes")
+    for host, (_, revision, forms, progress) in manual_table().items()
 }
 WITHOUT_FORMS = [host for host, traits in HOSTS.items() if not traits.declares_forms]
 
@@ -90,6 +99,15 @@ def shown(transcript: Transcript) -> list[str]:
     """The questions of the gateway and the shop that reached the person, by either way."""
     relayed = [dialog for dialog in transcript.dialogs if not dialog["is_own"]]
     return topics([question["text"] for question in transcript.pages + relayed])
+
+
+def test_the_table_has_each_host_at_its_pinned_version():
+    npm = json.loads((HERE / "package.json").read_text())["devDependencies"]
+    pins = [f"{name}=={version}" for name, version in npm.items()]
+    pins += (HERE / "requirements.txt").read_text().split()
+    assert HOSTS.keys() == RECIPES.keys()
+    for host, (version, *_) in manual_table().items():
+        assert any(host in pin and pin.endswith(f"=={version}") for pin in pins), host
 
 
 @each_route
