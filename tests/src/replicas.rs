@@ -21,11 +21,13 @@ pub async fn serve(server: ServerBuilder) -> Result<(), ServeError> {
     {
         [] => server.build()?.serve_stdio().await,
         ["--http", address] => server.build()?.serve_http(address).await,
-        ["--http", address, "--redis", url] => {
+        ["--http", address, "--redis", url, ref rest @ ..] if matches!(rest, [] | ["--replay"]) => {
+            let server = if rest.is_empty() { server } else { server.replay() };
             let redis = Redis::connect(url).await?;
             server.replica(redis.clone(), redis).build()?.serve_http(address).await
         }
-        _ => Err(std::io::Error::other("the arguments are [--http ADDR [--redis URL]]").into()),
+        _ => Err(std::io::Error::other("the arguments are [--http ADDR [--redis URL [--replay]]]")
+            .into()),
     }
 }
 

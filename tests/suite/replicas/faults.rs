@@ -14,7 +14,7 @@ use mcplane_tests::{
     sampler,
     wire::{self, bounded},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{SAMPLER, assert_says, client};
 
@@ -104,7 +104,7 @@ async fn a_killed_replica_fails_its_own_calls_and_tasks_and_no_others() {
 #[tokio::test]
 #[ignore = "needs Redis and nginx"]
 async fn without_redis_stateless_calls_go_on_and_afterwards_all_recovers() {
-    let (mut cluster, user) = (Cluster::start(SAMPLER, &[]).await, User::default());
+    let (mut cluster, user) = (Cluster::start(SAMPLER, &["--replay"]).await, User::default());
     let connect =
         |era| client().revision(era).handler(user.clone()).connect_http(cluster.balancer.url());
     let (modern, legacy, sum) = (
@@ -158,6 +158,26 @@ async fn without_redis_stateless_calls_go_on_and_afterwards_all_recovers() {
         said = send(http::post(&cluster.balancer.url(), &approved)).await.1.to_string();
     }
     assert_says(said, &["store has restarted"]);
+}
+
+#[tokio::test]
+#[ignore = "needs Redis and nginx"]
+async fn a_paused_handler_outlasts_the_loss_of_redis() {
+    let mut cluster = Cluster::start(SAMPLER, &[]).await;
+    let (holder, other) = (cluster.replicas[0].url(), cluster.replicas[1].url());
+    let refund = wire::call(1, "refund", json!({ "dollars": 5 }));
+    let question = send(http::post(&holder, &refund)).await.1;
+    let approved = wire::retry(&refund, &question, json!({ "action": "accept" }));
+    let answer = async || send(http::post(&other, &approved)).await.1;
+
+    cluster.redis.child.kill().await.unwrap();
+    assert_says(answer().await, &["-31000", "try again later"]);
+
+    cluster.revive_redis().await;
+    let has_acted =
+        |response: Value| response["result"].is_object() && response["result"]["isError"] != true;
+    bounded(async { while !has_acted(answer().await) {} }).await;
+    assert_says(answer().await, &["has been answered already"]);
 }
 
 #[tokio::test]
