@@ -30,6 +30,8 @@ struct Table {
     last_id: u64,
     /// When a call with a handler of its own last ended with no response.
     given_up: Option<Instant>,
+    /// The same for any other call.
+    plain_given_up: Option<Instant>,
 }
 
 /// Counts a call as open until it is dropped.
@@ -45,6 +47,9 @@ impl Drop for OpenCall<'_> {
         let mut table = lock(&self.calls.0);
         let Some(id) = self.id else {
             table.plain -= 1;
+            if !self.has_response {
+                table.plain_given_up = Some(Instant::now());
+            }
             return;
         };
         table.own_handlers.remove(&id);
@@ -78,13 +83,15 @@ impl OpenCalls {
         {
             return Ok(None);
         }
-        let cause = if table.given_up.is_some_and(|moment| moment.elapsed() < AFTERMATH) {
-            "a call that had a handler of its own was given up within the last minute"
-        } else if own.len() > 0 && own.len() + table.plain > 1 {
-            "a call that has a handler of its own is running beside another"
-        } else {
-            return Ok(own.next().cloned());
-        };
+        let is_recent = |moment: Option<Instant>| moment.is_some_and(|it| it.elapsed() < AFTERMATH);
+        let cause =
+            if is_recent(table.given_up) || (own.len() > 0 && is_recent(table.plain_given_up)) {
+                "a call with another handler was given up within the last minute"
+            } else if own.len() > 0 && own.len() + table.plain > 1 {
+                "a call that has a handler of its own is running beside another"
+            } else {
+                return Ok(own.next().cloned());
+            };
         Err(RpcError::internal(format!(
             "The client cannot tell which call this question belongs to, because {cause}"
         ))

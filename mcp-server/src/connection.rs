@@ -243,7 +243,7 @@ impl Handler for Connection {
             let deadline = self
                 .commit_deadline
                 .get_or_init(|| after(Instant::now(), shared.limits.commit_time));
-            let _ = tokio::time::timeout_at(*deadline, shared.acting.closed()).await;
+            let _ = tokio::time::timeout_at(*deadline, shared.acts.ended(Some(self.id))).await;
             self.closing.send_replace(true);
             let legacy = lock(&self.legacy).take();
             if let Some(Legacy { forwarder: Some(forwarder), .. }) = &mut { legacy } {

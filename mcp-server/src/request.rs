@@ -99,7 +99,7 @@ pub(crate) struct Terms {
     pub can_hang_up: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum ConnectionId {
     /// This process's standard streams, whose user is at this machine.
     Stdio,
@@ -165,6 +165,12 @@ impl Call {
         let write = |out: &mut Vec<u8>| out.extend(params.to_string().bytes());
         is_wanted.then(|| jsonrpc::encode::call(None, method, write))
     }
+}
+
+/// About how much memory a JSON text takes once it is decoded. A short number takes a whole `Value`.
+pub(crate) fn decoded_bytes(text: &str) -> usize {
+    let values = text.bytes().filter(|byte| b",:[{".contains(byte)).count();
+    text.len() + values * size_of::<Value>()
 }
 
 /// Stands in for a request's own target, while a visibility rule judges another item.
@@ -274,6 +280,15 @@ impl Request {
         let terms = Terms { has_mirrors: false, ..terms.clone() };
         let part = Self::new(incoming, terms, peer.clone());
         Self { extensions: self.extensions.clone(), ..part }
+    }
+
+    /// The same request, with the caller and the attached values of `later`.
+    pub(crate) fn as_sent_by(&self, later: &Self) -> Self {
+        let mut request = Self { call: self.call.clone(), extensions: later.extensions.clone() };
+        if let Some(caller) = later.caller() {
+            request.insert(caller.clone());
+        }
+        request
     }
 
     pub(crate) fn marker<T: 'static>(&self) -> Option<&T> {
@@ -423,7 +438,7 @@ impl Request {
     /// Frees what it can before the request is kept for a long time, and says how many bytes are left.
     pub(crate) fn shrink(&self) -> usize {
         // The parameters are held as text, and again as the handler's arguments.
-        let bytes = 2 * self.call.incoming.params.weight();
+        let bytes = self.call.incoming.params.weight() + decoded_bytes(self.params());
         #[cfg(feature = "http")]
         if let Some(head) = &self.call.incoming.http {
             return bytes + head.pack();

@@ -8,13 +8,12 @@ use mcplane_core::{
     wire::Stamp,
 };
 use mcplane_runtime::Limits;
-use tokio::sync::watch;
 
 #[cfg(feature = "http")]
 use crate::replica::{BusConnection, Message, Replica};
 use crate::{
     BuildError, Error, MemoryStore, Result, Router, Store,
-    asking::PausedCalls,
+    asking::{Acts, PausedCalls},
     catalog::{Catalog, Offered, Visibility},
     middleware::Layers,
     route::Method,
@@ -198,8 +197,7 @@ pub(crate) struct Shared {
     pub keys: KeyRing,
     pub subscribers: Arc<Subscribers>,
     pub tasks: Runners,
-    /// Each handler that is running after a yes or a commit holds a receiver of this.
-    pub acting: watch::Sender<()>,
+    pub acts: Acts,
     #[cfg(feature = "http")]
     pub bus: Option<BusConnection>,
     #[cfg(feature = "http")]
@@ -229,7 +227,7 @@ impl Shared {
             keys: KeyRing::new(Vec::new()),
             subscribers: Arc::default(),
             tasks: Runners::default(),
-            acting: watch::Sender::default(),
+            acts: Acts::default(),
             #[cfg(feature = "http")]
             bus: None,
             #[cfg(feature = "http")]

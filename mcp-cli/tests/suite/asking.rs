@@ -63,6 +63,21 @@ async fn its_own_question_and_its_servers_go_to_the_browser() {
 }
 
 #[tokio::test]
+async fn the_questions_of_a_servers_task_go_to_the_browser() {
+    let site = Site::new(sampler::server()).await;
+    let (desk, desktop) = (Desk::with(json!({ "jobs": { "url": site.url } })), Desktop::new(0));
+    let host = mute_host(&desk, &desktop, Era::Modern).await;
+    let person = async {
+        // The first page is the gateway's own.
+        for earlier in 0..3 {
+            desktop.page(earlier).await.accept().await;
+        }
+    };
+    let (result, ()) = tokio::join!(host.call::<String>("jobs__asking_job", ()), person);
+    assert_eq!(result.unwrap(), "true true");
+}
+
+#[tokio::test]
 async fn without_a_browser_its_refusal_quotes_the_question() {
     for era in [Era::Modern, Era::Legacy] {
         let (desk, desktop) = (Desk::with(json!({})), Desktop::new(3));

@@ -225,8 +225,11 @@ impl Gateway {
 
     /// Takes a request to the guard, and gives its result as JSON text.
     async fn send(&self, ctx: &Context, relay: Arc<Relay>) -> Result<String> {
-        let may_be_task = ctx.request().method() == method::CALL_TOOL
-            && ctx.request().client_capabilities().has_tasks();
+        let can = || ctx.request().client_capabilities();
+        // A task's questions get to the browser only if the gateway follows the task itself.
+        let needs_pages = || !can().has_forms() && ctx.asks_in_browser();
+        let may_be_task =
+            ctx.request().method() == method::CALL_TOOL && can().has_tasks() && !needs_pages();
         let place = if may_be_task { self.tasks.reserve(principal(ctx)) } else { None };
         let request = Request { relay: Some(relay), keeps_task: place.is_some(), ..request(ctx) };
         if request.method.starts_with("tasks/") {

@@ -12,6 +12,8 @@
 //!
 //! - A handler has one owner at a time: a round, a suspension, a turn, or the table of paused calls.
 //!   An answer reaches it only by taking it from its owner, so no answer can be used twice.
+//! - Each round passes the middleware, the scopes and the visibility rules as whoever has sent it,
+//!   also for a handler inside another.
 //! - An answer counts only for a question that was sent to the client.
 //! - A paused handler is still polled. Its timers fire, and work that it has joined to its question
 //!   goes on.
@@ -20,6 +22,7 @@
 //! - A handler that has had a yes, or has committed, is dropped only where it waits for nothing but
 //!   answers, or at `Limits::task_time`.
 
+mod acts;
 mod claim;
 mod journal;
 mod nested;
@@ -38,6 +41,7 @@ pub(crate) use self::remote::serve_other_replica;
 #[cfg(feature = "browser")]
 pub(crate) use self::round::Recipient;
 pub(crate) use self::{
+    acts::Acts,
     claim::ensure_unclaimed,
     journal::{Journal, Replay, digest},
     nested::{nested, nested_under},

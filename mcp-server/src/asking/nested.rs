@@ -25,7 +25,7 @@ where
 pub(crate) async fn nested_under<F>(
     outer: &Round,
     parent: &Arc<Round>,
-    request: Request,
+    mut request: Request,
     mut serve: impl FnMut(Arc<Round>) -> F,
 ) -> Result<Outcome>
 where
@@ -42,9 +42,13 @@ where
             return Ok(Outcome::Suspended(asking));
         }
         let turn = Box::pin(ask_through(outer, *asking)).await?;
-        let mut request = request.clone();
-        turn.mark(&mut request);
-        inner = parent.inner(request, Some(turn));
+        // The caller may have lost a right while the user was thinking.
+        if let Some(later) = &outer.state().answered_by {
+            request = request.as_sent_by(later);
+        }
+        let mut marked = request.clone();
+        turn.mark(&mut marked);
+        inner = parent.inner(marked, Some(turn));
     }
 }
 

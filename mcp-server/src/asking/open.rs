@@ -10,13 +10,16 @@ use std::{
     task::{Poll, Waker},
 };
 
-use mcplane_core::{json, types::InputRequest};
+use mcplane_core::{
+    json::{self, RawObject},
+    types::InputRequest,
+};
 
 /// What the handler waits for with one `await`.
 pub(super) enum Asked {
     /// A question of its own. Its answer is that question's member of the answers.
     Own { key: String, digest: String, question: Arc<InputRequest> },
-    /// The questions of another handler or server. Its answer is all the answers of one round.
+    /// The questions of another handler or server. Its answer is an object with their answers.
     Relayed(BTreeMap<String, InputRequest>),
 }
 
@@ -175,15 +178,26 @@ impl OpenQuestions {
             matches!(question, InputRequest::Elicit(_))
                 && answer.as_ref().is_some_and(super::is_yes)
         };
+        let is_alone = self.entries.iter().filter(|entry| entry.is_sent()).count() == 1;
         let mut has_yes = false;
         for entry in self.entries.iter_mut().filter(|entry| entry.is_sent()) {
             has_yes |= entry.asked.questions().into_iter().any(is_yes);
             let answer = match &entry.asked {
-                Asked::Own { key, .. } => by_key.get(key).copied(),
-                Asked::Relayed(_) => Some(answers),
+                Asked::Own { key, .. } => by_key.get(key).map(ToString::to_string),
+                Asked::Relayed(_) if is_alone => Some(answers.to_owned()),
+                // One server must not get what the user has told another.
+                Asked::Relayed(questions) => {
+                    let mut own = RawObject::default();
+                    for (key, answer) in
+                        by_key.iter().filter(|(key, _)| questions.contains_key(*key))
+                    {
+                        own.set(key, answer);
+                    }
+                    Some(own.to_string())
+                }
             };
             match answer {
-                Some(answer) => entry.settle(Ok(answer.to_owned())),
+                Some(answer) => entry.settle(Ok(answer)),
                 None => entry.stage = Stage::Unsent,
             }
         }
@@ -286,6 +300,17 @@ mod tests {
                 prop_assert_eq!(open.any_sent(), !sent.is_empty());
             }
         }
+    }
+
+    #[test]
+    fn a_relay_gets_only_the_answers_to_its_own_questions() {
+        let mut open = OpenQuestions::default();
+        open.add(own(1));
+        let relayed = [("2".to_owned(), ElicitParams::confirmation("Other?").into())];
+        let relay = open.add(Asked::Relayed(relayed.into()));
+        open.send();
+        open.answer(r#"{"1":"private","2":"wanted"}"#);
+        assert_eq!(open.poll(relay, Waker::noop()), Poll::Ready(Ok(r#"{"2":"wanted"}"#.into())));
     }
 
     #[test]

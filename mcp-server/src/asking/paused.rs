@@ -14,7 +14,8 @@ use super::{Paused, open::Reply, room::Room, round::Audience, run::Run};
 use crate::{Error, Result, random, request::ConnectionId};
 
 pub(super) const PROCESS_GONE: &str = "The server process that asked this question has ended, and \
-    the call with it. This answer was not used, and nothing was run again. Make a new call.";
+    the call with it, so nothing was run again. The call may have acted on an answer that was sent \
+    earlier, so check that before you make a new call.";
 
 const NOT_WAITING: &str = "This question has been answered already, or its call has ended. If the \
     request was sent before, that approval has been used. Nothing was done again. To repeat the action, \
@@ -106,8 +107,7 @@ impl PausedCalls {
             _ => return Err(Error::tool(NOT_WAITING)),
         };
         let _ = entry.recall.send(reply);
-        let expired =
-            || Error::tool("The question has expired. Nothing was done. Make a new call.");
+        let expired = || Error::tool("The question has expired, and the call has stopped there.");
         entry.keeper.await.ok().flatten().ok_or_else(expired)
     }
 

@@ -22,7 +22,7 @@ use super::{
     Handle, Paused, PausedCalls, Round, Sequel, Suspension, paused::PROCESS_GONE, round::Audience,
 };
 use crate::{
-    Error, Request, Response, Result, Server,
+    Caller, Error, Request, Response, Result, Server,
     error::PublicError,
     random,
     replica::{Mailbox, Message, Piece, Replica, ResumeCall},
@@ -120,9 +120,12 @@ pub(super) async fn resume(round: &Round, handle: Handle, answers: &str) -> Resu
     replica.joined().await.map_err(unreachable)?;
     let ticket = random::number();
     let mut mailbox = replica.mailbox(ticket);
+    let caller = request.caller();
     let resume = Message::Resume(ResumeCall {
         handle: json!(handle),
         principal: request.principal().to_owned(),
+        scopes: caller.map(|it| it.scopes().to_vec()).unwrap_or_default(),
+        claims: caller.map(|it| it.claims().clone()).unwrap_or_default(),
         wants_progress: request.field(Field::ProgressToken).is_some(),
         log_level: request.log_level(),
         replica: replica.id,
@@ -184,7 +187,7 @@ pub(crate) fn serve_other_replica(
     };
     let (server, replica) = (server.clone(), replica.clone());
     let answers = String::from_utf8_lossy(answers).into_owned();
-    let delays_shutdown = shared.acting.subscribe();
+    let delays_shutdown = shared.acts.begin(None);
     tokio::spawn(async move {
         let peer = Peer::new(server.shared().limits.outbox_bytes, Arc::default());
         let mut front =
@@ -215,6 +218,12 @@ async fn run(
     peer: &Peer,
 ) -> Result<Outcome> {
     let run = server.shared().paused.take(handle, &call.principal, Ok(answers)).await?;
+    if run.round.request.caller().is_some() {
+        let mut later = run.round.request.clone();
+        let caller = Caller::new(&call.principal).with_scopes(&call.scopes);
+        later.insert(caller.with_claims(call.claims.clone()));
+        run.round.state().answered_by = Some(Box::new(later));
+    }
     let first = &run.round.request.call;
     // The front puts its own client's token in the place of this one.
     let token = if call.wants_progress { json!(0) } else { Value::Null };

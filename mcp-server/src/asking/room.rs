@@ -54,6 +54,10 @@ impl Ledger {
         if !fits(own.calls, self.total.calls, more.calls, limits.paused_calls)
             || !fits(own.bytes, self.total.bytes, more.bytes, limits.paused_bytes)
         {
+            if more.bytes > limits.paused_bytes {
+                let limit = limits.paused_bytes;
+                return Err(format!("The call is too large to wait (the limit is {limit} bytes)"));
+            }
             let whose = if own.calls > 0 { "of yours " } else { "" };
             return Err(format!(
                 "Too many calls {whose}wait for an answer (all callers share room for {} calls and {} bytes)",

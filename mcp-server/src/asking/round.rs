@@ -11,13 +11,12 @@ use std::{
 use mcplane_core::types::{InputRequest, JsonObject};
 use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::Value;
-use tokio::{
-    sync::{OnceCell, watch},
-    time::Instant,
-};
+use tokio::{sync::OnceCell, time::Instant};
 
 use super::{
-    Journal, Replay, Resume, Turn, claim,
+    Journal, Replay, Resume, Turn,
+    acts::Act,
+    claim,
     open::{Asked, EntryId, OpenQuestions},
 };
 use crate::{ContextError, Request, Server, random, request::Call, server::Shared};
@@ -93,18 +92,6 @@ enum Phase {
     Ended,
 }
 
-/// Keeps the server from ending under a handler that is running after a yes or a commit.
-pub(super) struct Acting {
-    since: Instant,
-    _delays_shutdown: watch::Receiver<()>,
-}
-
-impl Acting {
-    fn new(shared: &Shared) -> Self {
-        Self { since: Instant::now(), _delays_shutdown: shared.acting.subscribe() }
-    }
-}
-
 /// Where one handler stands.
 #[derive(Default)]
 pub(super) struct State {
@@ -112,8 +99,11 @@ pub(super) struct State {
     /// Whether a step is being polled right now.
     pub in_step: bool,
     busy: usize,
+    /// Whether this very handler has committed, and not one around it.
     pub has_committed: bool,
-    pub acting: Option<Acting>,
+    pub acting: Option<Act>,
+    /// The request that has brought the latest answers, until the handler pauses again.
+    pub answered_by: Option<Box<Request>>,
     phase: Phase,
     /// Whoever polls the handler. A question can also come from another task or thread.
     pub driver: Option<Waker>,
@@ -440,15 +430,19 @@ impl Round {
         memory.has_committed = true;
         memory.is_replaying = false;
         state.has_committed = true;
-        state.acting = Some(Acting::new(self.shared()));
+        state.acting = Some(self.begin_act());
         state.wake_driver();
         Ok(())
+    }
+
+    fn begin_act(&self) -> Act {
+        self.shared().acts.begin(self.request.call.terms.connection)
     }
 
     /// Keeps the server from ending until the handler next stops, if the call may be acting.
     pub(super) fn hold_server_if_acting(&self) {
         if self.may_be_acting() {
-            self.state().acting = Some(Acting::new(self.shared()));
+            self.state().acting = Some(self.begin_act());
         }
     }
 
@@ -458,7 +452,7 @@ impl Round {
         let mut state = self.state();
         state.phase = Phase::Abandoned;
         state.questions.fail_relayed(CALLER_GONE);
-        state.acting.get_or_insert_with(|| Acting::new(self.shared())).since
+        state.acting.get_or_insert_with(|| self.begin_act()).since
     }
 
     /// Says that the handler is gone.

@@ -17,7 +17,7 @@ use tokio::time::timeout_at;
 use super::{
     Paused, Replay, Resume, Round, Sequel, Suspension, open::Reply, room::Place, round::Audience,
 };
-use crate::{Error, Result, response::Outcome};
+use crate::{Error, Result, request::decoded_bytes, response::Outcome};
 
 /// The future of a handler that may ask.
 pub(crate) type Running = BoxFuture<'static, Result<Outcome>>;
@@ -158,6 +158,7 @@ fn poll_abandoned(
     if let Poll::Ready(outcome) = poll_handler(handler, &mut Context::from_waker(&waker)) {
         return Poll::Ready(outcome);
     }
+    // Every clone of the probe beyond our own and those of the questions is held by other work.
     let mut state = round.state();
     state.driver = Some(cx.waker().clone());
     let of_questions = state.questions.clones_of(&waker);
@@ -175,7 +176,7 @@ impl Run {
                 let has_yes = self.round.state().questions.answer(answers);
                 let mut memory = self.round.memory();
                 memory.has_yes |= has_yes;
-                memory.held_bytes += answers.len();
+                memory.held_bytes += decoded_bytes(answers);
             }
             Err(cause) => self.round.state().questions.fail_relayed(cause),
         }
@@ -217,8 +218,10 @@ impl Run {
             self.round.claim().await?;
         }
         let mut memory = self.round.memory();
-        if let (0, Stage::Running(handler)) = (self.rounds, &self.stage) {
+        let is_first_pause = self.rounds == 0;
+        if is_first_pause && let Stage::Running(handler) = &self.stage {
             memory.held_bytes += size_of_val(&**handler);
+            // The rounds that were replayed before count too.
             self.rounds = memory.replay.as_ref().map_or(0, |replay| replay.journal.rounds);
         }
         memory.has_paused = true;
@@ -227,6 +230,7 @@ impl Run {
         let questions = {
             let mut state = self.round.state();
             state.acting = None;
+            state.answered_by = None;
             state.questions.send()
         };
         let (call, rounds) = (self.round.call_id().to_owned(), self.rounds);
@@ -300,9 +304,9 @@ impl Begun {
 }
 
 async fn prepare_replay(round: &Round) -> Result<()> {
-    let was_asked_by_hand = round.memory().journal().asked.is_empty();
-    if was_asked_by_hand {
-        // Such a handler reads its answers without telling us.
+    let knows_questions = !round.memory().journal().asked.is_empty();
+    if !knows_questions {
+        // A handler that asks by hand reads its answers without telling us.
         round.claim().await?;
     }
     round.hold_server_if_acting();

@@ -89,6 +89,18 @@ impl Turn {
     pub fn has_answers(&self) -> bool {
         !matches!(self, Self::Resume(Resume { reply: Err(_), .. }))
     }
+
+    #[cfg(feature = "browser")]
+    pub fn has_yes(&self) -> bool {
+        match self {
+            Self::Replay(replay) => replay.has_yes(),
+            Self::Resume(Resume { reply: Ok(answers), .. }) => {
+                let answers: BTreeMap<String, Value> = json::decode(answers).unwrap_or_default();
+                answers.values().any(is_yes)
+            }
+            Self::Resume(_) => false,
+        }
+    }
 }
 
 impl Resume {
@@ -115,6 +127,7 @@ impl Resume {
                 }
                 Err(handle) => shared.paused.take(&handle, request.principal(), reply).await?,
             };
+            run.round.state().answered_by = Some(Box::new(request.clone()));
             // An inner handler's request is made from the first, and knows nothing of the later ones.
             let is_inner = std::ptr::eq(run.round.first(), round.first());
             let audience = (!is_inner).then(|| Audience::LaterRequest(request.clone()));
@@ -136,7 +149,7 @@ impl Suspension {
     }
 
     /// The paused handler, if this holds it.
-    fn run(&mut self) -> Option<&mut Run> {
+    fn paused_run(&mut self) -> Option<&mut Run> {
         match &mut self.sequel {
             Sequel::Resume(Paused::Here(run)) => {
                 Some(run.get_mut().unwrap_or_else(PoisonError::into_inner))
@@ -160,7 +173,7 @@ impl Suspension {
             )));
         }
         let question_bytes = json!(self.questions).to_string().len();
-        let Some(run) = self.run() else { return Ok(()) };
+        let Some(run) = self.paused_run() else { return Ok(()) };
         let request_bytes = run.round.first().request.shrink();
         let bytes = request_bytes + question_bytes + run.round.memory().held_bytes;
         let taken = match &mut run.place {
@@ -209,17 +222,23 @@ impl Suspension {
         format!("{cause}. The call stopped at {question}, and the rest was not carried out.")
     }
 
+    /// The caller of the paused handler, whom middleware may have named.
+    #[cfg(feature = "browser")]
+    pub fn caller(&mut self) -> Option<crate::Caller> {
+        self.paused_run()?.round.request.caller().cloned()
+    }
+
     /// Sends the paused handler's notifications to `request` from now on.
     #[cfg(feature = "browser")]
     pub fn notify_through(&mut self, request: &Request) {
-        if let Some(run) = self.run() {
+        if let Some(run) = self.paused_run() {
             run.round.memory().audience = Audience::LaterRequest(request.clone());
         }
     }
 
     /// Polls the paused handler, and resolves if it stops waiting for these questions.
     pub async fn withdrawn(&mut self) {
-        match self.run() {
+        match self.paused_run() {
             Some(run) => poll_fn(|cx| run.poll_paused(cx)).await,
             None => std::future::pending().await,
         }
@@ -258,7 +277,7 @@ impl Suspension {
     /// The turn that tells a handler why the questions that it relays get no answer. Any other
     /// handler is not told, and is given up.
     pub fn failed(mut self, cause: &str) -> Option<Box<Turn>> {
-        if !self.run()?.round.state().questions.all_relayed() {
+        if !self.paused_run()?.round.state().questions.all_relayed() {
             return None;
         }
         let Sequel::Resume(paused) = self.sequel else { return None };

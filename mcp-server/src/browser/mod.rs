@@ -73,13 +73,6 @@ pub(crate) fn is_needed(asking: &Suspension, request: &Request) -> bool {
     unfit.peek().is_some() && unfit.all(|it| for_page(it, request).is_some()) && is_allowed(request)
 }
 
-/// Why a page got no answer.
-enum Failure {
-    /// No page reached the user, for this reason.
-    NotShown(String),
-    HostGone,
-}
-
 impl Browser {
     /// Puts a round's confirmations and forms to the user, one page after the other.
     pub async fn ask(
@@ -92,31 +85,21 @@ impl Browser {
             Some((key.clone(), for_page(question, request)?.clone()))
         });
         let forms: Vec<_> = forms.collect();
-        let mut is_shown = true;
         let answers = async {
-            let failure = tokio::select! {
-                answers = self.answers(server, request, forms) => match answers {
-                    Ok(answers) => return Ok(answers),
-                    Err(failure) => failure,
-                },
-                () = input_ends(request) => Failure::HostGone,
-            };
-            Err(match failure {
-                Failure::HostGone => "The host has closed the connection".to_owned(),
-                Failure::NotShown(cause) => {
-                    is_shown = false;
-                    format!(
-                        "This request needs form elicitation, which the client does not support, \
-                         and the user cannot be asked in a browser, because {cause}"
-                    )
-                }
-            })
+            tokio::select! {
+                answers = self.answers(server, request, forms) => Ok(answers),
+                () = input_ends(request) => Err("The host has closed the connection".to_owned()),
+            }
         };
-        let message = match asking.wait(server.shared().limits.input_time, answers).await {
+        let waited = asking.wait(server.shared().limits.input_time, answers).await;
+        let cause = match waited.map_err(Error::tool)?.transpose() {
             Ok(answers) => return Ok(asking.answered(answers)),
-            Err(message) if is_shown => return Err(Error::tool(message)),
-            Err(message) => message,
+            Err(cause) => cause,
         };
+        let message = asking.unanswered(&format!(
+            "This request needs form elicitation, which the client does not support, and the user \
+             cannot be asked in a browser, because {cause}"
+        ));
         asking.failed(&message).ok_or_else(|| {
             if request.call.terms.holds_all_rounds {
                 return Error::tool(message);
@@ -125,21 +108,22 @@ impl Browser {
         })
     }
 
-    /// The answers to `forms`, as the JSON text of an object.
+    /// The answers to `forms`, as the JSON text of an object, or why no page reached the user.
     async fn answers(
         &self,
         server: &Server,
         request: &Request,
         forms: Vec<(String, ElicitParams)>,
-    ) -> Result<String, Failure> {
-        let site = self.site.get_or_try_init(Site::start).await.map_err(|error| {
-            Failure::NotShown(format!("the server cannot listen on loopback: {error}"))
-        })?;
+    ) -> Result<String, String> {
+        let site = self
+            .site
+            .get_or_try_init(Site::start)
+            .await
+            .map_err(|error| format!("the server cannot listen on loopback: {error}"))?;
         let mut answers = RawObject::default();
         for (key, form) in forms {
-            let page =
-                Page::new(&server.shared().info, request, form).map_err(Failure::NotShown)?;
-            let answer = site.show(page).await.map_err(Failure::NotShown)?;
+            let page = Page::new(&server.shared().info, request, form)?;
+            let answer = site.show(page).await?;
             answers.set(&key, serde_json::json!(answer));
         }
         Ok(answers.to_string())

@@ -14,7 +14,7 @@ use std::{
 
 use mcplane_core::{jsonrpc::encode, method, types::Progress};
 use mcplane_runtime::task::{BoxFuture, lock};
-use tokio::{sync::oneshot, task::JoinHandle};
+use tokio::{sync::oneshot, task::JoinHandle, time::Instant};
 
 use super::{Browser, MOST_PAGES};
 use crate::{
@@ -49,7 +49,7 @@ struct WaitingCall {
 enum Stage {
     /// This reaches the latest request that has followed it.
     Running(oneshot::Sender<Result<Outcome>>),
-    Ended(Result<Outcome>),
+    Ended(Result<Outcome>, Instant),
 }
 
 /// A request's part in a waiting call. Dropping it leaves the call with no follower.
@@ -84,7 +84,7 @@ fn follow(
 ) -> Option<Following> {
     let mut call = calls.remove(binding)?;
     let (following, sender) = Following::new(&call.follower, request);
-    if let Stage::Ended(outcome) = call.stage {
+    if let Stage::Ended(outcome, _) = call.stage {
         let _ = sender.send(outcome);
         call.task.abort();
     } else {
@@ -94,11 +94,23 @@ fn follow(
     Some(following)
 }
 
+/// Says whether any result was kept.
+fn forget_oldest_result(calls: &mut HashMap<Binding, WaitingCall>) -> bool {
+    let kept = calls.iter().filter_map(|(binding, call)| match call.stage {
+        Stage::Ended(_, moment) => Some((moment, binding)),
+        Stage::Running(_) => None,
+    });
+    let oldest = kept.min_by_key(|(moment, _)| *moment).map(|(_, binding)| binding.clone());
+    let Some(call) = oldest.and_then(|binding| calls.remove(&binding)) else { return false };
+    call.task.abort();
+    true
+}
+
 impl WaitingCalls {
     /// Has `request` follow the same call, if that is waiting.
     pub fn follow(&self, server: &Server, request: &Request) -> Option<Following> {
         let mut calls = lock(&self.0);
-        if calls.is_empty() {
+        if calls.is_empty() || !super::is_allowed(request) {
             return None;
         }
         follow(&mut calls, &request.binding(server), request)
@@ -112,13 +124,18 @@ impl WaitingCalls {
         mut asking: Suspension,
         next_round: NextRound,
     ) -> Result<Following> {
-        let binding = request.binding(server);
+        let mut named = request.clone();
+        if let Some(caller) = asking.caller() {
+            named.insert(caller);
+        }
+        let binding = named.binding(server);
         let mut calls = lock(&self.0);
-        // The same call may have been made twice before either got to its question.
+        // The same call gets this far if it was made before the first got to its question, or if only
+        // middleware knows its caller.
         if let Some(following) = follow(&mut calls, &binding, request) {
             return Ok(following);
         }
-        if calls.len() >= MOST_PAGES {
+        if calls.len() >= MOST_PAGES && !forget_oldest_result(&mut calls) {
             let cause = format!("Too many calls wait for the user (the limit is {MOST_PAGES})");
             return Err(Error::tool(asking.unanswered(&cause)));
         }
@@ -151,7 +168,7 @@ impl WaitingCalls {
         };
         match sender.send(outcome) {
             Err(outcome) if keeps => {
-                let stage = Stage::Ended(outcome);
+                let stage = Stage::Ended(outcome, Instant::now());
                 calls.insert(binding.clone(), WaitingCall { follower, stage, task });
                 true
             }
@@ -192,6 +209,16 @@ impl Conversation {
         }
     }
 
+    /// Resolves once `task_time` has passed and no request follows the call.
+    async fn runs_too_long(&self) -> Error {
+        let limit = self.server.shared().limits.task_time;
+        tokio::time::sleep(limit).await;
+        while lock(&self.follower).is_some() {
+            tokio::time::sleep(PROGRESS_EVERY).await;
+        }
+        Error::tool(format!("The call was stopped after {limit:?}. It may have had its effect."))
+    }
+
     async fn rounds(&mut self, browser: &Browser, mut asking: Suspension) -> Result<Outcome> {
         loop {
             let turn = tokio::select! {
@@ -200,7 +227,12 @@ impl Conversation {
                 never = report_waiting(&self.follower) => match never {},
             };
             self.has_answer |= turn.has_answers();
-            match (self.next_round)(&self.server, &self.request, turn).await? {
+            let outcome = tokio::select! {
+                biased;
+                outcome = (self.next_round)(&self.server, &self.request, turn) => outcome?,
+                error = self.runs_too_long() => return Err(error),
+            };
+            match outcome {
                 Outcome::Suspended(next) if super::is_needed(&next, &self.request) => {
                     asking = *next
                 }

@@ -134,7 +134,8 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
     let state = server.shared().keys.open::<Journal, Handle>(&state, &binding, SystemTime::now());
     let state = state.map_err(|cause| {
         RpcError::invalid_params(format!(
-            "`requestState` is refused: {cause}. Nothing was run. Make the call again."
+            "`requestState` is refused: {cause}. This request ran nothing. The call may have acted \
+             on an answer that was sent earlier, so check that before you make a new call."
         ))
     })?;
     Ok(Some(Box::new(match state {

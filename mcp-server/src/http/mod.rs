@@ -63,7 +63,7 @@ pub(crate) async fn drain(server: &Server) {
     let acts_end = async {
         shared.paused.give_up(None).await;
         shared.tasks.stop().await;
-        shared.acting.closed().await;
+        shared.acts.ended(None).await;
     };
     let _ = tokio::time::timeout(shared.limits.commit_time, acts_end).await;
     if let Some(replica) = server.shared().replica() {

@@ -45,6 +45,9 @@ pub(crate) enum Message {
 pub(crate) struct ResumeCall {
     pub handle: serde_json::Value,
     pub principal: String,
+    /// With `claims`, what the caller may do at the time of the answer.
+    pub scopes: Vec<String>,
+    pub claims: mcplane_core::types::JsonObject,
     pub wants_progress: bool,
     pub log_level: Option<LogLevel>,
     /// The sender.
@@ -107,7 +110,7 @@ mod tests {
             r#"{"answer":"s"}"#,
             r#"{"pull":{"session":"s","stream":1,"seen":2,"replica":3,"ticket":4}}"#,
             r#"{"events":{"ticket":4,"seen":5,"ends":false}}"#,
-            r#"{"resume":{"handle":{"call":"c"},"principal":"p","wantsProgress":true,"logLevel":"info","replica":3,"ticket":4}}"#,
+            r#"{"resume":{"handle":{"call":"c"},"principal":"p","scopes":["s"],"claims":{"team":"a"},"wantsProgress":true,"logLevel":"info","replica":3,"ticket":4}}"#,
             r#"{"output":{"ticket":4,"piece":"notifications"}}"#,
             r#"{"output":{"ticket":4,"piece":"part"}}"#,
             r#"{"output":{"ticket":4,"piece":"last"}}"#,

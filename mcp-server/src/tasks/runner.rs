@@ -181,7 +181,8 @@ pub(super) async fn start(options: Runner, round: Arc<Round>, attempt: Attempt) 
     }
     let running = attempt(round.clone())?;
     let place = Place::take(&round.server)?;
-    spawn(round, attempt, running, place).await
+    let record = create_record(&round).await?;
+    Ok(spawn(round, attempt, running, place, record))
 }
 
 /// Runs a call as an ordinary one until its handler commits.
@@ -190,33 +191,47 @@ async fn start_at_commit(outer: Arc<Round>, attempt: Arc<Attempt>) -> Result<Out
     nested_under(&outer, &of_task, outer.request.clone(), |round| {
         let (of_task, attempt) = (of_task.clone(), attempt.clone());
         async move {
-            // A call holds no place while it is paused.
-            let place = Place::take(&round.server)?;
+            // A call holds no place while it is paused. Its answer works once, so it is not refused.
+            let place = match Place::take(&round.server) {
+                Err(full) if !round.request.is_resumed() => return Err(full),
+                place => place.ok(),
+            };
             let mut running = attempt(round)?;
             let before_commit = poll_fn(|cx| match running.as_mut().poll(cx) {
                 Poll::Pending if of_task.is_committed() => Poll::Ready(None),
                 poll => poll.map(Some),
             });
-            match before_commit.await {
-                Some(outcome) => outcome,
-                None => spawn(of_task, attempt, running, place).await,
+            if let Some(outcome) = before_commit.await {
+                return outcome;
+            }
+            // It is acting now. If it cannot become a task, its caller waits for its result.
+            let Some(place) = place else { return running.await };
+            match create_record(&of_task).await {
+                Ok(record) => Ok(spawn(of_task, attempt, running, place, record)),
+                Err(error) => {
+                    error.log();
+                    running.await
+                }
             }
         }
     })
     .await
 }
 
-/// Records a task, and has it take over the handler that is `running` within `first`.
-async fn spawn(
+async fn create_record(round: &Round) -> Result<Record> {
+    Record::create(round.shared(), round.request.principal(), round.may_be_acting()).await
+}
+
+/// Has the task of `record` take over the handler that is `running` within `first`.
+fn spawn(
     first: Arc<Round>,
     attempt: Arc<Attempt>,
     running: Running,
     place: Place,
-) -> Result<Outcome> {
+    record: Record,
+) -> Outcome {
     let server = first.server.clone();
     let stopping = server.shared().tasks.stopping.subscribe();
-    let record =
-        Record::create(server.shared(), first.request.principal(), first.may_be_acting()).await?;
     let (id, bell) = (record.task.task_id.clone(), Arc::new(Notify::new()));
     lock(&server.shared().tasks.bells).insert(id.clone(), bell.clone());
     let shared = server.0.clone();
@@ -225,7 +240,7 @@ async fn spawn(
     first.supervise(supervisor.clone());
     let task = RunningTask { shared, first, attempt, id, bell, stopping, _place: place };
     tokio::spawn(task.run(running, supervisor).in_current_span());
-    Ok(Outcome::Task(Box::new(record.into_task())))
+    Outcome::Task(Box::new(record.into_task()))
 }
 
 impl RunningTask {
@@ -347,12 +362,17 @@ impl RunningTask {
         asking: Suspension,
         supervisor: &TaskSupervisor,
     ) -> Result<Option<Box<Turn>>> {
+        // A page does not pass through the record, which must know when the task may be stopped.
+        let record = Record::change(&self.shared, &self.id, |_| false).await?;
+        let was_acting = record.is_some_and(|record| record.committed);
+        Record::change(&self.shared, &self.id, |it| std::mem::take(&mut it.committed)).await?;
         let turn = tokio::select! {
             turn = browser.ask(&self.first.server, &self.first.request, asking) => turn?,
             _ = self.watch(supervisor, |_| false) => return Ok(None),
         };
-        // The answer has not passed through the record, which must know that the task may be acting.
-        supervisor.commit().await?;
+        if was_acting || turn.has_yes() {
+            supervisor.commit().await?;
+        }
         Ok(Some(turn))
     }
 

@@ -66,3 +66,21 @@ async fn a_question_after_its_call_was_given_up_does_not_reach_the_clients_handl
     tokio::time::sleep(Duration::from_secs(61)).await;
     assert_eq!(ask(&mut server).await["result"]["action"], "accept");
 }
+
+#[tokio::test]
+async fn a_question_after_its_call_was_given_up_does_not_reach_another_calls_handler() {
+    let own = User::default();
+    let (client, mut server) = mock(client().handler(User::default()), Era::Legacy).await;
+    tokio::select! {
+        _ = client.call_tool("a", ()) => panic!("it was answered"),
+        _ = server.expect("tools/call") => {}
+    }
+    server.expect("notifications/cancelled").await;
+    let serving = async {
+        let request = server.expect("tools/call").await;
+        assert_says(&ask(&mut server).await["error"], &["given up"]);
+        server.reply(&request, wire::said("done")).await;
+    };
+    let _ = tokio::join!(client.call_tool("b", ()).handler(own.clone()), serving);
+    assert!(own.questions().is_empty());
+}

@@ -238,15 +238,37 @@ async fn a_model_cannot_open_pages_without_end() {
 }
 
 #[tokio::test]
+async fn results_that_nobody_has_fetched_make_room_for_a_new_page() {
+    let mut host = Host::new(Era::Modern).await;
+    for id in 0..34 {
+        host.call(id, host.confirming(&[&format!("Pay {id}?")])).await;
+        let page = host.desktop.page(id as usize).await;
+        host.wire.send(&wire::cancel(id)).await;
+        host.sync().await;
+        assert_eq!(page.post("action=decline").await.0, StatusCode::OK);
+    }
+}
+
+/// A request of a host that follows tasks, and cannot ask.
+fn with_tasks(method: &str, mut params: Value) -> Value {
+    let can = json!({ "extensions": { "io.modelcontextprotocol/tasks": {} } });
+    params["_meta"] = json!({ "io.modelcontextprotocol/clientCapabilities": can });
+    wire::modern(1, method, params)
+}
+
+/// Starts a task, accepts its first page, and gives the parameters that name the task.
+async fn task_at_second_page(host: &mut Host) -> Value {
+    let started = host.wire.ask(&with_tasks("tools/call", json!({ "name": "asking_job" }))).await;
+    host.desktop.page(0).await.accept().await;
+    host.desktop.page(1).await;
+    json!({ "taskId": started["result"]["taskId"] })
+}
+
+#[tokio::test]
 async fn a_task_asks_in_the_browser_too() {
     let mut host = Host::new(Era::Modern).await;
-    let can = json!({ "extensions": { "io.modelcontextprotocol/tasks": {} } });
-    let meta = json!({ "io.modelcontextprotocol/clientCapabilities": can });
-    let call = wire::modern(1, "tools/call", json!({ "name": "asking_job", "_meta": meta }));
-    let id = host.wire.ask(&call).await["result"]["taskId"].clone();
-    host.desktop.page(0).await.accept().await;
+    let get = with_tasks("tasks/get", task_at_second_page(&mut host).await);
     host.desktop.page(1).await.post("action=decline").await;
-    let get = wire::modern(2, "tasks/get", json!({ "taskId": id, "_meta": meta }));
     let ended = bounded(async {
         loop {
             let task = host.wire.ask(&get).await;
@@ -256,6 +278,17 @@ async fn a_task_asks_in_the_browser_too() {
         }
     });
     assert_eq!(wire::text(&ended.await["result"]), "true false");
+}
+
+#[tokio::test]
+async fn a_task_can_be_cancelled_at_a_page() {
+    let mut host = Host::new(Era::Modern).await;
+    let task = task_at_second_page(&mut host).await;
+    host.wire.ask(&with_tasks("tasks/cancel", task.clone())).await;
+    assert_eq!(
+        host.wire.ask(&with_tasks("tasks/get", task)).await["result"]["status"],
+        "cancelled"
+    );
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mcplane::{
-    Era, Limits, Request, Response, ServerBuilder,
+    Caller, Era, Limits, MemoryBus, MemoryStore, Request, Response, ServerBuilder,
     client::Started,
     middleware::{Next, Timeout},
     prelude::*,
@@ -412,6 +412,92 @@ async fn a_handle_works_only_unaltered_for_its_own_call_and_caller() {
     assert_says(wire.ask(&retry).await, &["Pay b?"]);
 }
 
+/// Has each call served by `guarded`, as a search does a call of the tool that it has found.
+struct Dispatcher(Mounted);
+
+impl Source for Dispatcher {
+    fn claims(&self) -> Claims {
+        self.0.claims()
+    }
+
+    fn inner(&self) -> Option<&Mounted> {
+        Some(&self.0)
+    }
+
+    async fn call_tool(&self, ctx: Context, _: &str, arguments: Arguments) -> Result<Response> {
+        self.0.call_tool(ctx, "guarded", arguments).await
+    }
+}
+
+#[tokio::test]
+async fn an_answer_needs_the_scopes_of_a_route_behind_a_wrapper() {
+    #[tool(scopes = ["pay"])]
+    async fn guarded(ctx: Context, ledger: &Ledger) -> Result<&'static str> {
+        pay_bills(&ctx, ledger).await
+    }
+
+    let with_scope = async |mut request: Request, next: Next| {
+        let scope = request.meta("scope").unwrap();
+        request.insert(Caller::new("ann").with_scopes(scope.as_str()));
+        next.run(request).await
+    };
+    let call = |scope| {
+        wire::modern(1, "tools/call", json!({ "name": "pay", "_meta": { "scope": scope } }))
+    };
+    for answering_replica in [0, 1] {
+        let (store, bus) = (MemoryStore::new(), MemoryBus::new());
+        let mut replicas = [(); 2].map(|()| {
+            let (server, ledger) = server(routes![pay, guarded].wrap(Dispatcher));
+            let server = server.middleware(with_scope).state_keys([[1; 32]]);
+            (Wire::to(&server.replica(store.clone(), bus.clone()).build().unwrap()), ledger)
+        });
+        let mut response = replicas[0].0.ask(&call("pay")).await;
+        for scope in ["pay", "other"] {
+            let retry = wire::retry(&call(scope), &response, answer("accept"));
+            response = replicas[answering_replica].0.ask(&retry).await;
+        }
+        assert_eq!(response["error"]["code"], -31001, "{response}");
+        assert_eq!(replicas[0].1.take(), "start,a");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_yes_is_carried_out_when_there_is_no_room_for_its_task() {
+    let (server, ledger) = server(routes());
+    let mut wire = Wire::to(&server.limits(Limits::default().tasks(1)).build().unwrap());
+    let can = json!({ "elicitation": {}, "extensions": { "io.modelcontextprotocol/tasks": {} } });
+    let meta = json!({ "io.modelcontextprotocol/clientCapabilities": can });
+    let call = |name| wire::modern(1, "tools/call", json!({ "name": name, "_meta": meta }));
+    let mut response = wire.ask(&call("pay_before_task")).await;
+    assert_eq!(wire.ask(&call("transfer_in_task")).await["result"]["resultType"], "task");
+    for _ in 0..3 {
+        response =
+            wire.ask(&wire::retry(&call("pay_before_task"), &response, answer("accept"))).await;
+    }
+    assert_eq!((wire::text(&response), &*ledger.take()), ("paid", "start,a,b,c"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_does_not_wait_for_the_acts_of_another() {
+    let (server, ledger) = server(routes());
+    let server = server.build().unwrap();
+    let (mut acting, mut idle) = (Wire::to(&server), Wire::to(&server));
+    call_and_answer(&mut acting, Era::Modern, json!({ "name": "transfer" }), "accept").await;
+    ledger.until("debit").await;
+    idle.finish().await;
+    assert_eq!(ledger.take(), "debit");
+}
+
+#[tokio::test]
+async fn a_request_counts_for_the_memory_that_it_takes_once_decoded() {
+    let (server, _) = server(routes());
+    let mut wire =
+        Wire::to(&server.limits(Limits::default().paused_bytes(1 << 20)).build().unwrap());
+    let mut call = wire::call(1, "pay", json!({}));
+    call["params"]["inputResponses"] = json!({ "unasked": vec![0; 50_000] });
+    assert_says(wire::text(&wire.ask(&call).await), &["too large to wait"]);
+}
+
 #[tokio::test]
 async fn an_answer_after_a_restart_is_told_that_the_process_is_gone() {
     for keys in [vec![], vec![[1; 32]]] {
@@ -422,7 +508,7 @@ async fn an_answer_after_a_restart_is_told_that_the_process_is_gone() {
         let call = wire::call(1, "pay", json!({}));
         let retry = wire::retry(&call, &start().0.ask(&call).await, answer("accept"));
         let (mut wire, ledger) = start();
-        assert_says(wire.ask(&retry).await, &["process that asked", "has ended"]);
+        assert_says(wire.ask(&retry).await, &["process that asked", "has ended", "may have acted"]);
         assert_eq!(ledger.take(), "");
     }
 }

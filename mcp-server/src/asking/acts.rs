@@ -1,0 +1,41 @@
+//! Counts the handlers that are running after a yes or a commit, so that no connection ends under one.
+
+use std::collections::HashMap;
+
+use tokio::{sync::watch, time::Instant};
+
+use crate::request::ConnectionId;
+
+/// By the connection on which the call was made, which is `None` for HTTP.
+type Counts = HashMap<Option<ConnectionId>, usize>;
+
+#[derive(Default)]
+pub(crate) struct Acts(watch::Sender<Counts>);
+
+/// Counts as an act until it is dropped.
+pub(super) struct Act {
+    pub since: Instant,
+    counts: watch::Sender<Counts>,
+    connection: Option<ConnectionId>,
+}
+
+impl Acts {
+    pub(super) fn begin(&self, connection: Option<ConnectionId>) -> Act {
+        self.0.send_modify(|counts| *counts.entry(connection).or_default() += 1);
+        Act { since: Instant::now(), counts: self.0.clone(), connection }
+    }
+
+    /// Resolves when no call of `connection` is acting.
+    pub async fn ended(&self, connection: Option<ConnectionId>) {
+        let _ = self.0.subscribe().wait_for(|counts| !counts.contains_key(&connection)).await;
+    }
+}
+
+impl Drop for Act {
+    fn drop(&mut self) {
+        self.counts.send_modify(|counts| match counts.get_mut(&self.connection) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => _ = counts.remove(&self.connection),
+        });
+    }
+}
