@@ -45,9 +45,8 @@ fn main() -> ExitCode {
     let outcome = runtime.enable_all().build().map_err(Failure::from).and_then(|runtime| {
         let outcome = runtime.block_on(async {
             // These two give signals a meaning of their own.
-            let drains =
-                matches!(&cli.command, Command::Gateway(gateway) if gateway.http.is_some());
-            let stop = signals::stop(!drains && !matches!(cli.command, Command::Chat(_)), !drains)?;
+            let is_chat = matches!(cli.command, Command::Chat(_));
+            let stop = signals::stop(!is_gateway && !is_chat, !is_gateway)?;
             tokio::select! {
                 biased;
                 () = stop => Err(Failure::interrupted()),

@@ -95,6 +95,13 @@ impl<T> Call<T> {
         self
     }
 
+    /// Says that your user has approved this request. It is then treated like one whose question they
+    /// have said yes to: at its timeout you get the error, but the server is not told to cancel it.
+    pub fn approved(mut self) -> Self {
+        self.options.is_approved = true;
+        self
+    }
+
     /// Sets a member of the request's `_meta`. Those that the client itself sends cannot be replaced.
     pub fn meta(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.options.meta.insert(key.to_owned(), value.into().to_string());

@@ -18,7 +18,7 @@ use mcplane_core::{
     types::{ClientCapabilities, Implementation, JsonObject, LogLevel},
 };
 use mcplane_runtime::{
-    Direction, ExchangeError, Limits, OnWarning, Peer, Side, Transport,
+    Direction, Exchange, ExchangeError, Limits, OnWarning, Peer, Side, Transport,
     task::{after, lock},
     telemetry::{Facts, Failure, Operation},
 };
@@ -57,6 +57,8 @@ pub(crate) struct Options {
     pub keeps_questions: bool,
     /// Whether a task is the caller's to follow.
     pub keeps_task: bool,
+    /// Whether a user has said yes to it, or to one of its questions.
+    pub is_approved: bool,
 }
 
 impl Connection {
@@ -166,19 +168,31 @@ impl Connection {
         message: Vec<u8>,
         options: &Options,
     ) -> Result<Payload> {
-        let mut exchange = pin!(async { self.peer.request(id, message).await.await });
+        let mut watched = self.inbox.approvals.watch(options.is_approved);
+        let mut sending = pin!(self.peer.request(id, message));
+        let mut sent = None;
 
         let (start, patience) = (Instant::now(), options.timeout.unwrap_or(self.settings.timeout));
         let most = self.settings.max_time.max(patience);
         let mut deadline = after(start, patience);
         loop {
-            if let Ok(outcome) = timeout_at(deadline, &mut exchange).await {
+            let exchange = async {
+                match &mut sent {
+                    Some(exchange) => exchange.await,
+                    None => sent.insert(sending.as_mut().await).await,
+                }
+            };
+            if let Ok(outcome) = timeout_at(deadline, exchange).await {
+                watched.has_response();
                 return Ok(outcome?);
             }
             let progress = options.tracker.as_ref().and_then(|tracker| *lock(&tracker.last));
             let sign_of_life = progress.max(self.inbox.pauses.last()).unwrap_or(start);
             let extended = after(sign_of_life, patience).min(after(start, most));
             if extended <= deadline {
+                if let Some(exchange) = sent.filter(|_| watched.count_if_approved()) {
+                    self.let_run_on(exchange);
+                }
                 return Err(ClientError::Timeout(if deadline - start >= most {
                     most
                 } else {
@@ -187,6 +201,15 @@ impl Connection {
             }
             deadline = extended;
         }
+    }
+
+    /// Keeps an approved request open though nobody waits for it, since cancelling could cut its act.
+    fn let_run_on(&self, exchange: Exchange) {
+        let (approvals, limit) = (self.inbox.approvals.clone(), self.settings.limits.task_time);
+        tokio::spawn(async move {
+            let _ = tokio::time::timeout(limit, exchange).await;
+            approvals.settle();
+        });
     }
 }
 

@@ -37,7 +37,8 @@ pub enum ClientError {
     /// The tool reported a failure, in a typed call.
     #[error("the tool failed: {}", json::printable(&.0.text()))]
     Tool(Box<CallToolResult>),
-    /// No answer came in time. The request has been cancelled, but may have had its effect.
+    /// No answer came in time. The request may have had its effect. It has been cancelled, unless
+    /// the user had said yes to it.
     #[error("the server did not answer within {0:?}")]
     Timeout(Duration),
     /// The server's process has ended.

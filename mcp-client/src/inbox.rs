@@ -22,6 +22,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
+    approvals::{Approvals, is_yes},
     cache::Cache,
     connection::{OnWire, Settings},
     handler::Answerer,
@@ -58,6 +59,7 @@ pub(crate) struct Inbox {
     trackers: Mutex<HashMap<RequestId, Arc<Tracker>>>,
     pub pauses: Pauses,
     pub open_calls: OpenCalls,
+    pub approvals: Arc<Approvals>,
 }
 
 /// Keeps a tracker registered under a progress token.
@@ -80,6 +82,7 @@ impl Inbox {
             trackers: Mutex::default(),
             pauses: Pauses::default(),
             open_calls: OpenCalls::default(),
+            approvals: Arc::default(),
         }
     }
 
@@ -134,6 +137,7 @@ impl mcplane_runtime::Handler for Inbox {
         let handler = own_handler.map(|own| own.unwrap_or_else(|| self.handler.clone()));
         // A server that pings would otherwise keep a stuck call from ever timing out.
         let question = (method != method::PING).then(|| self.pauses.begin());
+        let approvals = self.approvals.clone();
         Handling::Call(Box::pin(async move {
             let request = params.parse().and_then(|params: Value| {
                 serde_json::from_value(json!({ "method": method, "params": params }))
@@ -144,6 +148,9 @@ impl mcplane_runtime::Handler for Inbox {
                 (Err(error), _) => Err(RpcError::invalid_params(error.to_string())),
                 (_, Err(refusal)) => Err(*refusal),
             };
+            if answer.as_ref().is_ok_and(is_yes) {
+                approvals.note_legacy_yes();
+            }
             match answer {
                 Ok(result) => encode::result(&id, |out| encode::append(out, &result)),
                 Err(error) => encode::error(Some(&id), &error),
@@ -176,6 +183,10 @@ impl mcplane_runtime::Handler for Inbox {
 
     fn accepts_batches(&self) -> bool {
         true
+    }
+
+    fn peer_may_be_acting(&self) -> bool {
+        self.approvals.any_unsettled()
     }
 
     fn close(&self) -> BoxFuture<'_, ()> {

@@ -2,6 +2,7 @@
 //!
 //! This crate is a part of `mcplane`, which re-exports what programs may rely on.
 
+mod approvals;
 mod builder;
 mod cache;
 mod call;

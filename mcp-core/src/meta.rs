@@ -16,3 +16,5 @@ pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
 pub const PROGRESS_TOKEN: &str = "progressToken";
 /// mcplane's own key. It is `false` in a request whose user is not at the server's machine.
 pub const ASK_IN_BROWSER: &str = "mcplane/askInBrowser";
+/// mcplane's own key. A gateway gives it a value that stands for one of its callers, and tells nothing else.
+pub const ON_BEHALF_OF: &str = "mcplane/onBehalfOf";

@@ -5,7 +5,7 @@ use std::{
     io,
     pin::Pin,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock, Weak,
         atomic::{AtomicU64, Ordering},
     },
     task::{Context, Poll, ready},
@@ -98,6 +98,21 @@ impl Pending {
     }
 }
 
+/// The places in which a peer's requests run.
+pub(crate) trait Places: Send + Sync {
+    fn lend(self: Arc<Self>);
+
+    fn take_back(&self);
+}
+
+struct LentPlace(Arc<dyn Places>);
+
+impl Drop for LentPlace {
+    fn drop(&mut self) {
+        self.0.take_back();
+    }
+}
+
 /// A handle for talking to the other side.
 #[derive(Clone, Debug)]
 pub struct Peer(Arc<Channel>);
@@ -106,12 +121,27 @@ pub struct Peer(Arc<Channel>);
 struct Channel {
     outbox: Outbox,
     pending: Arc<Pending>,
+    /// What runs its requests, if they come on a connection.
+    scheduler: OnceLock<Weak<dyn Places>>,
 }
 
 impl Peer {
     /// A peer with an outbox of its own, whose responses arrive through `pending`.
     pub fn new(outbox_bytes: usize, pending: Arc<Pending>) -> Self {
-        Self(Arc::new(Channel { outbox: Outbox::new(outbox_bytes), pending }))
+        let outbox = Outbox::new(outbox_bytes);
+        Self(Arc::new(Channel { outbox, pending, scheduler: OnceLock::new() }))
+    }
+
+    pub(crate) fn run_by(&self, scheduler: Weak<dyn Places>) {
+        self.0.scheduler.get_or_init(|| scheduler);
+    }
+
+    /// Frees a running request's place for another, until the result is dropped. The caller must have
+    /// a limit of its own on how many requests do so.
+    pub fn lend_place(&self) -> Option<impl Send + use<>> {
+        let places = self.0.scheduler.get()?.upgrade()?;
+        places.clone().lend();
+        Some(LentPlace(places))
     }
 
     /// The messages on their way to the peer.

@@ -20,6 +20,7 @@ use tokio::{runtime::Handle, task::coop::has_budget_remaining};
 
 use crate::{
     Batch, Limits, Peer, Ticket,
+    peer::Places,
     task::{BoxFuture, catch_panic, lock, poll_once, step_aside},
 };
 
@@ -69,6 +70,8 @@ struct Queue {
     bytes: usize,
     /// Jobs that have started and not finished.
     active: usize,
+    /// Those of them that have lent their place to another.
+    lenders: usize,
     runners: usize,
 }
 
@@ -80,6 +83,17 @@ impl Drop for Waiting {
         lock(&self.0.queue).active -= 1;
         self.0.settle();
         self.0.wake_runners();
+    }
+}
+
+impl Places for Scheduler {
+    fn lend(self: Arc<Self>) {
+        lock(&self.queue).lenders += 1;
+        self.wake_runners();
+    }
+
+    fn take_back(&self) {
+        lock(&self.queue).lenders -= 1;
     }
 }
 
@@ -141,7 +155,8 @@ impl Scheduler {
     }
 
     fn free_places(&self, queue: &Queue) -> usize {
-        self.limits.running_requests.max(1).saturating_sub(queue.active)
+        let places = self.limits.running_requests.max(1).saturating_add(queue.lenders);
+        places.saturating_sub(queue.active)
     }
 
     pub fn is_idle(&self) -> bool {

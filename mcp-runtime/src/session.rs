@@ -64,6 +64,17 @@ pub trait Handler: Send + Sync + 'static {
     /// Whether the peer may send batches.
     fn accepts_batches(&self) -> bool;
 
+    /// Waits for the work that must not be cut short at the end of a drain, and says whether there
+    /// was any.
+    fn finish_acts(&self) -> BoxFuture<'_, bool> {
+        Box::pin(async { false })
+    }
+
+    /// Whether the peer may be doing such work.
+    fn peer_may_be_acting(&self) -> bool {
+        false
+    }
+
     /// Ends what outlives a request, once the last call has been answered.
     fn close(&self) -> BoxFuture<'_, ()>;
 }
@@ -91,8 +102,10 @@ pub(crate) fn closed() -> Arc<io::Error> {
 
 impl Session {
     pub fn new(peer: Peer, handler: Arc<dyn Handler>, side: Side, limits: Limits) -> Arc<Self> {
+        let scheduler = Scheduler::new(limits.clone(), peer.clone());
+        peer.run_by(Arc::<Scheduler>::downgrade(&scheduler));
         Arc::new(Self {
-            scheduler: Scheduler::new(limits.clone(), peer.clone()),
+            scheduler,
             peer,
             limits,
             side,
@@ -145,8 +158,12 @@ impl Session {
             self.input_ends(async {}).await;
         }
         let idle = || outbox.until(|| self.scheduler.is_idle());
+        let calls_end = async {
+            let ends_in_time = async || timeout(limit, idle()).await.is_ok();
+            ends_in_time().await || (self.handler.finish_acts().await && ends_in_time().await)
+        };
         // A server has no use for answers once it has stopped writing.
-        if self.side == Side::Server && (is_stuck || timeout(limit, idle()).await.is_err()) {
+        if self.side == Side::Server && (is_stuck || !calls_end.await) {
             let error = RpcError::internal(format!(
                 "The connection closed, and the request did not finish within {limit:?}"
             ));

@@ -1,6 +1,6 @@
 //! The seam between a session and whatever carries its messages, and running one over the other.
 
-use std::{fmt, io, sync::Arc};
+use std::{fmt, io, sync::Arc, time::Duration};
 
 use mcplane_core::jsonrpc::{Frame, RequestId};
 
@@ -77,6 +77,12 @@ impl Link {
         if !self.0.handler.observes() {
             self.0.peer.outbox().set_shortcut(Some(Shortcut(Box::new(write))));
         }
+    }
+
+    /// How much longer than usual to wait for a peer to end, because it may be in mid-act.
+    #[doc(hidden)]
+    pub fn time_for_acts(&self) -> Duration {
+        if self.0.handler.peer_may_be_acting() { self.0.limits.task_time } else { Duration::ZERO }
     }
 
     /// The next messages for the peer; `None` when there will be no more.

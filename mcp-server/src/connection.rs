@@ -16,7 +16,11 @@ use mcplane_runtime::{
     Handler, Handling, Peer, Side, Transport,
     task::{BoxFuture, after, lock},
 };
-use tokio::{sync::watch, task::JoinHandle, time::Instant};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::JoinHandle,
+    time::Instant,
+};
 
 use crate::{
     BuildError, Request, Server,
@@ -99,6 +103,8 @@ struct Connection {
     id: ConnectionId,
     legacy: Mutex<Option<Legacy>>,
     closing: watch::Sender<bool>,
+    /// Limits the legacy calls that run again after their answers.
+    resumed_places: Arc<Semaphore>,
     /// Until when handlers that are acting are waited for, however often the connection is closed.
     commit_deadline: OnceLock<Instant>,
 }
@@ -117,9 +123,11 @@ impl Drop for Legacy {
 
 impl Connection {
     fn new(server: Server, id: ConnectionId) -> Self {
+        let places = server.shared().limits.running_requests.clamp(1, Semaphore::MAX_PERMITS);
         Self {
             server,
             id,
+            resumed_places: Arc::new(Semaphore::new(places)),
             legacy: Mutex::default(),
             closing: watch::Sender::new(false),
             commit_deadline: OnceLock::new(),
@@ -197,8 +205,15 @@ impl Connection {
             return Handling::Ready(era::encoded(request.id(), answer));
         }
         let subscribes = request.method() == method::SUBSCRIBE;
+        let resumed_places = self.resumed_places.clone();
         let work = Box::pin(async move {
-            era::encoded(request.id(), session.answer(&server, &request, || async {}).await)
+            // The first round runs in the place that the scheduler has given it.
+            let mut is_first = true;
+            let place = || {
+                let places = (!std::mem::take(&mut is_first)).then_some(&resumed_places);
+                async move { places?.acquire().await.ok() }
+            };
+            era::encoded(request.id(), session.answer(&server, &request, place).await)
         });
         if subscribes { Handling::Subscription(work) } else { Handling::Call(work) }
     }
@@ -232,6 +247,17 @@ impl Handler for Connection {
         lock(&self.legacy).as_ref().is_some_and(|legacy| legacy.session.accepts_batches())
     }
 
+    fn finish_acts(&self) -> BoxFuture<'_, bool> {
+        Box::pin(async {
+            let shared = self.server.shared();
+            let was_acting = shared.acts.any(Some(self.id));
+            let deadline = || after(Instant::now(), shared.limits.commit_time);
+            let deadline = *self.commit_deadline.get_or_init(deadline);
+            let ended = tokio::time::timeout_at(deadline, shared.acts.ended(Some(self.id))).await;
+            was_acting && ended.is_ok()
+        })
+    }
+
     fn close(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let shared = self.server.shared();
@@ -240,10 +266,7 @@ impl Handler for Connection {
                 browser.calls.close().await;
             }
             shared.paused.give_up(Some(self.id)).await;
-            let deadline = self
-                .commit_deadline
-                .get_or_init(|| after(Instant::now(), shared.limits.commit_time));
-            let _ = tokio::time::timeout_at(*deadline, shared.acts.ended(Some(self.id))).await;
+            self.finish_acts().await;
             self.closing.send_replace(true);
             let legacy = lock(&self.legacy).take();
             if let Some(Legacy { forwarder: Some(forwarder), .. }) = &mut { legacy } {

@@ -7,7 +7,10 @@ use std::{
     any::Any,
     borrow::Cow,
     fmt,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use mcplane_core::{
@@ -115,6 +118,8 @@ pub(crate) struct Call {
     pub wraps_output: OnceLock<bool>,
     /// Set once a source has found the tool or prompt.
     pub is_found: OnceLock<()>,
+    /// Set once it waits for a handler that has had a yes or has committed.
+    awaits_act: AtomicBool,
     /// The target, if it was written with escapes.
     unescaped: Option<Box<str>>,
     /// Decoded on demand, since most requests never look.
@@ -124,6 +129,19 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    pub fn note_act(&self) {
+        self.awaits_act.store(true, Relaxed);
+    }
+
+    /// Resolves with `closing`, unless the request by then waits for an act, whose result it must get.
+    #[cfg(feature = "http")]
+    pub async fn is_cut_off(&self, closing: impl Future) {
+        closing.await;
+        if self.awaits_act.load(Relaxed) {
+            std::future::pending().await
+        }
+    }
+
     /// Notes how far the call has come, and says whether that is further than before.
     pub fn advance(&self, done: f64) -> bool {
         let mut progress = lock(&self.progress);
@@ -241,6 +259,7 @@ impl Request {
             peer,
             wraps_output: OnceLock::new(),
             is_found: OnceLock::new(),
+            awaits_act: AtomicBool::new(false),
             unescaped,
             declared: OnceLock::new(),
             progress: Mutex::default(),

@@ -128,6 +128,15 @@ impl Server {
         self.remove(Kind::Prompt, name)
     }
 
+    /// Resolves when no handler is running after a yes or a commit.
+    ///
+    /// The methods that serve wait for this themselves. Await it if you stop serving in another way,
+    /// such as by dropping their future at a signal, so that the process does not end in mid-act.
+    pub async fn finish_acts(&self) {
+        let limit = self.shared().limits.commit_time;
+        let _ = tokio::time::timeout(limit, self.shared().acts.all_ended()).await;
+    }
+
     fn remove(&self, kind: Kind, id: &str) -> bool {
         let removed = self.0.catalog.registry_mut().remove(kind, id);
         removed.inspect(|_| self.shared().publish(&kind.change())).is_some()

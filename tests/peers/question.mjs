@@ -30,8 +30,10 @@ try {
   const title = await page.title();
   const question = await page.locator(".question").textContent();
   const markup = await page.locator("b, i, u, script").count();
-  await page.getByLabel("Name").fill("고객");
+  await page.getByLabel("Name").fill("A name that is too long");
   await page.getByLabel("Bags").fill("9");
+  const outOfRange = await page.locator("input:out-of-range").count();
+  await page.getByLabel("Bags").fill("02");
   await page.getByLabel("Day").fill("2027-03-04");
   await page.getByLabel("Seat").selectOption({ label: "<i>Aisle</i>" });
   await page.getByLabel('"tea"').check();
@@ -41,10 +43,10 @@ try {
     await page.screenshot({ path: join(screenshots, `question-${colorScheme}.png`) });
   }
   await click("Accept");
-  const problem = (await page.getByRole("alert").textContent()).includes("bags");
-  await page.getByLabel("Bags").fill("2");
+  const problem = (await page.getByRole("alert").textContent()).includes("name");
+  await page.getByLabel("Name").fill("고객");
   await click("Accept");
-  console.log(JSON.stringify({ title, question, markup, formsInFrame, foreignPost, problem, end: await page.title() }));
+  console.log(JSON.stringify({ title, question, markup, formsInFrame, foreignPost, outOfRange, problem, end: await page.title() }));
 } finally {
   await browser.close();
   other.close();

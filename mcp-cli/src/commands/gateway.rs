@@ -92,8 +92,9 @@ async fn follow(host: &Host, options: &Options, gateway: &Gateway) {
 
 pub async fn run(options: &Options, gateway: Gateway) -> Result {
     let export = telemetry::start();
+    let mut stop = std::pin::pin!(signals::stop(true, true)?);
     let (host, server) = tokio::select! {
-        () = signals::stop(true, true)? => return Err(Failure::interrupted()),
+        () = &mut stop => return Err(Failure::interrupted()),
         started = start(options, &gateway, export.is_some()) => started?,
     };
     for unpinned in
@@ -121,6 +122,11 @@ pub async fn run(options: &Options, gateway: Gateway) -> Result {
         _ = reporting => Ok(()),
         () = follow(&host, options, &gateway) => Ok(()),
         outcome = serving => outcome,
+        // Over HTTP the server drains by itself.
+        () = stop, if gateway.http.is_none() => {
+            tokio::select! { () = server.finish_acts() => {}, () = signals::interrupt() => {} }
+            return Err(Failure::interrupted());
+        }
     };
     host.close().await;
     outcome.map_err(Failure::connection)

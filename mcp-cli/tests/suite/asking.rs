@@ -1,5 +1,7 @@
 //! Whom the gateway asks: its host, the browser, or nobody.
 
+use std::process::Stdio;
+
 use mcplane::{
     Era,
     client::{Client, Command, Http},
@@ -9,6 +11,7 @@ use mcplane_tests::{
     desktop::Desktop,
     http::{Process, Site},
     sampler,
+    wire::{self, Wire},
 };
 use serde_json::{Value, json};
 
@@ -102,6 +105,28 @@ async fn a_caller_over_http_opens_no_page_on_the_gateways_machine() {
     let refusal = host.call::<Value>("shop__cancel_order", order()).await.unwrap_err().to_string();
     assert!(refusal.contains("Cancel ORD-20251124-001"), "{refusal}");
     assert!(desktop.opened().is_empty());
+}
+
+#[tokio::test]
+async fn a_call_that_its_user_has_approved_outlasts_sigterm() {
+    let probe = sampler::Probe::new();
+    let site = Site::new(sampler::with_probe(&probe)).await;
+    let desk = Desk::with(json!({ "slow": { "url": site.url } }));
+    let mut command = desk.command("gateway --config mcp.json");
+    let mut gateway = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut wire = Wire::new(gateway.stdout.take().unwrap(), gateway.stdin.take().unwrap());
+    let call = wire::call(1, "slow__wait", json!({}));
+    let yes = wire::retry(&call, &wire.ask(&call).await, json!({ "action": "accept" }));
+    wire.send(&yes).await;
+    probe.started.notified().await;
+
+    let mut kill = std::process::Command::new("kill");
+    assert!(kill.arg(gateway.id().unwrap().to_string()).status().unwrap().success());
+    // A gateway that does not wait has ended by then.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    probe.gate.add_permits(1);
+    assert_eq!(wire::bounded(gateway.wait()).await.unwrap().code(), Some(130));
+    assert_eq!(probe.actions(), 1);
 }
 
 #[tokio::test]

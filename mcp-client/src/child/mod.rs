@@ -58,7 +58,7 @@ impl Child {
         self.group.inner_mut().wait().await
     }
 
-    async fn stop(&mut self) -> io::Result<ExitStatus> {
+    async fn stop(&mut self, link: &Link) -> io::Result<ExitStatus> {
         if timeout(self.grace, self.exit()).await.is_err() {
             #[cfg(unix)]
             {
@@ -66,6 +66,8 @@ impl Child {
                 let _ = self.group.signal(SIGTERM);
                 let _ = timeout(self.grace, self.exit()).await;
             }
+            // It has outlasted that, perhaps to finish what the user has approved.
+            let _ = timeout(link.time_for_acts(), self.exit()).await;
         }
         self.kill();
         self.exit().await
@@ -95,7 +97,7 @@ impl Transport for Child {
                 () = link.closing() => drop(timeout(self.grace, writing).await),
             }
         }
-        let status = self.stop().await?;
+        let status = self.stop(&link).await?;
         // Its last answers and words may still be in the pipes. A process that left the group could
         // hold those open for ever.
         let (stop_reading, stop_draining) = (reading.abort_handle(), draining.abort_handle());

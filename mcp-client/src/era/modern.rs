@@ -88,10 +88,11 @@ pub(super) async fn request(
         .handler
         .as_ref()
         .map(|it| meta(&connection.settings, &**it, session.greeting.revision));
+    let mut options = std::borrow::Cow::Borrowed(options);
     for round in 0.. {
         let sent = retry.as_deref().unwrap_or(params);
         let result = connection
-            .exchange(method, sent, own_meta.as_ref().unwrap_or(&session.meta), options)
+            .exchange(method, sent, own_meta.as_ref().unwrap_or(&session.meta), &options)
             .await?;
         match ResultType::of(&result).map_err(|cause| ClientError::unreadable(method, cause))? {
             ResultType::Complete => {
@@ -106,7 +107,8 @@ pub(super) async fn request(
             ResultType::InputRequired if round == limit => break,
             ResultType::InputRequired => {
                 let asking = decode::result(method, &result)?;
-                retry = Some(Box::pin(with_answers(session, params, asking, options)).await?);
+                let answering = with_answers(session, params, asking, options.to_mut());
+                retry = Some(Box::pin(answering).await?);
             }
         }
     }
@@ -118,10 +120,11 @@ async fn with_answers(
     session: &OpenConnection,
     params: &str,
     asking: InputRequiredResult,
-    options: &Options,
+    options: &mut Options,
 ) -> Result<String> {
     let answers =
         session.answers(asking.input_requests.unwrap_or_default(), &options.handler).await?;
+    options.is_approved |= answers.values().any(crate::approvals::is_yes);
     let mut params = without(params, &["inputResponses", "requestState"]).into_bytes();
     if !answers.is_empty() {
         encode::extend_object(&mut params, &format!(r#""inputResponses":{}"#, json!(answers)));

@@ -88,6 +88,11 @@ pub(super) fn passed_on(method: &str, error: HostError) -> Error {
         HostError::Client(ClientError::Exited { .. }) => {
             Error::tool("The server's process ended, and the call may have run.")
         }
+        HostError::Client(ClientError::Timeout(limit)) if method == method::CALL_TOOL => {
+            Error::tool(format!(
+                "The server did not answer within {limit:?}. The call may have run, or still be running."
+            ))
+        }
         // This already says which question got no answer, and why.
         HostError::Client(ClientError::Input(error)) => Error::tool(error.message),
         HostError::Io(error) => Error::internal(error),

@@ -127,6 +127,8 @@ pub(super) struct Permit {
     pub expected: Option<Box<Expected>>,
     pub engaged: Engaged,
     params: String,
+    /// Whether a user has said yes to it.
+    is_approved: bool,
 }
 
 impl Guard {
@@ -292,6 +294,7 @@ impl Guard {
         }
         Ok((
             Permit {
+                is_approved: decision != Decision::Allow,
                 at,
                 client,
                 connection,
@@ -356,8 +359,14 @@ impl Guard {
         let Request { method, relay, keeps_task, .. } = request;
         let params = std::mem::take(&mut permit.params);
         let tool = permit.tool.as_ref().map(|tool| &*tool.item.name);
-        let outgoing =
-            Outgoing { method, params, tool, relay: relay.as_ref(), keeps_task: *keeps_task };
+        let outgoing = Outgoing {
+            method,
+            params,
+            tool,
+            relay: relay.as_ref(),
+            keeps_task: *keeps_task,
+            is_approved: permit.is_approved,
+        };
         let outcome = match &**method {
             method::COMPLETE if client.capabilities().completions.is_none() => {
                 Ok(r#"{"completion":{"values":[]}}"#.to_owned())

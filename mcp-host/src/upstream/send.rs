@@ -1,7 +1,8 @@
 //! Sends one request as JSON text, and brings what it causes to whoever made it.
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, LazyLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -31,6 +32,8 @@ pub(crate) struct Outgoing<'a> {
     pub relay: Option<&'a Arc<Relay>>,
     /// Whether a task that it becomes is its maker's to follow.
     pub keeps_task: bool,
+    /// Whether a user has said yes to it, or to one of its questions.
+    pub is_approved: bool,
 }
 
 /// Has the server probed if a request is dropped before its end.
@@ -40,6 +43,12 @@ impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
         self.0.inspect(|upstream| upstream.abandoned.notify_one());
     }
+}
+
+/// A name by which `server` can tell principals apart, and that says nothing else about them.
+fn stand_in(server: &str, principal: &str) -> String {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    format!("{:016x}", KEY.hash_one((server, principal)))
 }
 
 fn raw(params: String) -> Result<Box<RawValue>, ClientError> {
@@ -120,6 +129,9 @@ impl Upstream {
                 report(progress);
             });
         }
+        if request.is_approved {
+            call = call.approved();
+        }
         if self.switchboard.is_none() || !wire::ties_questions_to_calls(client.revision()) {
             return call;
         }
@@ -132,6 +144,9 @@ impl Upstream {
         if relay.is_remote && !relay.shows_forms() {
             // A page would open for whoever sits at the gateway's machine.
             call = call.meta(meta::ASK_IN_BROWSER, false);
+        }
+        if relay.can_be_asked && !relay.principal.is_empty() {
+            call = call.meta(meta::ON_BEHALF_OF, stand_in(server, &relay.principal));
         }
         call = if request.keeps_task { call.keep_task() } else { call };
         if relay.can_be_asked { call.keep_questions() } else { call }
@@ -168,6 +183,9 @@ impl Upstream {
             questions.for_each(|question| name_the_asker(self.config.name(), question));
             let answers =
                 relay.ask(asking).await.map_err(|error| ClientError::Input(Box::new(error)))?;
+            let _ = json::members(&answers, &mut |_, answer| {
+                request.is_approved |= json::member(answer, "action") == Some(r#""accept""#);
+            });
             let mut next = RawObject::parse(params.get()).unwrap_or_default();
             next.remove(&["inputResponses", "requestState"]);
             (answers != "{}").then(|| next.set("inputResponses", answers));

@@ -21,8 +21,23 @@ pub(super) struct Act {
 
 impl Acts {
     pub(super) fn begin(&self, connection: Option<ConnectionId>) -> Act {
-        self.0.send_modify(|counts| *counts.entry(connection).or_default() += 1);
+        self.0.send_modify(|counts| {
+            #[cfg(unix)]
+            if connection == Some(ConnectionId::Stdio) && !counts.contains_key(&connection) {
+                super::signals::hold_back();
+            }
+            *counts.entry(connection).or_default() += 1;
+        });
         Act { since: Instant::now(), counts: self.0.clone(), connection }
+    }
+
+    pub fn any(&self, connection: Option<ConnectionId>) -> bool {
+        self.0.borrow().contains_key(&connection)
+    }
+
+    /// Resolves when no call at all is acting.
+    pub async fn all_ended(&self) {
+        let _ = self.0.subscribe().wait_for(Counts::is_empty).await;
     }
 
     /// Resolves when no call of `connection` is acting.
@@ -35,7 +50,13 @@ impl Drop for Act {
     fn drop(&mut self) {
         self.counts.send_modify(|counts| match counts.get_mut(&self.connection) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => _ = counts.remove(&self.connection),
+            _ => {
+                counts.remove(&self.connection);
+                #[cfg(unix)]
+                if self.connection == Some(ConnectionId::Stdio) {
+                    super::signals::release();
+                }
+            }
         });
     }
 }

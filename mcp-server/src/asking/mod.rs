@@ -33,6 +33,8 @@ mod remote;
 mod room;
 mod round;
 mod run;
+#[cfg(unix)]
+mod signals;
 mod step;
 mod suspension;
 
@@ -45,6 +47,7 @@ pub(crate) use self::{
     claim::ensure_unclaimed,
     journal::{Journal, Replay, digest},
     nested::{nested, nested_under},
+    open::PackedQuestion,
     paused::{Handle, PausedCalls},
     round::{Round, Supervisor},
     run::{Begun, Running, cannot_ask, quietly},

@@ -18,16 +18,32 @@ use mcplane_core::{
 /// What the handler waits for with one `await`.
 pub(super) enum Asked {
     /// A question of its own. Its answer is that question's member of the answers.
-    Own { key: String, digest: String, question: Arc<InputRequest> },
+    Own { key: String, digest: String, question: Arc<PackedQuestion> },
     /// The questions of another handler or server. Its answer is an object with their answers.
     Relayed(BTreeMap<String, InputRequest>),
 }
 
+/// A question as JSON text, which takes a fifth of the room.
+pub(crate) struct PackedQuestion(Box<str>);
+
+impl PackedQuestion {
+    pub fn new(question: &InputRequest) -> Arc<Self> {
+        Arc::new(Self(serde_json::json!(question).to_string().into()))
+    }
+
+    /// It fails only for a question whose `extra` has a member of the protocol's own.
+    pub fn unpack(&self) -> serde_json::Result<InputRequest> {
+        serde_json::from_str(&self.0)
+    }
+}
+
 impl Asked {
-    fn questions(&self) -> Vec<(&String, &InputRequest)> {
+    fn questions(&self) -> BTreeMap<String, InputRequest> {
         match self {
-            Self::Own { key, question, .. } => vec![(key, question)],
-            Self::Relayed(questions) => questions.iter().collect(),
+            Self::Own { key, question, .. } => {
+                question.unpack().into_iter().map(|question| (key.clone(), question)).collect()
+            }
+            Self::Relayed(questions) => questions.clone(),
         }
     }
 }
@@ -155,15 +171,19 @@ impl OpenQuestions {
         let mut sent = BTreeMap::new();
         for entry in self.entries.iter_mut().filter(|entry| entry.is_open()) {
             let questions = entry.asked.questions();
-            if questions.iter().any(|(key, _)| sent.contains_key(*key)) {
+            if questions.keys().any(|key| sent.contains_key(key)) {
                 continue;
             }
-            for (key, question) in questions {
-                sent.insert(key.clone(), question.clone());
-            }
+            sent.extend(questions);
             entry.stage = Stage::Sent;
         }
         sent
+    }
+
+    /// The questions that have been sent, by key.
+    pub fn sent(&self) -> BTreeMap<String, InputRequest> {
+        let sent = self.entries.iter().filter(|entry| entry.is_sent());
+        sent.flat_map(|entry| entry.asked.questions()).collect()
     }
 
     /// Takes the answers of a round, which are the JSON text of an object. It says whether one of
@@ -181,7 +201,7 @@ impl OpenQuestions {
         let is_alone = self.entries.iter().filter(|entry| entry.is_sent()).count() == 1;
         let mut has_yes = false;
         for entry in self.entries.iter_mut().filter(|entry| entry.is_sent()) {
-            has_yes |= entry.asked.questions().into_iter().any(is_yes);
+            has_yes |= entry.asked.questions().iter().any(is_yes);
             let answer = match &entry.asked {
                 Asked::Own { key, .. } => by_key.get(key).map(ToString::to_string),
                 Asked::Relayed(_) if is_alone => Some(answers.to_owned()),
@@ -248,7 +268,7 @@ mod tests {
     }
 
     fn own(key: usize) -> Asked {
-        let question = Arc::new(ElicitParams::confirmation("Go?").into());
+        let question = PackedQuestion::new(&ElicitParams::confirmation("Go?").into());
         Asked::Own { key: key.to_string(), digest: String::new(), question }
     }
 

@@ -19,7 +19,8 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    Handle, Paused, PausedCalls, Round, Sequel, Suspension, paused::PROCESS_GONE, round::Audience,
+    Handle, Paused, PausedCalls, Round, Sequel, Suspension, is_yes, paused::PROCESS_GONE,
+    round::Audience,
 };
 use crate::{
     Caller, Error, Request, Response, Result, Server,
@@ -135,6 +136,12 @@ pub(super) async fn resume(round: &Round, handle: Handle, answers: &str) -> Resu
         return Err(Error::tool(PROCESS_GONE));
     }
 
+    // The result of an act must get through, even if this replica is told to stop.
+    let is_act = json::decode::<JsonObject>(answers).is_ok_and(|all| all.values().any(is_yes));
+    let _act = is_act.then(|| round.shared().acts.begin(None));
+    if let Some(call) = round.recipient().filter(|_| is_act) {
+        call.note_act();
+    }
     let mut cancelling = Cancelling { replica: replica.clone(), holder, ticket: Some(ticket) };
     let mut ending = Vec::new();
     loop {
@@ -170,7 +177,7 @@ async fn pass_on(request: &Request, lines: &[u8]) {
     }
 }
 
-/// The holder's part. It stops waiting for the handler when `closing` resolves.
+/// The holder's part. It stops waiting for a handler that is not acting when `closing` resolves.
 pub(crate) fn serve_other_replica(
     server: &Server,
     call: ResumeCall,
@@ -193,11 +200,7 @@ pub(crate) fn serve_other_replica(
         let mut front =
             Front { replica: &replica, mailbox: replica.mailbox(call.ticket), call: &call };
         let running = async {
-            let outcome = tokio::select! {
-                biased;
-                () = closing => Err(RpcError::internal("The server shut down").into()),
-                outcome = run(&server, &handle, &call, answers, &peer) => outcome,
-            };
+            let outcome = run(&server, &handle, &call, answers, &peer, closing).await;
             peer.outbox().close();
             Ok(Ending::of(outcome, &server))
         };
@@ -216,6 +219,7 @@ async fn run(
     call: &ResumeCall,
     answers: String,
     peer: &Peer,
+    closing: impl Future,
 ) -> Result<Outcome> {
     let run = server.shared().paused.take(handle, &call.principal, Ok(answers)).await?;
     if run.round.request.caller().is_some() {
@@ -234,7 +238,12 @@ async fn run(
         http: None,
     };
     let terms = Terms { log_level: call.log_level, ..first.terms.clone() };
-    run.go_on(Some(Audience::LaterRequest(Request::new(incoming, terms, peer.clone())))).await
+    let request = Request::new(incoming, terms, peer.clone());
+    tokio::select! {
+        biased;
+        outcome = run.go_on(Some(Audience::LaterRequest(request.clone()))) => outcome,
+        () = request.call.is_cut_off(closing) => Err(RpcError::internal("The server shut down").into()),
+    }
 }
 
 /// The front, as the holder sees it.

@@ -2,12 +2,17 @@
 //!
 //! A caller may hold no more than it leaves free. One caller therefore gets at most half of the
 //! room, a second one half of the rest, and so on, and a newcomer still finds a place.
+//!
+//! A gateway is one caller who speaks for many. It names each of them, and the same rule then divides
+//! its share among them.
 
 use std::{
     collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::{Arc, Mutex},
 };
 
+use mcplane_core::meta;
 use mcplane_runtime::{Limits, task::lock};
 use tokio::sync::Notify;
 
@@ -20,14 +25,28 @@ enum Owner {
     /// The address of what a connection or session has only one of. Modern requests over HTTP have
     /// neither, so all those with no principal share one.
     Connection(usize),
+    /// One of those for whom another owner speaks, by a hash of the name that it gives them.
+    Behind(Box<Owner>, u64),
 }
 
 impl Owner {
     fn of(request: &Request) -> Self {
-        match request.principal() {
+        let caller = match request.principal() {
             "" => Self::Connection(std::ptr::from_ref(request.call.peer.pending()).addr()),
             principal => Self::Principal(principal.to_owned()),
+        };
+        match request.meta(meta::ON_BEHALF_OF) {
+            Some(name) => {
+                let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(name.to_string());
+                Self::Behind(Box::new(caller), hash)
+            }
+            None => caller,
         }
+    }
+
+    /// The owner whose share this one has a part of.
+    fn speaker(&self) -> Option<&Self> {
+        if let Self::Behind(speaker, _) = self { Some(speaker) } else { None }
     }
 }
 
@@ -44,41 +63,62 @@ struct Ledger {
 }
 
 impl Ledger {
+    fn share(&self, owner: &Owner) -> Load {
+        self.shares.get(owner).copied().unwrap_or_default()
+    }
+
+    /// Whether `owner` may hold `more` of what `part` counts.
+    fn fits(&self, owner: &Owner, part: fn(Load) -> usize, more: usize, limit: usize) -> bool {
+        let Some(mut free) = limit.checked_sub(part(self.total) + more) else { return more == 0 };
+        if let Some(speaker) = owner.speaker() {
+            if !self.fits(speaker, part, more, limit) {
+                return false;
+            }
+            // The speaker can still grow by this much.
+            free = free.saturating_sub(part(self.share(speaker)) + more) / 2;
+        }
+        // A caller's first call needs only to fit, or else a large one could never pause.
+        let own = part(self.share(owner));
+        more == 0 || own == 0 || own + more <= free
+    }
+
     fn add(&mut self, owner: &Owner, more: Load, limits: &Limits) -> Result<(), String> {
-        let own = self.shares.get(owner).copied().unwrap_or_default();
-        let fits = |own: usize, total: usize, more: usize, limit: usize| {
-            let free = limit.checked_sub(total + more);
-            // A caller's first call needs only to fit, or else a large one could never pause.
-            more == 0 || free.is_some_and(|free| own == 0 || own + more <= free)
-        };
-        if !fits(own.calls, self.total.calls, more.calls, limits.paused_calls)
-            || !fits(own.bytes, self.total.bytes, more.bytes, limits.paused_bytes)
+        if !self.fits(owner, |load| load.calls, more.calls, limits.paused_calls)
+            || !self.fits(owner, |load| load.bytes, more.bytes, limits.paused_bytes)
         {
             if more.bytes > limits.paused_bytes {
                 let limit = limits.paused_bytes;
                 return Err(format!("The call is too large to wait (the limit is {limit} bytes)"));
             }
-            let whose = if own.calls > 0 { "of yours " } else { "" };
+            let whose = if self.share(owner).calls > 0 { "of yours " } else { "" };
             return Err(format!(
                 "Too many calls {whose}wait for an answer (all callers share room for {} calls and {} bytes)",
                 limits.paused_calls, limits.paused_bytes
             ));
         }
-        for load in [&mut self.total, self.shares.entry(owner.clone()).or_default()] {
+        self.change(owner, |load| {
             load.calls += more.calls;
             load.bytes += more.bytes;
-        }
+        });
         Ok(())
     }
 
     fn subtract(&mut self, owner: &Owner, less: Load) {
-        let Some(own) = self.shares.get_mut(owner) else { return };
-        for load in [&mut self.total, own] {
+        self.change(owner, |load| {
             load.calls -= less.calls;
             load.bytes -= less.bytes;
-        }
-        if own.calls == 0 {
-            self.shares.remove(owner);
+        });
+    }
+
+    /// Edits the total, and each share that `owner` counts against.
+    fn change(&mut self, owner: &Owner, edit: impl Fn(&mut Load)) {
+        edit(&mut self.total);
+        for owner in std::iter::once(owner).chain(owner.speaker()) {
+            let share = self.shares.entry(owner.clone()).or_default();
+            edit(share);
+            if share.calls == 0 {
+                self.shares.remove(owner);
+            }
         }
     }
 }

@@ -17,7 +17,7 @@ use super::{
     Journal, Replay, Resume, Turn,
     acts::Act,
     claim,
-    open::{Asked, EntryId, OpenQuestions},
+    open::{Asked, EntryId, OpenQuestions, PackedQuestion},
 };
 use crate::{ContextError, Request, Server, random, request::Call, server::Shared};
 
@@ -148,6 +148,13 @@ impl Drop for Busy<'_> {
 
 /// An entry among the open questions, which is withdrawn when this is dropped.
 struct Waiting<'a>(&'a Round, EntryId);
+
+impl Waiting<'_> {
+    async fn reply(&self) -> Result<String, ContextError> {
+        let reply = poll_fn(|cx| self.0.state().questions.poll(self.1, cx.waker())).await;
+        reply.map_err(ContextError::refusal)
+    }
+}
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -304,19 +311,19 @@ impl Round {
         (key, answer)
     }
 
-    /// Waits for the answer to a question. It fails only for code that outlives the handler, such
+    /// Waits for the answer to a question, as JSON text. It fails only for code that outlives the handler, such
     /// as a thread.
-    pub async fn ask(
+    pub fn ask(
         &self,
         key: String,
         digest: String,
-        question: Arc<InputRequest>,
-    ) -> Result<Value, ContextError> {
+        question: Arc<PackedQuestion>,
+    ) -> impl Future<Output = Result<String, ContextError>> {
         if let Some(replay) = &mut self.memory().replay {
             replay.journal.answers.remove(&key);
         }
-        let answer = self.wait_for(Asked::Own { key, digest, question }).await?;
-        Ok(serde_json::from_str(&answer).unwrap_or_default())
+        let waiting = self.enter(Asked::Own { key, digest, question });
+        async move { waiting?.reply().await }
     }
 
     /// Waits for the answers to the questions of another handler or server, as the JSON text of an
@@ -327,29 +334,25 @@ impl Round {
         held_bytes: usize,
     ) -> Result<String, ContextError> {
         self.memory().held_bytes += held_bytes;
-        self.wait_for(Asked::Relayed(questions)).await
+        self.enter(Asked::Relayed(questions))?.reply().await
     }
 
-    async fn wait_for(&self, asked: Asked) -> Result<String, ContextError> {
-        let waiting = {
-            let mut state = self.state();
-            if state.in_step {
-                return Err(ContextError::internal(
-                    "a `once` step cannot ask; move the question out of it",
-                ));
+    fn enter(&self, asked: Asked) -> Result<Waiting<'_>, ContextError> {
+        let mut state = self.state();
+        if state.in_step {
+            return Err(ContextError::internal(
+                "a `once` step cannot ask; move the question out of it",
+            ));
+        }
+        match (state.phase, &asked) {
+            (Phase::Ended, _) => return Err(ContextError::refusal(OVER)),
+            (Phase::Abandoned, Asked::Relayed(_)) => {
+                return Err(ContextError::refusal(CALLER_GONE));
             }
-            match (state.phase, &asked) {
-                (Phase::Ended, _) => return Err(ContextError::refusal(OVER)),
-                (Phase::Abandoned, Asked::Relayed(_)) => {
-                    return Err(ContextError::refusal(CALLER_GONE));
-                }
-                _ => {}
-            }
-            state.wake_driver();
-            Waiting(self, state.questions.add(asked))
-        };
-        let reply = poll_fn(|cx| self.state().questions.poll(waiting.1, cx.waker())).await;
-        reply.map_err(ContextError::refusal)
+            _ => {}
+        }
+        state.wake_driver();
+        Ok(Waiting(self, state.questions.add(asked)))
     }
 
     pub(super) fn busy(&self) -> Busy<'_> {
@@ -432,7 +435,16 @@ impl Round {
         state.has_committed = true;
         state.acting = Some(self.begin_act());
         state.wake_driver();
+        drop((state, memory));
+        self.note_act();
         Ok(())
+    }
+
+    /// Tells the request that waits for the handler, if the call may be acting.
+    pub(super) fn note_act(&self) {
+        if let Some(call) = self.recipient().filter(|_| self.may_be_acting()) {
+            call.note_act();
+        }
     }
 
     fn begin_act(&self) -> Act {

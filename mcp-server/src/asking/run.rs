@@ -188,6 +188,7 @@ impl Run {
         if let Some(audience) = audience {
             self.round.memory().audience = audience;
         }
+        self.round.note_act();
         match poll_fn(|cx| self.poll_to_question(cx)).await {
             Some(Ok(outcome)) => Ok(outcome),
             Some(Err(error)) => self.fail(error).await,
@@ -310,6 +311,7 @@ async fn prepare_replay(round: &Round) -> Result<()> {
         round.claim().await?;
     }
     round.hold_server_if_acting();
+    round.note_act();
     Ok(())
 }
 

@@ -12,7 +12,7 @@ use mcplane_core::{
     types::{ClientCapabilities, InputRequest, RpcError},
     wire,
 };
-use mcplane_runtime::task::BoxFuture;
+use mcplane_runtime::task::{BoxFuture, lock};
 use serde_json::{Value, json};
 
 use super::{Handle, Replay, Round, open::Reply, round::Audience, run::Run};
@@ -39,7 +39,7 @@ pub(crate) enum Sequel {
 }
 
 pub(crate) enum Paused {
-    /// The mutex is never locked. It lets a `Response` and a `Next` that hold a handler be `Sync`.
+    /// The mutex lets a `Response` and a `Next` that hold a handler be `Sync`.
     Here(Box<Mutex<Run>>),
     /// The handler is in the table of paused calls of this process or of another replica.
     InTable(Handle),
@@ -211,9 +211,23 @@ impl Suspension {
         Err(Box::new(RpcError::missing_capability(self.unanswered(&cause), &required)))
     }
 
+    /// The questions. A paused handler has them too, so no second copy is kept of those.
+    pub fn questions_to_send(&mut self) -> BTreeMap<String, InputRequest> {
+        match self.paused_run() {
+            Some(_) => std::mem::take(&mut self.questions),
+            None => self.questions.clone(),
+        }
+    }
+
     /// Tells the caller where the call has stopped. `cause` is a sentence with no full stop.
     pub fn unanswered(&self, cause: &str) -> String {
-        let for_user = self.questions.values().find_map(|question| match question {
+        let open = match &self.sequel {
+            Sequel::Resume(Paused::Here(run)) if self.questions.is_empty() => {
+                &lock(run).round.state().questions.sent()
+            }
+            _ => &self.questions,
+        };
+        let for_user = open.values().find_map(|question| match question {
             InputRequest::Elicit(params) => Some(json::quote(&params.message)),
             _ => None,
         });

@@ -18,12 +18,17 @@ pub(super) struct Field {
     label: String,
     description: Option<String>,
     is_required: bool,
+    /// The attributes that have the browser check a number.
+    bounds: String,
     control: Control,
 }
 
 enum Control {
     /// The attributes that say which text it takes.
     Text(&'static str),
+    Number {
+        is_whole: bool,
+    },
     Checkbox,
     OneOf(Vec<Choice>),
     AnyOf(Vec<Choice>),
@@ -53,18 +58,37 @@ fn choices(schema: &Value) -> Option<Vec<Choice>> {
     Some(options.iter().map(|option| choice(&option["const"], &option["title"])).collect())
 }
 
+/// Only whole bounds are given, since a browser counts its steps from the lower one.
+fn bounds(schema: &Value) -> String {
+    let attribute = |(keyword, name)| Some(format!(" {name}=\"{}\"", schema[keyword].as_i64()?));
+    [("minimum", "min"), ("maximum", "max")].into_iter().filter_map(attribute).collect()
+}
+
+/// A browser posts a number as it was typed, such as `.5` or `007`.
+fn number(text: &str) -> Option<Value> {
+    let whole =
+        text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from));
+    whole.ok().or_else(|| serde_json::Number::from_f64(text.parse().ok()?).map(Value::from))
+}
+
 impl Control {
-    fn of(schema: &Value) -> Self {
+    fn of(schema: &Value, is_required: bool) -> Self {
         if let Some(choices) = choices(schema) {
             return Self::OneOf(choices);
         }
         match (schema["type"].as_str(), schema["format"].as_str()) {
-            (Some("boolean"), _) => Self::Checkbox,
+            (Some("boolean"), _) if is_required || schema["default"].is_boolean() => Self::Checkbox,
+            // A box that is left alone would say no, where the user has said nothing.
+            (Some("boolean"), _) => {
+                let choice =
+                    |value: bool, label: &str| Choice { value: value.into(), label: label.into() };
+                Self::OneOf(vec![choice(true, "Yes"), choice(false, "No")])
+            }
             (Some("array"), _) if let Some(choices) = choices(&schema["items"]) => {
                 Self::AnyOf(choices)
             }
-            (Some("integer"), _) => Self::Text(r#"type="number""#),
-            (Some("number"), _) => Self::Text(r#"type="number" step="any""#),
+            (Some("integer"), _) => Self::Number { is_whole: true },
+            (Some("number"), _) => Self::Number { is_whole: false },
             (_, Some("email")) => Self::Text(r#"type="email""#),
             (_, Some("uri")) => Self::Text(r#"type="url""#),
             (_, Some("date")) => Self::Text(r#"type="date""#),
@@ -84,7 +108,8 @@ impl Field {
             label: schema["title"].as_str().unwrap_or(name).to_owned(),
             description: schema["description"].as_str().map(str::to_owned),
             is_required,
-            control: Control::of(schema),
+            bounds: bounds(schema),
+            control: Control::of(schema, is_required),
         }
     }
 
@@ -101,12 +126,17 @@ impl Field {
                 "<label class=\"check\"><input type=\"checkbox\" name=\"{name}\" value=\"{value}\"{checked}>{label}</label>\n"
             )
         };
+        let input = |kind: &str| {
+            let value = escape_markup(&value.map(text).unwrap_or_default());
+            format!(
+                "<label>{heading}<input {kind} name=\"{name}\" value=\"{value}\" autocomplete=\"off\"{required}></label>\n"
+            )
+        };
         match &self.control {
-            Control::Text(kind) => {
-                let value = escape_markup(&value.map(text).unwrap_or_default());
-                format!(
-                    "<label>{heading}<input {kind} name=\"{name}\" value=\"{value}\" autocomplete=\"off\"{required}></label>\n"
-                )
+            Control::Text(kind) => input(kind),
+            Control::Number { is_whole } => {
+                let step = if *is_whole { "1" } else { "any" };
+                input(&format!("type=\"number\" step=\"{step}\"{}", self.bounds))
             }
             Control::Checkbox => {
                 checkbox(&true.into(), value == Some(&Value::Bool(true)), &heading)
@@ -138,8 +168,7 @@ impl Field {
         }
     }
 
-    /// The value of the field, from the texts that were posted under its name. A number stays text,
-    /// which the form's check converts.
+    /// The value of the field, from the texts that were posted under its name.
     pub fn read(&self, posted: &[&str]) -> Option<Value> {
         let chosen = |choices: &[Choice], posted: &str| {
             let choice = choices.iter().find(|choice| text(&choice.value) == posted);
@@ -148,6 +177,7 @@ impl Field {
         let first = posted.first().copied().filter(|text| !text.is_empty());
         match &self.control {
             Control::Text(_) => first.map(Value::from),
+            Control::Number { .. } => first.map(|text| number(text).unwrap_or_else(|| text.into())),
             Control::Checkbox => Some(first.is_some_and(|text| text != "false").into()),
             Control::OneOf(choices) => Some(chosen(choices, first?)),
             Control::AnyOf(choices) => Some(posted.iter().map(|it| chosen(choices, it)).collect()),

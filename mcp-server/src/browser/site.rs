@@ -1,7 +1,7 @@
 //! Serves the open pages on loopback, and takes one answer to each.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     convert::Infallible,
     io,
     net::{Ipv4Addr, SocketAddr},
@@ -60,6 +60,8 @@ struct Pages {
     address: SocketAddr,
     /// By their paths, which nobody can guess.
     open: Mutex<HashMap<String, OpenPage>>,
+    /// The paths of the latest pages that were answered, and how. A double click posts twice.
+    answered: Mutex<VecDeque<(String, &'static str)>>,
 }
 
 struct OpenPage {
@@ -84,7 +86,11 @@ impl Drop for Closing<'_> {
 impl Site {
     pub async fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let pages = Arc::new(Pages { address: listener.local_addr()?, open: Mutex::default() });
+        let pages = Arc::new(Pages {
+            address: listener.local_addr()?,
+            open: Mutex::default(),
+            answered: Mutex::default(),
+        });
         let mut accepting = JoinSet::new();
         accepting.spawn(accept(listener, pages.clone()));
         Ok(Self { pages, _accepting: accepting })
@@ -159,11 +165,6 @@ async fn serve(socket: TcpStream, pages: Arc<Pages>) {
     let _ = settings.serve_connection(TokioIo::new(socket), service).await;
 }
 
-fn not_open() -> (StatusCode, String) {
-    let text = "It has been answered, or the call that asked it has ended.";
-    (StatusCode::NOT_FOUND, page::notice("This question is not open", text))
-}
-
 fn refusal(status: StatusCode, text: &str) -> (StatusCode, String) {
     (status, page::notice("This request is refused", text))
 }
@@ -178,7 +179,7 @@ impl Pages {
         }
         let path = parts.uri.path();
         let Some(shown) = lock(&self.open).get(path).map(|open| open.shown.clone()) else {
-            return not_open();
+            return self.not_open(path);
         };
         match parts.method {
             Method::GET => {
@@ -208,11 +209,25 @@ impl Pages {
         } else {
             "You have declined"
         };
+        let mut answered = lock(&self.answered);
         let open = lock(&self.open).remove(path);
-        if open.is_some_and(|open| open.answer.send(answer).is_ok()) {
-            (StatusCode::OK, page::notice(title, "You can close this page."))
-        } else {
-            not_open()
+        if open.is_none_or(|open| open.answer.send(answer).is_err()) {
+            drop(answered);
+            return self.not_open(path);
         }
+        answered.push_front((path.to_owned(), title));
+        answered.truncate(MOST_PAGES);
+        (StatusCode::OK, page::notice(title, "You can close this page."))
+    }
+
+    fn not_open(&self, path: &str) -> (StatusCode, String) {
+        let html = match lock(&self.answered).iter().find(|(answered, _)| answered == path) {
+            Some((_, title)) => page::notice(title, "That answer stands. You can close this page."),
+            None => page::notice(
+                "This question is not open",
+                "It has been answered, or the call that asked it has ended.",
+            ),
+        };
+        (StatusCode::NOT_FOUND, html)
     }
 }

@@ -17,7 +17,7 @@ use serde_json::Value;
 use super::{Committed, Context, MayAsk};
 use crate::{
     ContextError,
-    asking::{self, Round},
+    asking::{self, PackedQuestion, Round},
     schema,
 };
 
@@ -88,28 +88,42 @@ impl<'a, T: Send + 'static> IntoFuture for Question<'a, T> {
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { round, request, key, read } = self;
-        let first = Arc::new(request);
+        let (digest, first) = (asking::digest(&request), PackedQuestion::new(&request));
+        let read = match read.and_then(|read| first.unpack().map(|_| read).map_err(malformed)) {
+            Ok(read) => read,
+            Err(error) => return Box::pin(std::future::ready(Err(error))),
+        };
+        let (key, recalled) = round.recall(key.unwrap_or_else(|| digest.clone()), &digest);
+        let mut recalled = recalled.map(|answer| answer.to_string());
         Box::pin(async move {
-            let (digest, read) = (asking::digest(&first), read?);
-            let (key, mut recalled) = round.recall(key.unwrap_or_else(|| digest.clone()), &digest);
             let mut question = first.clone();
-            loop {
-                let answer = match recalled.take() {
-                    Some(answer) => answer,
+            let answer = loop {
+                let text = match recalled.take() {
+                    Some(text) => text,
                     None => round.ask(key.clone(), digest.clone(), question).await?,
                 };
-                let reason = match read(answer) {
-                    Ok(answer) => return round.claim().await.map(|()| answer),
-                    Err(reason) => reason,
-                };
                 // The digest stays that of the question as it was first put.
-                question = first.clone();
-                if let InputRequest::Elicit(params) = Arc::make_mut(&mut question) {
-                    params.message += &format!("\n\n{reason}");
+                match read(serde_json::from_str(&text).unwrap_or_default()) {
+                    Ok(answer) => break answer,
+                    Err(reason) => question = with_reason(&first, &reason)?,
                 }
-            }
+            };
+            round.claim().await.map(|()| answer)
         })
     }
+}
+
+fn malformed(error: serde_json::Error) -> ContextError {
+    ContextError::internal(format!("a question is malformed: {error}"))
+}
+
+/// The question again, with the reason why its last answer could not be used.
+fn with_reason(first: &PackedQuestion, reason: &str) -> Result<Arc<PackedQuestion>, ContextError> {
+    let mut question = first.unpack().map_err(malformed)?;
+    if let InputRequest::Elicit(params) = &mut question {
+        params.message += &format!("\n\n{reason}");
+    }
+    Ok(PackedQuestion::new(&question))
 }
 
 impl<T> std::fmt::Debug for Question<'_, T> {

@@ -1,6 +1,10 @@
 //! The edge for sessions that `initialize` opens. Questions go out as requests of the server's own.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeMap,
+    pin::pin,
+    sync::{Arc, Mutex},
+};
 
 use mcplane_core::{
     Era, Revision,
@@ -13,12 +17,12 @@ use mcplane_core::{
     },
     wire,
 };
-use mcplane_runtime::{ExchangeError, task::lock};
+use mcplane_runtime::{ExchangeError, Peer, task::lock};
 
 use super::Answer;
 use crate::{
     Error, Request, Result, Server,
-    asking::{Suspension, Turn},
+    asking::{Sequel, Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
     subscribers::Watcher,
@@ -119,11 +123,12 @@ impl Handshake {
         let mut turn = None;
         let outcome = loop {
             let held = place().await;
-            let outcome = super::serve(server, request, turn).await;
+            // The box keeps a round out of the future that lasts while the user thinks.
+            let outcome = Box::pin(super::serve(server, request, turn)).await;
             drop(held);
             match outcome {
                 Ok(Outcome::Suspended(asking)) => {
-                    match Box::pin(ask(server, request, *asking)).await {
+                    match Box::pin(ask(server, request, asking)).await {
                         Ok(next) => turn = Some(next),
                         Err(error) => break Err(error),
                     }
@@ -187,29 +192,37 @@ pub(crate) fn without_session(server: &Server, incoming: &Incoming) -> Answer {
 }
 
 /// Puts a round's questions to the client, all at once.
-async fn ask(server: &Server, request: &Request, mut asking: Suspension) -> Result<Box<Turn>> {
+async fn ask(server: &Server, request: &Request, mut asking: Box<Suspension>) -> Result<Box<Turn>> {
     asking.fit(request).map_err(|error| Error::tool(error.message))?;
     let (peer, limit) = (&request.call.peer, server.shared().limits.input_time);
-    let mut questions = Vec::new();
-    for (key, question) in &asking.questions {
-        let id = peer.next_id();
-        let message = encode::call(Some(&id), question.method(), |out| params(out, question));
-        questions.push((key.clone(), question.method().to_owned(), id, message));
-    }
-    let exchange = async {
-        let mut sent = Vec::new();
-        for (key, method, id, message) in questions {
-            sent.push((key, method, peer.request(id, message).await));
-        }
-        let mut answers = RawObject::default();
-        for (key, method, answer) in sent {
-            let answer = answer.await.map_err(|error| unanswered(&method, error))?;
-            answers.set(&key, answer.get());
-        }
-        Ok(answers.to_string())
-    };
-    let answers = asking.wait(limit, exchange).await.map_err(Error::tool)?;
+    // A paused handler counts against the limits on those, and one that replays against no other.
+    let _lent = matches!(asking.sequel, Sequel::Resume(_)).then(|| peer.lend_place());
+    let exchanging = pin!(exchange(peer, asking.questions_to_send()));
+    let answers = asking.wait(limit, exchanging).await.map_err(Error::tool)?;
     Ok(asking.answered(answers))
+}
+
+/// Sends `questions`, and gives their answers as the JSON text of an object.
+async fn exchange(
+    peer: &Peer,
+    questions: BTreeMap<String, InputRequest>,
+) -> Result<String, String> {
+    let mut sent = Vec::with_capacity(questions.len());
+    let sending = async {
+        for (key, question) in questions {
+            let id = peer.next_id();
+            let message = encode::call(Some(&id), question.method(), |out| params(out, &question));
+            sent.push((key, question.method().to_owned(), peer.request(id, message).await));
+        }
+    };
+    // The box keeps this out of the future that lasts while the user thinks.
+    Box::pin(sending).await;
+    let mut answers = RawObject::default();
+    for (key, method, answer) in &mut sent {
+        let answer = answer.await.map_err(|error| unanswered(method, error))?;
+        answers.set(key, answer.get());
+    }
+    Ok(answers.to_string())
 }
 
 fn params(out: &mut Vec<u8>, question: &InputRequest) {

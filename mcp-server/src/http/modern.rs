@@ -77,7 +77,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
         peer.outbox().close();
     }
     let request = Request::new(incoming, terms, peer.clone());
-    let (id, owner) = (request.id().clone(), server.clone());
+    let (id, owner, call) = (request.id().clone(), server.clone(), request.call.clone());
     let listens = request.method() == method::LISTEN;
     let is_replaceable = listens && server.shared().replica().is_some();
     let mut work: BoxFuture<'static, Answer> = if listens {
@@ -103,7 +103,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
     let answer = match poll_once(&mut work).await {
         Poll::Ready(answer) => answer,
         Poll::Pending => {
-            let mut work = if listens { work } else { response::until_closed(&server, work) };
+            let mut work = if listens { work } else { response::until_closed(&server, call, work) };
             match Box::pin(response::ends_quietly(&mut work, peer.outbox(), accepts)).await {
                 Some(answer) => answer,
                 None => {

@@ -27,6 +27,19 @@ async fn confirm_each(ctx: Context, questions: Vec<String>, file: String) -> Res
     Ok(confirmed)
 }
 
+/// Makes the file `begun` in `folder`, waits until there is a file `go`, and makes the file `ended`.
+#[tool(destructive)]
+async fn slow_act(ctx: Context, folder: std::path::PathBuf, asks: bool) -> Result<()> {
+    if asks {
+        ctx.approve("Act?").await?;
+    }
+    std::fs::write(folder.join("begun"), "")?;
+    while !folder.join("go").exists() {
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+    Ok(std::fs::write(folder.join("ended"), "")?)
+}
+
 /// Shows any form, and gives what was filled in.
 #[tool(read_only)]
 async fn fill(ctx: Context, message: String, schema: JsonObject) -> Result<String> {
@@ -125,6 +138,7 @@ async fn serve(fault: String) -> Result<(), ServeError> {
         runtime,
         orphan,
         confirm_each,
+        slow_act,
         fill
     ]);
     if fault == "browser" {

@@ -312,6 +312,20 @@ async fn logs_and_notifications_reach_their_own_caller_at_its_own_level() {
 }
 
 #[tokio::test]
+async fn one_caller_cannot_use_up_a_servers_room_for_questions() {
+    let small = sampler::server().limits(mcplane::Limits::default().paused_calls(16));
+    let (_host, server) = open_gateway(host().server(inside("s", small))).await;
+    let mut wire = Wire::to(&server);
+    let mut is_asked = async |caller| {
+        let (arguments, meta) = (json!({ "dollars": 5 }), json!({ "caller": caller }));
+        let params = json!({ "name": "s__refund", "arguments": arguments, "_meta": meta });
+        wire.ask(&wire::modern(1, "tools/call", params)).await["result"]["requestState"].is_string()
+    };
+    while is_asked("ann").await {}
+    assert!(is_asked("bo").await);
+}
+
+#[tokio::test]
 async fn a_task_is_its_callers_to_follow_and_its_result_is_screened() {
     let (probe, folder) = (Probe::new(), tempfile::tempdir().unwrap());
     let audit = folder.path().join("audit");

@@ -56,6 +56,19 @@ async fn ten_thousand_handlers_pause_in_under_50_mib_on_stdio() {
 }
 
 #[tokio::test]
+async fn ten_thousand_handlers_pause_in_under_50_mib_for_a_legacy_client() {
+    let (mut wire, child) = Wire::spawn(SAMPLER, &[]);
+    wire.handshake("2025-11-25").await;
+    for id in 0..10_000 {
+        let params = json!({ "name": "refund", "arguments": { "dollars": 5 } });
+        let question = wire.ask(&wire::request(id, "tools/call", params)).await;
+        assert_eq!(question["method"], "elicitation/create");
+    }
+    let memory = status(&child, "RssAnon:");
+    assert!(memory < 50 << 10, "{memory} KiB");
+}
+
+#[tokio::test]
 async fn ten_thousand_handlers_pause_in_under_50_mib_over_http() {
     let server = Process::http(SAMPLER).await;
     let ask = async |request: &Value| http::send(http::post(&server.url(), request)).await.1;

@@ -80,7 +80,8 @@ async fn each_question_gets_a_page_that_takes_one_answer() {
         assert_says(first.html().await, &["sampler asks", "Pay a?", "confirm_each"]);
         first.accept().await;
         let second = host.desktop.page(1).await;
-        assert_eq!(first.post("action=accept").await.0, StatusCode::NOT_FOUND);
+        let (status, html) = first.post("action=decline").await;
+        assert!(status == StatusCode::NOT_FOUND && html.contains("You have accepted"), "{html}");
         assert_says(second.post("action=decline").await.1, &["You have declined"]);
         assert_eq!((wire::text(&host.wire.receive().await), host.acts()), ("1", 1));
     }
@@ -189,6 +190,16 @@ async fn a_form_that_does_not_fit_is_shown_again_with_what_was_typed() {
     assert_says(html, &["cannot be used", "18", r#"value="&quot;&gt;고""#]);
     page.post("action=&age=18&action_=accept").await;
     assert_eq!(wire::text(&host.wire.receive().await), r#"{"age":18}"#);
+}
+
+#[tokio::test]
+async fn a_form_is_read_as_a_browser_posts_it() {
+    let mut host = Host::new(Era::Legacy).await;
+    let (number, flag) = (json!({ "type": "number" }), json!({ "type": "boolean" }));
+    let fields = json!({ "half": number, "agent": { "type": "integer" }, "needed": flag, "untouched": flag });
+    host.call(1, filling("Who?", fields, &["needed"])).await;
+    host.desktop.page(0).await.post("half=.5&agent=007&untouched=&action=accept").await;
+    assert_eq!(wire::text(&host.wire.receive().await), r#"{"half":0.5,"agent":7,"needed":false}"#);
 }
 
 #[tokio::test]
@@ -313,7 +324,7 @@ async fn chromium_shows_a_form_as_text_and_only_its_own_page_answers_it() {
     let message = "Book a flight for <b>you</b>?\n<script>document.title = 'run'</script>\u{202e}";
     let seats = json!([{ "const": "w", "title": "By the window" }, { "const": "a", "title": "<i>Aisle</i>" }]);
     let fields = json!({
-        "name": { "type": "string", "title": "Name", "description": "As in your <u>passport</u>." },
+        "name": { "type": "string", "title": "Name", "maxLength": 9, "description": "As in your <u>passport</u>." },
         "bags": { "type": "integer", "title": "Bags", "default": 1, "maximum": 3 },
         "day": { "type": "string", "title": "Day", "format": "date" },
         "seat": { "type": "string", "title": "Seat", "oneOf": seats },
@@ -333,6 +344,7 @@ async fn chromium_shows_a_form_as_text_and_only_its_own_page_answers_it() {
         "markup": 0,
         "formsInFrame": 0,
         "foreignPost": 403,
+        "outOfRange": 1,
         "problem": true,
         "end": "You have accepted",
     });

@@ -79,8 +79,9 @@ async fn a_cancellation_gets_through_while_the_running_limit_is_reached() {
 
 #[tokio::test]
 async fn a_full_queue_refuses_when_only_reading_can_free_it() {
-    let server = sampler::server().limits(Limits::default().running_requests(1).queued_requests(1));
-    let mut wire = Wire::to(&server.build().unwrap());
+    // A call that replays keeps its place while its user is asked.
+    let limits = Limits::default().running_requests(1).queued_requests(1);
+    let mut wire = Wire::to(&sampler::server().replay().limits(limits).build().unwrap());
     wire.handshake("2025-11-25").await;
     let call =
         wire::request(1, "tools/call", json!({ "name": "refund", "arguments": { "dollars": 5 } }));

@@ -7,6 +7,8 @@ mod browser;
 mod cancellation;
 mod errors;
 mod extensions;
+#[cfg(unix)]
+mod final_yes;
 mod lifecycle;
 mod listers;
 mod middleware;

@@ -576,6 +576,38 @@ async fn one_caller_cannot_use_up_the_room_of_the_others() {
 }
 
 #[tokio::test]
+async fn one_caller_of_a_gateway_cannot_use_up_the_gateways_room() {
+    let (server, _) = server(routes());
+    let mut wire = Wire::to(&server.limits(Limits::default().paused_calls(64)).build().unwrap());
+    let mut pauses = async |name: String| {
+        let params = json!({ "name": "pay", "_meta": { "mcplane/onBehalfOf": name } });
+        wire.ask(&wire::modern(1, "tools/call", params)).await["result"]["requestState"].is_string()
+    };
+    let mut paused = 0;
+    while pauses("ann".into()).await {
+        paused += 1;
+    }
+    assert_eq!(paused, 16);
+    // However many names it gives, the gateway gets only its own share.
+    while pauses(format!("caller {paused}")).await {
+        paused += 1;
+    }
+    assert_eq!(paused, 32);
+}
+
+#[tokio::test]
+async fn the_open_questions_of_a_legacy_client_hold_up_no_other_call() {
+    let (server, _) = server(routes());
+    let mut wire = Wire::to(&server.limits(Limits::default().running_requests(2)).build().unwrap());
+    wire.handshake("2025-11-25").await;
+    for id in 0..10 {
+        let question = wire.ask(&wire::request(id, "tools/call", json!({ "name": "pay" }))).await;
+        assert_says(question, &["Pay a?"]);
+    }
+    assert!(wire.ask(&wire::request(10, "tools/list", json!({}))).await["result"].is_object());
+}
+
+#[tokio::test]
 async fn a_call_may_ask_a_hundred_questions() {
     #[tool]
     async fn many(ctx: Context) -> Result<usize> {

@@ -122,6 +122,7 @@ fn start(
     incoming.http = Some(Head::new(post.parts.clone()));
     let (request, owner) =
         (Request::new(incoming, session.era.terms(), peer.clone()), server.clone());
+    let call = request.call.clone();
     let mut answering: BoxFuture<'static, _> = Box::pin(async move {
         let answer = match session.era.control(&server, &request) {
             Some(answer) => answer,
@@ -154,7 +155,7 @@ fn start(
         let _held = owner.endpoint().capacity.conversation();
         let answer = match poll_once(&mut answering).await {
             Poll::Ready(answer) => answer,
-            Poll::Pending => ticket.guard(response::until_closed(&owner, answering)).await?,
+            Poll::Pending => ticket.guard(response::until_closed(&owner, call, answering)).await?,
         };
         Some(Answered::new(ticket.id(), answer))
     }))

@@ -1,6 +1,6 @@
 //! Makes responses: JSON for a lone result, events for anything more, and refusals.
 
-use std::{future::poll_fn, io, task::Poll, time::Duration};
+use std::{future::poll_fn, io, sync::Arc, task::Poll, time::Duration};
 
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use mcplane_core::jsonrpc::{RequestId, RpcError, encode};
@@ -10,7 +10,7 @@ use super::{
     body::{EventSource, HttpBody, write_event},
     request::Accepts,
 };
-use crate::{Server, era::Answer};
+use crate::{Server, era::Answer, request::Call};
 
 pub(crate) type Response = http::Response<HttpBody>;
 
@@ -75,6 +75,7 @@ pub(crate) async fn ends_quietly<F: Future + Unpin>(
 /// Ends `work` with an error if the server shuts down under it.
 pub(crate) fn until_closed(
     server: &Server,
+    call: Arc<Call>,
     work: BoxFuture<'static, Answer>,
 ) -> BoxFuture<'static, Answer> {
     let (closed, limit) = (server.endpoint().capacity.closed(), server.shared().limits.drain_time);
@@ -82,7 +83,7 @@ pub(crate) fn until_closed(
         tokio::select! {
             biased;
             answer = work => answer,
-            () = closed => {
+            () = call.is_cut_off(closed) => {
                 let message = format!("The server shut down, and the request did not finish within {limit:?}");
                 Err(Box::new(RpcError::internal(message)))
             }
