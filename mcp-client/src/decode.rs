@@ -39,7 +39,10 @@ pub(crate) fn output<T: DeserializeOwned>(result: CallToolResult) -> Result<T> {
     }
     readings.extend((result.content.is_empty() || size_of::<T>() == 0).then_some(Value::Null));
     readings.extend(as_json.clone().filter(|json| json.is_object() || json.is_array()));
-    readings.push(text.into());
+    let lacks_text = text.is_empty() && result.content.iter().any(|it| it.as_text().is_none());
+    if !lacks_text {
+        readings.push(text.into());
+    }
     readings.extend(as_json);
     let mut first_error = None;
     for reading in &readings {
@@ -48,6 +51,7 @@ pub(crate) fn output<T: DeserializeOwned>(result: CallToolResult) -> Result<T> {
             Err(error) => first_error.get_or_insert(error),
         };
     }
-    let (wanted, error) = (std::any::type_name::<T>(), first_error.unwrap_or_default());
+    let no_text = || "it has no text, so use `call_tool` to get its content".to_owned();
+    let (wanted, error) = (std::any::type_name::<T>(), first_error.unwrap_or_else(no_text));
     Err(ClientError::Conversion(format!("the tool's output is not a `{wanted}`: {error}")))
 }

@@ -181,7 +181,8 @@ impl Part {
     }
 }
 
-fn decode(text: &str) -> Option<String> {
+/// `text` with each percent-escape decoded once, if that gives UTF-8.
+pub fn decode(text: &str) -> Option<String> {
     percent_decode_str(text).decode_utf8().ok().map(Into::into)
 }
 

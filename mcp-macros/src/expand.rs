@@ -354,6 +354,13 @@ impl Route {
                     let borrow = by_reference.then(|| quote!(&));
                     quote!(#borrow <#ty as #private::FromContext>::from_context(#context))
                 }
+                Param::FromRequest(ty) => {
+                    let value = local(&format!("value{index}"));
+                    states.push(
+                        quote!(let #value = #private::from_request::<#ty>(&#context).await?;),
+                    );
+                    quote!(#value)
+                }
                 Param::State(ty) => {
                     let state = local(&format!("state{index}"));
                     states.push(quote!(let #state = #context.state::<#ty>()?;));
@@ -441,12 +448,16 @@ impl Route {
             match param {
                 Param::State(ty) => route.extend(quote!(.needs::<#ty>())),
                 Param::Argument(argument) => {
+                    if argument.options.flag("any_path") == Some(true) {
+                        let name = &argument.name;
+                        route.extend(quote!(.any_path(#name)));
+                    }
                     if let Some(completer) = argument.options.value("complete") {
                         route =
                             self.with_helper(route, "complete", Some(&argument.name), completer);
                     }
                 }
-                Param::Context { .. } | Param::All(_) => {}
+                Param::Context { .. } | Param::FromRequest(_) | Param::All(_) => {}
             }
         }
         route.extend(

@@ -12,6 +12,8 @@ use crate::{
 pub enum Param {
     /// `Context`, or a reference to it.
     Context { ty: Type, by_reference: bool },
+    /// `#[from_request]`, or a caller.
+    FromRequest(Type),
     /// `&T`; this is the `T`.
     State(Type),
     /// `#[args]`: all the arguments in one struct.
@@ -88,11 +90,15 @@ fn one(
     errors: &mut Errors,
 ) -> Option<Param> {
     let takes_all = !take(&mut input.attrs, &["args"]).is_empty();
+    let is_from_request = !take(&mut input.attrs, &["from_request"]).is_empty();
     let own = take(&mut input.attrs, &["param"]);
     let attributes = take(&mut input.attrs, &["doc", "serde", "schemars"]);
     let ty = bare(&input.ty).clone();
     let supplied = match &ty {
         _ if takes_all => Some(Param::All(ty.clone())),
+        _ if is_from_request || is_caller(inside(&ty, "Option").unwrap_or(&ty)) => {
+            Some(Param::FromRequest(ty.clone()))
+        }
         Type::Reference(reference) => Some(borrowed(reference, errors)?),
         _ if last_name(&ty).is_some_and(|name| name == "Context") => {
             Some(Param::Context { ty: ty.clone(), by_reference: false })
@@ -123,10 +129,12 @@ fn one(
         errors.at(&input.pat, "an argument needs a name: write `name: Type`, or put `#[args]` before a struct that holds all the arguments");
         return None;
     };
-    let known = match kind {
-        Kind::Tool => ("header", Takes::Text("Region")),
-        Kind::Resource | Kind::Prompt => ("complete", Takes::Value("my_completer")),
-        Kind::Method | Kind::Notification => ("", Takes::Flag),
+    let complete = ("complete", Takes::Value("my_completer"));
+    let known: &[_] = match kind {
+        Kind::Tool => &[("header", Takes::Text("Region"))],
+        Kind::Resource => &[complete, ("any_path", Takes::Flag)],
+        Kind::Prompt => &[complete],
+        Kind::Method | Kind::Notification => &[],
     };
     for attribute in own.iter().filter(|_| kind.is_method()) {
         errors.at(
@@ -139,10 +147,14 @@ fn one(
         .filter(|_| !kind.is_method())
         .filter_map(|attribute| errors.keep(attribute.meta.require_list()));
     let lists: Vec<_> = lists.map(|list| &list.tokens).collect();
-    let options = Options::parse("param", &[known], quote!(#(#lists),*), errors);
+    let options = Options::parse("param", known, quote!(#(#lists),*), errors);
     let ident = pattern.ident.clone();
     let name = renamed(&attributes).unwrap_or_else(|| in_case(&ident.unraw().to_string(), case));
     Some(Param::Argument(Box::new(Argument { ident, ty, name, attributes, options })))
+}
+
+fn is_caller(ty: &Type) -> bool {
+    last_name(bare(ty)).is_some_and(|name| name == "Caller")
 }
 
 fn borrowed(reference: &syn::TypeReference, errors: &mut Errors) -> Option<Param> {
@@ -155,6 +167,11 @@ fn borrowed(reference: &syn::TypeReference, errors: &mut Errors) -> Option<Param
     };
     if let Some(owned) = owned {
         errors.at(reference, format!("an argument from the caller is owned: write `{owned}`. A reference is the server's state"));
+    } else if is_caller(target) {
+        errors.at(
+            reference,
+            "take the caller by value: write `Caller`. A reference is the server's state",
+        );
     } else if reference.mutability.is_some() {
         errors.at(reference, "requests share state, so it cannot be `&mut`: take `&T`, and keep what changes in a `Mutex`");
     } else if last_name(target).is_some_and(|name| name == "Context") {

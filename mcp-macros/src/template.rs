@@ -68,7 +68,7 @@ pub fn check(uri: &LitStr, params: &[Param], errors: &mut Errors) {
             }
             // The struct's fields are not known here, so `build()` checks them.
             Param::All(_) => return,
-            Param::Context { .. } | Param::State(_) => {}
+            Param::Context { .. } | Param::FromRequest(_) | Param::State(_) => {}
         }
     }
     let is_bound = |name: &str| arguments.iter().any(|argument| argument.name == name);

@@ -7,6 +7,7 @@ pub mod allowance;
 mod changes;
 #[cfg(feature = "settings")]
 mod config_error;
+pub mod credentials;
 pub mod file;
 pub mod framing;
 mod limits;

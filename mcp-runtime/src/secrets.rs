@@ -7,22 +7,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex::Regex;
 use serde_json::Value;
 
-const MARK: &str = "[redacted]";
+use crate::credentials::{self, MARK};
 
-/// The shapes of well-known credentials. The first group is kept.
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
-    let shapes = [
-        r"((?i:bearer|basic) )[A-Za-z0-9._~+/-]{16,}=*",
-        r"(://[^/:@\s]*:)[^/@\s]+(@)",
-        r"((?i:password|passwd|secret|token|api[_-]?key)=)[^&\s]+",
-        r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-        r"\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|hf_)[\w-]{16,}",
-        r"\bA[KS]IA[A-Z0-9]{16}\b",
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s]*",
-    ];
     // Read as ASCII, the classes are small and quick to build.
     Regex::new(
-        &shapes
+        &credentials::SHAPES
             .join("|")
             .replace(r"\w", "A-Za-z0-9_")
             .replace(r"\b", r"(?-u:\b)")

@@ -112,6 +112,7 @@ impl Operation {
             gen_ai.tool.name = Empty,
             gen_ai.prompt.name = Empty,
             gen_ai.tool.call.arguments = Empty,
+            enduser.id = Empty,
             network.transport = transport,
             network.protocol.name = protocol,
             server.address = host.map(shown),

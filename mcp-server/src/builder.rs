@@ -213,7 +213,8 @@ impl ServerBuilder {
         self
     }
 
-    /// Hides the message of every error that a handler passes on with `?`. As with
+    /// Hides the message of every error that a handler passes on with `?`, on every transport and even
+    /// if it is a string. As with
     /// [`Error::internal`](crate::Error::internal), the error is logged, and the caller gets only a
     /// reference to the entry in the log.
     ///
@@ -427,6 +428,15 @@ impl ServerBuilder {
     #[cfg(feature = "http")]
     pub fn allow_hosts(mut self, hosts: impl IntoIterator<Item: Into<String>>) -> Self {
         self.endpoint.access.hosts.extend(hosts.into_iter().map(Into::into));
+        self
+    }
+
+    /// Lets a server with no authorization listen on an address other than loopback. Anyone who can
+    /// reach that address can then use all of it, so this is for a public server, or for one behind a
+    /// proxy that checks its callers.
+    #[cfg(feature = "http")]
+    pub fn allow_anonymous(mut self) -> Self {
+        self.endpoint.allows_anonymous = true;
         self
     }
 

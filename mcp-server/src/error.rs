@@ -1,11 +1,13 @@
 //! How a handler fails and what its caller is told, and why a server does not build.
 
-use std::{error::Error as StdError, fmt};
+use std::{any::type_name, borrow::Cow, error::Error as StdError, fmt, sync::LazyLock};
 
 use mcplane_core::{
     json,
     types::{CallToolResult, InputRequiredResult, RpcError},
 };
+use mcplane_runtime::credentials;
+use regex_lite::Regex;
 
 use crate::random;
 
@@ -18,9 +20,10 @@ type Source = Box<dyn StdError + Send + Sync>;
 /// The failure of a handler. `?` makes one from any error, `anyhow::Error` included.
 ///
 /// For a tool it becomes a result with `isError`, which the model reads. For a resource or prompt
-/// it becomes a protocol error. An error made by `?` shows its message and those of its sources,
-/// unless the server [masks errors](crate::ServerBuilder::mask_errors). To decide what callers see
-/// of an error type of your own, use [`ServerBuilder::map_error`](crate::ServerBuilder::map_error).
+/// it becomes a protocol error. Over HTTP, an error that `?` has passed on is only logged, unless it
+/// is a string. Elsewhere the caller gets its message and those of its sources. What looks like a
+/// credential is taken out of both. To decide what callers see of an error type of your own, use
+/// [`ServerBuilder::map_error`](crate::ServerBuilder::map_error).
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -50,12 +53,30 @@ enum Kind {
     Tool(String),
     Arguments(String),
     NotFound(String),
+    /// A string that `?` has passed on, which the author has therefore written.
+    Written(Source),
     Other(Source),
     Internal(Source),
     Panic(String),
     Store(std::io::Error),
     Protocol(RpcError),
     InputRequired(InputRequiredResult),
+}
+
+/// Which of the errors that `?` has passed on are kept from a caller.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mask {
+    Nothing,
+    AllButStrings,
+    All,
+}
+
+/// `text` without what is shaped like a credential.
+fn without_credentials(text: &str) -> String {
+    static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&credentials::SHAPES.join("|")).expect("the patterns are valid")
+    });
+    SHAPES.replace_all(text, format!("${{1}}${{2}}${{4}}{}${{3}}", credentials::MARK)).into_owned()
 }
 
 impl Error {
@@ -127,7 +148,7 @@ impl Error {
     pub(crate) fn of_resource(self, uri: &str) -> Self {
         let Kind::NotFound(message) = *self.0 else { return self };
         let mut error = RpcError::resource_not_found(uri);
-        error.message = message;
+        error.message = without_credentials(&message);
         Self::protocol(error)
     }
 
@@ -175,7 +196,7 @@ impl Error {
     }
 
     /// What the caller of a tool gets.
-    pub(crate) fn for_tool(self, mask: bool) -> Result<CallToolResult, Box<RpcError>> {
+    pub(crate) fn for_tool(self, mask: Mask) -> Result<CallToolResult, Box<RpcError>> {
         match *self.0 {
             Kind::Protocol(_) => Err(self.for_request(mask)),
             _ => Ok(CallToolResult::error(self.for_request(mask).message)),
@@ -183,24 +204,31 @@ impl Error {
     }
 
     /// What the sender of any other request gets.
-    pub(crate) fn for_request(self, mask: bool) -> Box<RpcError> {
+    pub(crate) fn for_request(self, mask: Mask) -> Box<RpcError> {
         Box::new(match *self.0 {
             Kind::Protocol(error) => error,
-            Kind::Arguments(message) | Kind::NotFound(message) => RpcError::invalid_params(message),
-            Kind::Tool(message) => RpcError::internal(message),
+            // This repeats only what the caller has sent.
+            Kind::Arguments(message) => RpcError::invalid_params(message),
+            Kind::NotFound(message) => RpcError::invalid_params(without_credentials(&message)),
+            Kind::Tool(message) => RpcError::internal(without_credentials(&message)),
             Kind::Store(_) => RpcError::internal(format!(
                 "The server's store is unavailable (reference {})",
                 self.log()
             )),
-            Kind::Other(_) if !mask => RpcError::internal(self.to_string()),
+            Kind::Written(_) if mask != Mask::All => RpcError::internal(self.shown()),
+            Kind::Other(_) if mask == Mask::Nothing => RpcError::internal(self.shown()),
             _ => RpcError::internal(format!("Internal error (reference {})", self.log())),
         })
+    }
+
+    fn shown(&self) -> String {
+        without_credentials(&self.to_string())
     }
 
     /// Logs the error, and gives the reference under which it can be found.
     pub(crate) fn log(&self) -> String {
         let reference = format!("{:016x}", u64::from_le_bytes(random::bytes()));
-        let error = json::one_line(&self.to_string());
+        let error = json::one_line(&self.shown());
         if tracing::enabled!(tracing::Level::ERROR) {
             tracing::error!(%reference, %error, "a handler failed");
         } else {
@@ -227,6 +255,11 @@ fn print(line: &str) {
 
 impl<E: Into<Box<dyn StdError + Send + Sync>>> From<E> for Error {
     fn from(source: E) -> Self {
+        // `TypeId` cannot tell, since a `&str` need not be `'static`.
+        let strings = [type_name::<&str>(), type_name::<String>(), type_name::<Cow<'_, str>>()];
+        if strings.contains(&type_name::<E>()) {
+            return Self(Box::new(Kind::Written(source.into())));
+        }
         Self::classify(source.into())
     }
 }
@@ -246,10 +279,10 @@ pub(crate) enum PublicError {
 #[cfg(feature = "http")]
 impl PublicError {
     /// Keeps of `error` what its caller may see.
-    pub fn of(error: Error, mask: bool) -> Self {
+    pub fn of(error: Error, mask: Mask) -> Self {
         match *error.0 {
             Kind::Arguments(message) => Self::Arguments(message),
-            Kind::NotFound(message) => Self::NotFound(message),
+            Kind::NotFound(message) => Self::NotFound(without_credentials(&message)),
             Kind::Protocol(error) => Self::Protocol(error),
             _ => Self::Tool(error.for_request(mask).message),
         }
@@ -293,7 +326,7 @@ impl fmt::Display for Error {
             Kind::Protocol(error) => error.fmt(f),
             Kind::Store(error) => error.fmt(f),
             Kind::InputRequired(_) => f.write_str("this request cannot ask for input"),
-            Kind::Other(error) | Kind::Internal(error) => {
+            Kind::Written(error) | Kind::Other(error) | Kind::Internal(error) => {
                 let mut text = error.to_string();
                 for source in std::iter::successors(error.source(), |&error| error.source()) {
                     let cause = source.to_string();

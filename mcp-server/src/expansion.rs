@@ -10,16 +10,18 @@ pub use serde;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use crate::{
+    Caller, FromRequest, IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult,
+    Result,
+    from_request::known_caller,
+    route::Subject,
+    source::{Cursor, Page},
+    state::{Need, State},
+};
 pub use crate::{
     Context, Error, Form, Route, Router,
     context::{Choice, FormField},
     schema::parameters::{Names, Parameters},
-};
-use crate::{
-    IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult, Result,
-    route::Subject,
-    source::{Cursor, Page},
-    state::{Need, State},
 };
 
 /// The type that a macro emits beside a function.
@@ -211,6 +213,11 @@ impl FromContext for Context {
     }
 }
 
+/// Makes a parameter that has `#[from_request]`. Its bound stands in one place, so a mistake is reported once.
+pub fn from_request<'a, T: FromRequest + 'a>(ctx: &'a Context) -> BoxFuture<'a, Result<T>> {
+    Box::pin(T::from_request(ctx))
+}
+
 /// Runs a plain `fn` on the blocking pool. If this is dropped before it starts, it never does.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     struct Unstarted(tokio::task::AbortHandle);
@@ -271,6 +278,32 @@ impl<I> Param<I> for Context {
 
     fn lend(held: &Self) -> Self {
         Self::new(held.round.clone())
+    }
+}
+
+impl<I> Param<I> for Caller {
+    type Held = Self;
+    type Lent<'a> = Self;
+
+    fn hold(ctx: &Context, _: &I, _: &Own) -> Result<Self> {
+        known_caller(ctx)
+    }
+
+    fn lend(held: &Self) -> Self {
+        held.clone()
+    }
+}
+
+impl<I> Param<I> for Option<Caller> {
+    type Held = Self;
+    type Lent<'a> = Self;
+
+    fn hold(ctx: &Context, _: &I, _: &Own) -> Result<Self> {
+        Ok(ctx.caller().cloned())
+    }
+
+    fn lend(held: &Self) -> Self {
+        held.clone()
     }
 }
 
@@ -369,7 +402,7 @@ pub trait AsyncCall<'a, A, O> {
     label = "its parameters or its result do not fit",
     note = "a lister is like `async fn rows(db: &Db, cursor: Cursor) -> Result<Page<Resource>>`",
     note = "a completer is like `async fn names(db: &Db, typed: String) -> Result<Vec<String>>`",
-    note = "each may take a `Context` and state by reference, in up to four parameters"
+    note = "each may take a `Context`, a `Caller` and state by reference, in up to four parameters"
 )]
 pub trait Helper<I, O, P>: Send + Sync + 'static {
     /// Makes `build()` fail unless its state can be supplied.

@@ -19,6 +19,7 @@ mod era;
 mod error;
 #[doc(hidden)]
 pub mod expansion;
+mod from_request;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 #[cfg(feature = "http")]
@@ -48,13 +49,14 @@ pub use self::{
     connection::ServeError,
     context::{Amount, Answer, Asking, Committed, Context, Form, MayAsk, Question},
     error::{BuildError, ContextError, Error, Result},
+    from_request::FromRequest,
     request::Request,
     response::Response,
     route::{
         IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult, Json, Message,
         Route, Router, cloning,
     },
-    server::Server,
+    server::{Announced, Server},
     source::Item,
     stdio::guard_stdio,
     store::{MemoryStore, Store},

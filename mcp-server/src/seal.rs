@@ -7,6 +7,9 @@
 //!
 //! Format 2 begins with the byte 2, and has the JSON of a paused handler's handle in place of a
 //! journal. A release that knows only format 1 refuses it, and so does not run the handler again.
+//!
+//! The cursor of a list is sealed in format 1, with its place for a journal. Its binding has the list's
+//! method, so it never opens as the state of a call.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 

@@ -15,6 +15,7 @@ use crate::{
     BuildError, Error, MemoryStore, Result, Router, Store,
     asking::{Acts, PausedCalls},
     catalog::{Catalog, Offered, Visibility},
+    error::Mask,
     middleware::Layers,
     route::Method,
     seal::KeyRing,
@@ -52,12 +53,12 @@ impl Server {
     /// let mut changes = client.subscribe([change.clone()]).await?;
     /// assert!(server.is_watched("ci://status"));
     ///
-    /// server.resource_updated("ci://status").await;
+    /// server.resource_updated("ci://status");
     /// assert_eq!(changes.next().await.unwrap()?, change);
     /// # Ok(()) }
     /// ```
-    pub async fn resource_updated(&self, uri: impl Into<String>) {
-        self.shared().publish(&Change::Resource(uri.into()));
+    pub fn resource_updated(&self, uri: impl Into<String>) -> Announced {
+        self.announce(&Change::Resource(uri.into()))
     }
 
     /// Whether any client of this process watches `uri`. Use it to stop polling for changes that
@@ -67,18 +68,18 @@ impl Server {
     }
 
     /// Tells clients that the resources of a template's lister or of a source have changed.
-    pub async fn resource_list_changed(&self) {
-        self.shared().publish(&Change::Resources);
+    pub fn resource_list_changed(&self) -> Announced {
+        self.announce(&Change::Resources)
     }
 
     /// Tells clients that the tools of a source have changed.
-    pub async fn tool_list_changed(&self) {
-        self.shared().publish(&Change::Tools);
+    pub fn tool_list_changed(&self) -> Announced {
+        self.announce(&Change::Tools)
     }
 
     /// Tells clients that the prompts of a source have changed.
-    pub async fn prompt_list_changed(&self) {
-        self.shared().publish(&Change::Prompts);
+    pub fn prompt_list_changed(&self) -> Announced {
+        self.announce(&Change::Prompts)
     }
 
     /// Adds routes while the server runs, and tells its clients. If one route is refused, none is
@@ -135,6 +136,11 @@ impl Server {
     pub async fn finish_acts(&self) {
         let limit = self.shared().limits.commit_time;
         let _ = tokio::time::timeout(limit, self.shared().acts.all_ended()).await;
+    }
+
+    fn announce(&self, change: &Change) -> Announced {
+        self.shared().publish(change);
+        Announced(())
     }
 
     fn remove(&self, kind: Kind, id: &str) -> bool {
@@ -262,10 +268,34 @@ impl Shared {
         error.mapped(|cause| self.error_maps.iter().find_map(|map| map(cause)))
     }
 
+    /// A caller over HTTP is a stranger, and one on stdio has started the process.
+    pub fn mask(&self, is_http: bool) -> Mask {
+        if self.masks_errors {
+            Mask::All
+        } else if is_http {
+            Mask::AllButStrings
+        } else {
+            Mask::Nothing
+        }
+    }
+
     /// Tells the subscribers of this server, and those of its replicas.
     pub fn publish(&self, change: &Change) {
         self.subscribers.publish(change);
         #[cfg(feature = "http")]
         self.replica().inspect(|replica| replica.announce(change));
+    }
+}
+
+/// A change that is on its way to the clients. It is a future that is ready at once, so the change is
+/// announced whether or not you await it.
+#[derive(Debug)]
+pub struct Announced(());
+
+impl Future for Announced {
+    type Output = ();
+
+    fn poll(self: std::pin::Pin<&mut Self>, _: &mut std::task::Context<'_>) -> std::task::Poll<()> {
+        std::task::Poll::Ready(())
     }
 }

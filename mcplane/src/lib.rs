@@ -472,6 +472,8 @@ pub use mcplane_macros::router;
 /// | `#[param(header = "Region")] name: T` | The caller, who repeats the argument in the HTTP header `Mcp-Param-Region` |
 /// | `#[args] input: T` | The caller, as one struct that holds all the arguments |
 /// | `ctx: Context` | The server. A [`Context`] reports progress and asks questions |
+/// | `caller: Caller`, `caller: Option<Caller>` | The request's credentials. Without the `Option`, a request that has no [`Caller`] fails |
+/// | `#[from_request] tenant: T` | The type's implementation of [`FromRequest`] |
 /// | `db: &T` | The server's [state](ServerBuilder::state) |
 ///
 /// # Options
@@ -519,10 +521,10 @@ pub use mcplane_runtime::{Limits, task::BoxFuture};
 #[cfg(feature = "auth")]
 pub use mcplane_server::auth;
 pub use mcplane_server::{
-    Amount, Answer, Asking, BuildError, Caller, Committed, Context, ContextError, Error, Form,
-    IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult, Item, Json, MayAsk,
-    MemoryStore, Message, Question, Request, Response, Result, Route, Router, ServeError, Server,
-    ServerBuilder, Store, cloning, guard_stdio, middleware,
+    Amount, Announced, Answer, Asking, BuildError, Caller, Committed, Context, ContextError, Error,
+    Form, FromRequest, IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult,
+    Item, Json, MayAsk, MemoryStore, Message, Question, Request, Response, Result, Route, Router,
+    ServeError, Server, ServerBuilder, Store, cloning, guard_stdio, middleware,
 };
 #[cfg(feature = "http")]
 pub use mcplane_server::{Bus, HttpBody, HttpService, MemoryBus};
@@ -784,7 +786,8 @@ pub mod prelude {
     pub use serde::{Deserialize, Serialize};
 
     pub use crate::{
-        Answer, Context, Error, Form, Json, Message, Result, Router, ServeError, Server, prompt,
+        Answer, Caller, Context, Error, Form, Json, Message, Result, Router, ServeError, Server,
+        prompt,
         protocol::{Content, LogLevel},
         resource, routes, tool,
     };

@@ -228,7 +228,7 @@ async fn folders(ctx: Context) -> Result<String> {
 
 #[tool]
 async fn touch(ctx: Context, uri: String) {
-    ctx.resource_updated(uri).await;
+    ctx.resource_updated(uri);
 }
 
 #[tool]

@@ -71,7 +71,7 @@ async fn cancel_order(
     }
     let ctx = ctx.commit().await?;
     let refund = shop.refund(&order, &reason, notify, ctx.idempotency_key()).await?;
-    ctx.resource_updated(format!("shop://orders/{order_id}")).await;
+    ctx.resource_updated(format!("shop://orders/{order_id}"));
     Ok(Json(refund))
 }
 

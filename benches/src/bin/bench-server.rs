@@ -27,7 +27,7 @@ struct Row {
 fn many(count: usize) -> Router {
     #[tool]
     async fn touch(ctx: Context, a: i64, b: i64) -> i64 {
-        ctx.resource_updated("db://watched").await;
+        ctx.resource_updated("db://watched");
         a + b
     }
     let routes = (0..count).flat_map(|n| {

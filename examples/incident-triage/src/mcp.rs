@@ -85,7 +85,7 @@ async fn check_pool(ctx: Context, shop: &Shop) -> Result<Json<PoolReport>> {
     let (report, errors) = shop.check_pool(|done| ctx.progress(done, BURST)).await?;
     for error in errors {
         shop.log_error(error).await?;
-        ctx.resource_updated("log://server/errors/today").await;
+        ctx.resource_updated("log://server/errors/today");
     }
     Ok(Json(report))
 }

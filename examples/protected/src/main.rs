@@ -7,8 +7,8 @@ use mcplane::{
 
 /// Greet the caller.
 #[tool(read_only, scopes = ["greet"])]
-async fn greet(ctx: Context) -> String {
-    format!("Hello, {}!", ctx.caller().map_or("stranger", |caller| caller.subject()))
+async fn greet(caller: Caller) -> String {
+    format!("Hello, {}!", caller.subject())
 }
 
 #[tokio::main]

@@ -48,6 +48,6 @@ async fn export(ctx: Context, db: &Db, #[serde(default)] mut after: i64) -> Resu
 #[mcplane::notification("notifications/tracker/viewed")]
 async fn viewed(ctx: Context, db: &Db, id: i64) -> Result<()> {
     db.count_view(id).await?;
-    ctx.resource_updated(crate::issues::uri(id)).await;
+    ctx.resource_updated(crate::issues::uri(id));
     Ok(())
 }

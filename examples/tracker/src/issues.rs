@@ -52,7 +52,7 @@ impl Issues {
         #[serde(alias = "summary")] title: String,
     ) -> Result<i64> {
         let id = self.0.create(title).await?;
-        ctx.server().resource_list_changed().await;
+        ctx.server().resource_list_changed();
         Ok(id)
     }
 
@@ -72,7 +72,7 @@ impl Issues {
         if let Some(assignee) = assignee {
             self.0.assign(id, assignee).await?;
         }
-        ctx.resource_updated(uri(id)).await;
+        ctx.resource_updated(uri(id));
         Ok(())
     }
 
@@ -85,7 +85,7 @@ impl Issues {
             answer.accepted().ok_or_else(|| Error::tool("The user gave no date."))?;
         let ctx = ctx.commit().await?;
         self.0.schedule(id, due).await?;
-        ctx.resource_updated(uri(id)).await;
+        ctx.resource_updated(uri(id));
         Ok(format!("Issue {id} is due on {due}."))
     }
 
@@ -95,7 +95,7 @@ impl Issues {
         self.0.get(id).await?;
         let ctx = ctx.approve(format!("Delete issue {id}?")).await?;
         self.0.delete(id).await?;
-        ctx.server().resource_list_changed().await;
+        ctx.server().resource_list_changed();
         Ok(format!("Deleted issue {id}."))
     }
 

@@ -23,7 +23,7 @@ pub async fn save_search(
     words: String,
 ) -> Result<()> {
     db.save_search(Search { name, words }).await?;
-    ctx.server().tool_list_changed().await;
+    ctx.server().tool_list_changed();
     Ok(())
 }
 

@@ -56,7 +56,7 @@ async fn start(options: &Options, gateway: &Gateway, is_traced: bool) -> Result<
             );
         }
         server = match &gateway.issuer {
-            _ if gateway.no_auth => server,
+            _ if gateway.no_auth => server.allow_anonymous(),
             Some(issuer) => server.auth(oauth(gateway, issuer, address)),
             None if has_keys => server.auth(host.api_keys()?),
             None => {

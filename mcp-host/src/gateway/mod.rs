@@ -60,13 +60,13 @@ pub(crate) fn serve(
         while changes.changed().await.is_ok() {
             let now @ [tools, prompts, resources] = *changes.borrow_and_update();
             if tools != seen[0] {
-                announcer.tool_list_changed().await;
+                announcer.tool_list_changed();
             }
             if prompts != seen[1] {
-                announcer.prompt_list_changed().await;
+                announcer.prompt_list_changed();
             }
             if resources != seen[2] {
-                announcer.resource_list_changed().await;
+                announcer.resource_list_changed();
             }
             seen = now;
         }

@@ -70,7 +70,7 @@ impl Ending {
             Outcome::Raw(raw) => Ok(Self::Text(raw.text)),
             outcome => Ok(Self::Result(Response(outcome).result().unwrap_or_default())),
         });
-        ending.unwrap_or_else(|error| Self::Error(PublicError::of(error, shared.masks_errors)))
+        ending.unwrap_or_else(|error| Self::Error(PublicError::of(error, shared.mask(true))))
     }
 
     fn into_outcome(self, request: &Request) -> Result<Outcome> {

@@ -9,6 +9,7 @@ use mcplane_core::{
     json, method,
     suggest::nearest,
     types::{Change, JsonObject, RpcError},
+    uri_template,
 };
 
 use self::registry::{Checked, Registry};
@@ -17,7 +18,7 @@ use crate::{
     Error, Item, Request, Result, Router,
     asking::{self, Round},
     middleware::Layers,
-    route::Entry,
+    route::{Entry, paths},
     source::{Claims, Cursor, Definition, Kind, SourceEntry},
     state::State,
 };
@@ -82,10 +83,16 @@ fn is_visible(round: &Round, definition: &Definition, kind: Kind, id: &str) -> b
     }
     let Some(rule) = &round.shared().visibility else { return true };
     let target = Some(id).filter(|_| kind != Kind::Template);
-    if round.request.target() == target {
-        return rule(&round.request, definition.item());
-    }
-    rule(&round.request.about(target), definition.item())
+    let accepts = |target: Option<&str>| {
+        if round.request.target() == target {
+            return rule(&round.request, definition.item());
+        }
+        rule(&round.request.about(target), definition.item())
+    };
+    // A handler gets its variables decoded, so to it `mail://a%40b` is `mail://a@b`.
+    let has_escapes = kind == Kind::Resource && id.contains('%');
+    let decoded = if has_escapes { uri_template::decode(id) } else { None };
+    accepts(target) && decoded.is_none_or(|decoded| accepts(Some(&decoded)))
 }
 
 /// Whether the item `id` belongs in this caller's lists.
@@ -171,6 +178,9 @@ impl Catalog {
         let Some(owner) = self.registry().owner(kind, id) else { return Ok(None) };
         let Some(found) = find_in(owner, round, kind, id).await? else { return Ok(None) };
         let is_guarded = kind == Kind::Resource && round.server.hides_items();
+        if is_guarded && self.is_hidden_once_decoded(round, id)? {
+            return Ok(None);
+        }
         let plain = is_guarded.then(|| plain_spelling(&found, id)).filter(|plain| plain != id);
         let Some(plain) = plain else { return Ok(Some(found)) };
         // The plain spelling can have an owner of its own, as `doc://secret` has beside `doc://{name}`.
@@ -180,6 +190,21 @@ impl Catalog {
             None => true,
         };
         Ok((is_allowed && is_visible(round, found.definition(), kind, &plain)).then_some(found))
+    }
+
+    /// Whether `uri` without its escapes is that of a hidden fixed resource, as `mail://boss@corp` may
+    /// be beside `mail://{who}`. It fails if the caller lacks that resource's scopes.
+    fn is_hidden_once_decoded(&self, round: &Round, uri: &str) -> Result<bool> {
+        let Some(decoded) = uri_template::decode(uri).filter(|it| it != uri) else {
+            return Ok(false);
+        };
+        let Some(fixed) = self.registry().get(Kind::Resource, &decoded).cloned() else {
+            return Ok(false);
+        };
+        if !is_visible(round, &fixed.definition, Kind::Resource, &decoded) {
+            return Ok(true);
+        }
+        demand_scopes(&round.request, fixed.definition.required_scopes()).map(|()| false)
     }
 
     /// Like [`find`](Self::find), but an item that is not there is an error.
@@ -238,13 +263,17 @@ async fn find_in(owner: Owner, round: &Round, kind: Kind, id: &str) -> Result<Op
     if !is_visible(round, found.definition(), kind, id) {
         return Ok(None);
     }
-    demand_scopes(&round.request, found.definition().required_scopes()).map(|()| Some(found))
+    demand_scopes(&round.request, found.definition().required_scopes())?;
+    if let Found::Route(entry, variables) = &found {
+        paths::check(variables, &entry.any_paths)?;
+    }
+    Ok(Some(found))
 }
 
 /// The URI as a rule's author would write it. `record://%32` and `record://02` reach the same
 /// handler with the same number as `record://2`, so they must not get past a rule on that.
 fn plain_spelling(found: &Found, uri: &str) -> String {
-    let uri = mcplane_core::uri_template::normalise(uri);
+    let uri = uri_template::normalise(uri);
     let Found::Route(entry, variables) = found else { return uri };
     let Some(template) = &entry.template else { return uri };
     let read = entry.definition.admit(variables.clone(), uri.len()).unwrap_or_default();

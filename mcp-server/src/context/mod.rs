@@ -7,13 +7,13 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 use mcplane_core::{
     jsonrpc::encode,
     method,
-    types::{Change, InputRequiredResult, JsonObject, LogLevel, LogMessage, Progress},
+    types::{InputRequiredResult, JsonObject, LogLevel, LogMessage, Progress},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 pub use self::question::{Answer, Choice, Form, FormField, Question};
-use crate::{Caller, ContextError, Request, asking::Round, request::Call, state::Need};
+use crate::{Announced, Caller, ContextError, Request, asking::Round, request::Call, state::Need};
 
 /// In an outbox, this stands for the end of the connection and not of the stream.
 #[cfg(feature = "http")]
@@ -400,8 +400,8 @@ impl<Stage> Context<Stage> {
     }
 
     /// Tells every client that watches `uri` that its contents have changed.
-    pub async fn resource_updated(&self, uri: impl Into<String>) {
-        self.round.shared().publish(&Change::Resource(uri.into()));
+    pub fn resource_updated(&self, uri: impl Into<String>) -> Announced {
+        self.round.server.resource_updated(uri)
     }
 }
 

@@ -1,6 +1,10 @@
 //! The four lists: the mounted functions, then what each lister and source supplies, page by page.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use mcplane_core::{json, jsonrpc::encode, types::ListParams};
@@ -12,6 +16,7 @@ use crate::{
     catalog::{self, Catalog, Owner},
     response::Outcome,
     route::Entry,
+    seal::Sealed,
     source::{Cursor, Definition, Kind, Page, SourceEntry},
 };
 
@@ -51,10 +56,8 @@ impl Place {
         let mut parts = text.strip_prefix('p')?.splitn(3, '.');
         let serial = parts.next()?.parse().ok()?;
         let Some(sent) = parts.next() else { return Some(Self { serial, inside: None }) };
-        let (list, position, next_id) = match parts.next() {
-            Some(rest) => serde_json::from_slice(&URL_SAFE_NO_PAD.decode(rest).ok()?).ok()?,
-            None => (Kind::Resource as u8, None, None),
-        };
+        let rest = URL_SAFE_NO_PAD.decode(parts.next()?).ok()?;
+        let (list, position, next_id): (u8, _, _) = serde_json::from_slice(&rest).ok()?;
         let inside = Inside { position, sent: sent.parse().ok()?, next_id };
         (list == kind as u8).then_some(Self { serial, inside: Some(inside) })
     }
@@ -211,10 +214,40 @@ pub(crate) async fn page(
     Ok(Page::new(items))
 }
 
+/// Whether the text of a place tells nothing, because it is only a count of public routes. Such a
+/// cursor needs no key, and so works in any process.
+fn is_public(round: &Round, place: &str) -> bool {
+    let is_count = place.strip_prefix('p').is_some_and(|serial| serial.parse::<u64>().is_ok());
+    is_count && !round.server.hides_items()
+}
+
+/// The key of a supplier's row may be secret, and so may how many routes are hidden.
+fn seal_cursor(round: &Round, place: String) -> String {
+    const LIFE: Duration = Duration::from_secs(365 * 24 * 3600);
+    if is_public(round, &place) {
+        return place;
+    }
+    let binding = round.request.binding(&round.server);
+    round.shared().keys.seal(&Sealed::<_, ()>::Journal(place), &binding, SystemTime::now() + LIFE)
+}
+
+fn open_cursor(round: &Round, sent: String) -> Result<String> {
+    if is_public(round, &sent) {
+        return Ok(sent);
+    }
+    let binding = round.request.binding(&round.server);
+    match round.shared().keys.open::<String, ()>(&sent, &binding, SystemTime::now()) {
+        Ok(Sealed::Journal(place)) => Ok(place),
+        _ => Err(Cursor::refusal()),
+    }
+}
+
 /// Answers a request for a list, by joining definitions that are JSON already.
 pub(super) async fn answer(round: &Round, kind: Kind) -> Result<Outcome> {
     let (shared, revision) = (round.shared(), round.request.revision());
-    let cursor = Cursor::new(round.request.parse::<ListParams>()?.cursor, shared.limits.page_size);
+    let sent = round.request.parse::<ListParams>()?.cursor;
+    let position = sent.map(|sent| open_cursor(round, sent)).transpose()?;
+    let cursor = Cursor::new(position, shared.limits.page_size);
     let Page { items, next } = page(&shared.catalog, round, kind, &cursor).await?;
     let member = match kind {
         Kind::Tool => "tools",
@@ -224,7 +257,7 @@ pub(super) async fn answer(round: &Round, kind: Kind) -> Result<Outcome> {
     };
     let entries: Vec<_> = items.iter().map(|definition| definition.listed(revision)).collect();
     let mut json = [format!(r#"{{"{member}":["#).as_bytes(), &entries.join(&b','), b"]}"].concat();
-    if let Some(next) = next {
+    if let Some(next) = next.map(|place| seal_cursor(round, place)) {
         encode::extend_object(&mut json, &format!(r#""nextCursor":"{next}""#));
     }
     Ok(Outcome::Page(json))
@@ -250,12 +283,5 @@ mod tests {
             prop_assert_eq!(Place::parse(&text[..text.len() - 1], Kind::Tool), None);
             prop_assert_eq!(Place::parse(&text, Kind::Tool), Some(place));
         }
-    }
-
-    #[test]
-    fn the_cursors_of_the_first_release_are_read() {
-        assert_eq!(Place::parse("p7", Kind::Tool), Some(Place { serial: 7, inside: None }));
-        let inside = Some(Inside { sent: 3, ..Inside::default() });
-        assert_eq!(Place::parse("p7.3", Kind::Resource), Some(Place { serial: 7, inside }));
     }
 }

@@ -143,7 +143,7 @@ pub(crate) fn notify(
     Some(Box::pin(async move {
         if let Err(error) = pass(&server, &request, None).await {
             let (method, error) =
-                (request.method(), error.for_request(server.shared().masks_errors));
+                (request.method(), error.for_request(server.shared().mask(false)));
             crate::error::warn(
                 &format!("the notification `{method}` failed: {error}").replace('\n', " "),
             );
@@ -163,11 +163,10 @@ fn list_hint(server: &Server) -> CacheHint {
 /// Encodes the end of a request in the form of its revision.
 fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answer {
     let (stamp, id, revision) = (&server.shared().stamp, request.id(), request.revision());
+    let mask = || server.shared().mask(request.is_http());
     let outcome = outcome.or_else(|error| match request.method() {
-        method::CALL_TOOL => error
-            .for_tool(server.shared().masks_errors)
-            .map(|result| crate::Response::from(result).0),
-        _ => Err(error.for_request(server.shared().masks_errors)),
+        method::CALL_TOOL => error.for_tool(mask()).map(|result| crate::Response::from(result).0),
+        _ => Err(error.for_request(mask())),
     });
     let response = match outcome {
         Ok(Outcome::Tool { mut result, wraps }) => {

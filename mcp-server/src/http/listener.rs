@@ -50,7 +50,7 @@ impl Server {
         let (server, address) = (self.clone(), address.to_string());
         async move {
             let stop = termination()?;
-            let listener = bind(&address).await.map_err(|error| {
+            let listener = bind(&server, &address).await.map_err(|error| {
                 io::Error::new(error.kind(), format!("{address:?} cannot be listened on: {error}"))
             })?;
             tracing::info!("serving MCP at http://{}/mcp", listener.local_addr()?);
@@ -86,9 +86,7 @@ impl Server {
         let server = self.clone();
         async move {
             let is_local = listener.local_addr()?.ip().to_canonical().is_loopback();
-            if let Some(warning) = exposure(&server, listener.local_addr()?) {
-                crate::error::warn(&warning);
-            }
+            check_exposure(&server, listener.local_addr()?)?;
             let stopping = watch::Sender::new(());
             let service = HttpService { server: server.clone(), is_local };
             let stop = async { (stop.await, super::linger(&server).await) };
@@ -108,19 +106,27 @@ impl Server {
     }
 }
 
-/// What the owner of a server that listens at `address` must know.
-fn exposure(_server: &Server, address: SocketAddr) -> Option<String> {
+/// Refuses an address at which strangers could use the server, unless its author has allowed that.
+fn check_exposure(server: &Server, address: SocketAddr) -> io::Result<()> {
     #[cfg(feature = "auth")]
-    if _server.endpoint().auth.is_some() {
-        return None;
+    if server.endpoint().auth.is_some() {
+        return Ok(());
     }
-    (!address.ip().to_canonical().is_loopback()).then(|| format!("{address} is not loopback and the server has no authorization, so anyone who can reach it can use it. Add `.auth(…)` to its builder"))
+    if server.endpoint().allows_anonymous || address.ip().to_canonical().is_loopback() {
+        return Ok(());
+    }
+    let message = format!(
+        "{address} is not loopback and the server has no authorization, so anyone who could reach it \
+         could use it. Add `.auth(…)` to its builder, or `.allow_anonymous()` to let them"
+    );
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
 }
 
-async fn bind(address: &str) -> io::Result<TcpListener> {
+async fn bind(server: &Server, address: &str) -> io::Result<TcpListener> {
     let mut outcome = Err(io::ErrorKind::AddrNotAvailable.into());
     for address in tokio::net::lookup_host(address).await? {
         outcome = outcome.or_else(|_: io::Error| {
+            check_exposure(server, address)?;
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(cfg!(unix))?;
             socket.bind(address)?;
@@ -291,14 +297,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_an_open_server_beyond_loopback_is_warned_of() {
+    fn only_an_open_server_beyond_loopback_is_refused() {
         let builder = || Server::builder("test", "1");
-        let warning = |server: crate::ServerBuilder, address: &str| {
-            exposure(&server.build().unwrap(), address.parse().unwrap())
+        let may_listen = |server: crate::ServerBuilder, address: &str| {
+            check_exposure(&server.build().unwrap(), address.parse().unwrap()).is_ok()
         };
-        assert!(warning(builder(), "0.0.0.0:80").unwrap().contains("no authorization"));
-        assert_eq!(warning(builder(), "[::1]:80"), None);
+        assert!(!may_listen(builder(), "0.0.0.0:80"));
+        assert!(may_listen(builder(), "[::1]:80"));
+        assert!(may_listen(builder().allow_anonymous(), "0.0.0.0:80"));
         #[cfg(feature = "auth")]
-        assert_eq!(warning(builder().auth(crate::auth::ApiKeys::new()), "0.0.0.0:80"), None);
+        assert!(may_listen(builder().auth(crate::auth::ApiKeys::new()), "0.0.0.0:80"));
     }
 }

@@ -23,6 +23,7 @@ use crate::Server;
 #[derive(Default)]
 pub(crate) struct Endpoint {
     pub access: Access,
+    pub allows_anonymous: bool,
     #[cfg(feature = "auth")]
     pub auth: Option<crate::auth::Auth>,
     pub(crate) capacity: Capacity,

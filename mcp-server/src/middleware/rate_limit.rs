@@ -25,14 +25,15 @@ type KeyOf = Box<dyn Fn(&Request) -> String + Send + Sync>;
 /// Refuses calls, reads, prompts, completions and your own methods beyond a rate. Lists are not
 /// counted, and a call that asks questions counts once.
 ///
-/// A refusal is the error `RpcError::BUSY`, with `retryAfterMs` in its data.
+/// A refused call gets a tool error that says how long to wait. Any other request gets the error
+/// `RpcError::BUSY`, with `retryAfterMs` in its data.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> mcplane::Result<()> {
 /// use std::time::Duration;
 ///
-/// use mcplane::{Era, middleware::RateLimit, prelude::*, protocol::RpcError, testing};
+/// use mcplane::{Era, middleware::RateLimit, prelude::*, testing};
 ///
 /// /// Send the newsletter.
 /// #[tool]
@@ -45,7 +46,7 @@ type KeyOf = Box<dyn Fn(&Request) -> String + Send + Sync>;
 ///
 /// let (client, _) = testing::connect(&server, Era::Modern).await;
 /// client.call_tool("send", ()).await?;
-/// assert_eq!(client.call_tool("send", ()).await.unwrap_err().code(), Some(RpcError::BUSY));
+/// assert!(client.call_tool("send", ()).await?.text().starts_with("Rate limit reached"));
 /// # Ok(()) }
 /// ```
 pub struct RateLimit {
@@ -126,6 +127,10 @@ impl Middleware for RateLimit {
             let key = self.key_of.as_ref().map(|key_of| self.hasher.hash_one(key_of(&request)));
             if let Err(wait) = self.allowance.take(key) {
                 let message = format!("Rate limit reached; try again in {wait} ms");
+                if request.method() == CALL_TOOL {
+                    // Most hosts show their model no protocol error.
+                    return Err(crate::Error::tool(message));
+                }
                 let data = serde_json::json!({ "retryAfterMs": wait });
                 return Err(RpcError::new(RpcError::BUSY, message).data(data).into());
             }

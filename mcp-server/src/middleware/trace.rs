@@ -1,6 +1,6 @@
 //! A span and a metric for each request.
 
-use mcplane_core::{method, types::RpcError};
+use mcplane_core::{json, method, types::RpcError};
 use mcplane_runtime::{
     Side,
     telemetry::{Facts, Failure, Operation},
@@ -14,7 +14,7 @@ use crate::{Request, Response, Result, source::Kind};
 /// its outcome. With the `otel` feature the span joins the caller's trace, and its duration goes to
 /// the global meter.
 ///
-/// It records the method, and the name of a tool or prompt that exists. Arguments, URIs and the
+/// It records the method, the caller's subject, and the name of a tool or prompt that exists. Arguments, URIs and the
 /// text of errors may hold secrets, and are left out.
 ///
 /// ```
@@ -63,6 +63,11 @@ impl Middleware for Trace {
         };
         let mut operation =
             Operation::start(facts, &|key| Some(request.meta(key)?.as_str()?.to_owned()));
+        if let Some(caller) = request.caller() {
+            operation
+                .span
+                .record("enduser.id", format!("{:.128}", json::one_line(caller.subject())));
+        }
         let unnamed = name.is_none().then(|| request.clone());
         if self.records_arguments && kind == Kind::Tool {
             operation

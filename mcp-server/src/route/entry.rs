@@ -24,6 +24,8 @@ pub(crate) struct Entry {
     /// Its place in its list, which outlasts the removal of others.
     pub serial: u64,
     pub template: Option<UriTemplate>,
+    /// The variables that may hold any path.
+    pub any_paths: Vec<String>,
     /// The values of each argument that has only a few.
     pub choices: Vec<(String, Vec<String>)>,
     pub completers: Vec<(String, Helper<String, Vec<String>>)>,
@@ -114,6 +116,7 @@ impl Route {
             Subject::Item(Offer::Resource(_)) | Subject::Method { .. } => {}
         }
         check_options(&self, template.as_ref())?;
+        let any_paths = std::mem::take(&mut self.any_paths);
         let Self { subject, handler, completers, lister, cache, runner, scopes, rule, .. } = self;
         let offer = match subject {
             Subject::Item(offer) => offer,
@@ -137,6 +140,7 @@ impl Route {
             handler,
             serial: 0,
             template,
+            any_paths,
             choices,
             completers,
             lister,
@@ -237,6 +241,10 @@ fn check_options(route: &Route, template: Option<&UriTemplate>) -> Result<(), St
         route.completers.iter().find(|(name, _)| !completable.contains(&&**name))
     {
         return Err(format!("`{name}` is not an argument that clients can complete"));
+    }
+    let is_variable = |name: &str| template.is_some_and(|it| it.variables().any(|own| own == name));
+    if let Some(name) = route.any_paths.iter().find(|name| !is_variable(name)) {
+        return Err(format!("`any_path` names `{name}`, which is no variable of a template"));
     }
     if route.runner.is_some() && !matches!(route.subject, Subject::Item(Offer::Tool(_))) {
         return Err("only a tool can run as a task".into());

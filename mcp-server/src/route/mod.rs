@@ -2,6 +2,7 @@
 
 mod entry;
 mod output;
+pub(crate) mod paths;
 mod router;
 
 use std::{any::TypeId, fmt, panic::Location, sync::Arc};
@@ -153,6 +154,8 @@ pub struct Route {
     input: Option<shape::Input>,
     output: Option<shape::Source>,
     allows_unknown: bool,
+    /// The variables of its template that may hold any path.
+    any_paths: Vec<String>,
     pub(crate) needs: Vec<Need>,
     completers: Vec<(String, Helper<String, Vec<String>>)>,
     lister: Option<Helper<Cursor, Page<Resource>>>,
@@ -199,6 +202,7 @@ impl Route {
             input,
             output: None,
             allows_unknown: false,
+            any_paths: Vec::new(),
             needs: Vec::new(),
             completers: Vec::new(),
             lister: None,
@@ -453,6 +457,13 @@ impl Route {
     /// Ignores arguments that the handler does not name. By default they are refused.
     pub fn allow_unknown(mut self) -> Self {
         self.allows_unknown = true;
+        self
+    }
+
+    /// Lets a variable of this template hold an absolute path or a `..` step. By default a URI with
+    /// such a variable is refused, so that joining the variable to a folder cannot leave that folder.
+    pub fn any_path(mut self, variable: impl Into<String>) -> Self {
+        self.any_paths.push(variable.into());
         self
     }
 

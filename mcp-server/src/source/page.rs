@@ -40,7 +40,8 @@ impl Cursor {
     }
 
     pub(crate) fn refusal() -> Error {
-        RpcError::invalid_params("The cursor is not one that this server gave").into()
+        RpcError::invalid_params("The cursor is not one that this server gave. List from the start")
+            .into()
     }
 }
 

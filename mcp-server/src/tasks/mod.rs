@@ -35,7 +35,10 @@ fn methods() -> Vec<Route> {
     let handler = async |ctx: Context, ()| {
         answer(ctx.round.shared(), ctx.request()).await.map_err(|error| match error.of_store() {
             // Each of these requests may be sent again.
-            Some(_) => RpcError::new(RpcError::BUSY, error.for_request(true).message).into(),
+            Some(_) => {
+                RpcError::new(RpcError::BUSY, error.for_request(crate::error::Mask::All).message)
+                    .into()
+            }
             None => error,
         })
     };

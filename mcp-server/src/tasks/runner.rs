@@ -378,7 +378,7 @@ impl RunningTask {
 
     /// The task's result, or the protocol error with which it fails.
     fn ending(&self, outcome: Result<Outcome>) -> Result<JsonObject, Box<RpcError>> {
-        let masks = self.shared.masks_errors;
+        let masks = self.shared.mask(self.first.request.is_http());
         let mut result = match outcome {
             Ok(Outcome::Tool { result, .. }) => result,
             Ok(_) => unreachable!("a tool's attempt ends in a result or in questions"),

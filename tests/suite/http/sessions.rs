@@ -125,7 +125,7 @@ async fn changes_wait_for_the_get_stream_and_go_to_the_newest_one_only() {
     let site = Site::new(sampler::server()).await;
     let session = site.session("2025-11-25").await;
     send(session.post(&subscribe("a://1"))).await;
-    site.server.resource_updated("a://1").await;
+    site.server.resource_updated("a://1");
     let mut older = Events::open(session.request(Method::GET)).await;
     assert_eq!(older.message().await.unwrap()["params"]["uri"], "a://1");
     let mut newer = Events::open(session.request(Method::GET)).await;
@@ -179,7 +179,7 @@ async fn servers_that_share_a_store_share_their_sessions() {
     );
     send(here.post(&subscribe("a://1"))).await;
     let mut changes = Events::open(there.request(Method::GET)).await;
-    second.server.resource_updated("a://1").await;
+    second.server.resource_updated("a://1");
     assert_eq!(changes.message().await.unwrap()["params"]["uri"], "a://1");
     send(here.request(Method::DELETE)).await;
     assert_eq!(there.ping().await, 404);
@@ -196,7 +196,7 @@ async fn a_record_of_format_1_opens() {
     let site = Site::new(sampler::server().store(store)).await;
     let session = Session { url: site.url.clone(), id: "s".into() };
     let mut changes = Events::open(session.request(Method::GET)).await;
-    site.server.resource_updated("a://1").await;
+    site.server.resource_updated("a://1");
     assert_eq!(changes.message().await.unwrap()["params"]["uri"], "a://1");
     let mut asking = Events::open(session.post(&legacy_call(1, "folders", json!({})))).await;
     assert_eq!(asking.message().await.unwrap()["method"], "roots/list");

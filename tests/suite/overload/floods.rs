@@ -116,7 +116,7 @@ async fn stalled_subscribers_hold_up_neither_the_publisher_nor_anyone_else() {
     let (client, _) = testing::connect(&site.server, Era::Modern).await;
     let mut changes = client.subscribe([Change::Resource(uri.clone())]).await.unwrap();
     for _ in 0..1500 {
-        site.server.resource_updated(&uri).await;
+        site.server.resource_updated(&uri);
         bounded(changes.next()).await.unwrap().unwrap();
     }
     assert!(on_a_stream.finish().await.len() < 300, "what it missed has not coalesced");

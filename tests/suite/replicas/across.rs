@@ -74,7 +74,7 @@ impl Pair {
         };
         tokio::join!(subscribe(session, "a://1"), subscribe(elsewhere, "a://2"));
         for uri in ["a://1", "a://2"] {
-            self.here.server.resource_updated(uri).await;
+            self.here.server.resource_updated(uri);
             assert_eq!(legacy.message().await.unwrap()["params"]["uri"], uri);
         }
         assert_eq!(changes.next().await.unwrap().unwrap(), Change::Resource("a://1".into()));

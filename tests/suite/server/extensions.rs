@@ -47,7 +47,7 @@ impl Counter {
     #[mcplane::notification("notifications/counter/set", scopes = ["write"])]
     async fn set(&self, ctx: Context, to: i64) {
         self.0.store(to, SeqCst);
-        ctx.resource_updated("counter://total").await;
+        ctx.resource_updated("counter://total");
     }
 }
 

@@ -72,10 +72,9 @@ async fn a_rate_limit_allows_a_burst_for_each_key_and_refills() {
     testing::both_eras(
         || sampler::server().middleware(limit()),
         async |client, _| {
-            let call = async |tool| client.call_tool(tool, ()).await;
+            let call = async |tool| client.call_tool(tool, ()).error_for_failure().await;
             assert!(call("primes").await.is_ok() && call("primes").await.is_ok());
             let refusal = call("primes").await.unwrap_err();
-            assert_eq!(refusal.code(), Some(RpcError::BUSY));
             assert_says(refusal, &["5000 ms"]);
             assert!(call("media").await.is_ok() && client.list_tools().await.is_ok());
             tokio::time::advance(Duration::from_secs(5)).await;

@@ -5,6 +5,7 @@ mod authoring;
 #[cfg(target_os = "linux")]
 mod browser;
 mod cancellation;
+mod defaults;
 mod errors;
 mod extensions;
 #[cfg(unix)]

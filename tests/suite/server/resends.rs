@@ -225,7 +225,7 @@ async fn a_call_that_asks_counts_once_against_a_rate_limit() {
             user.accept().accept();
             client.call::<usize>("refund", ()).await.unwrap();
         }
-        assert_eq!(client.call_tool("refund", ()).await.unwrap_err().code(), Some(-31000));
+        assert_says(client.call_tool("refund", ()).await.unwrap().text(), &["Rate limit"]);
     }
 }
 
@@ -237,14 +237,10 @@ async fn made_up_state_and_a_repeated_round_earn_no_exemption() {
     let (mut unsealed, mut forged) = (last.clone(), last.clone());
     (unsealed["params"]["requestState"], forged["params"]["requestState"]) =
         (json!(null), json!("AAAA"));
-    for (round, code) in [
-        (&unsealed, json!(-31000)),
-        (&forged, json!(-32602)),
-        (&last, json!(null)),
-        (&last, json!(-31000)),
-    ] {
-        assert_eq!(wire.ask(round).await["error"]["code"], code);
-    }
+    assert_says(wire.ask(&unsealed).await, &["Rate limit"]);
+    assert_eq!(wire.ask(&forged).await["error"]["code"], -32602);
+    assert!(wire.ask(&last).await["result"]["isError"].is_null());
+    assert_says(wire.ask(&last).await, &["Rate limit"]);
 }
 
 #[tokio::test]

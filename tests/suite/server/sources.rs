@@ -492,7 +492,7 @@ async fn a_routers_middleware_wraps_its_own_routes_wherever_they_are_used() {
         );
 
         client.call::<()>("wiki_raw", ()).await.unwrap();
-        assert_eq!(code(client.call_tool("wiki_raw", ()).await), Some(-31000));
+        assert_says(client.call_tool("wiki_raw", ()).await.unwrap().text(), &["Rate limit"]);
         client.call::<()>("add", json!({ "a": 1, "b": 2 })).await.unwrap();
     })
     .await;

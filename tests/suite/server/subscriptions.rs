@@ -32,7 +32,7 @@ async fn an_update_from_a_handler_or_a_handle_reaches_both_eras() {
         legacy.subscribe([readme.clone()]).await.unwrap(),
     ];
     for from_handler in [true, false] {
-        server.resource_updated("doc://logo").await;
+        server.resource_updated("doc://logo");
         match from_handler {
             true => modern.call::<()>("touch", json!({ "uri": "doc://readme" })).await.unwrap(),
             false => server.resource_updated("doc://readme").await,
@@ -58,8 +58,8 @@ async fn each_listen_is_acknowledged_tagged_and_ended_by_its_own_id() {
     wire.ask(&wire::modern(2, "tools/list", json!({}))).await;
     server.remove_tool("add");
     for _ in 0..1000 {
-        server.resource_updated("a://1").await;
-        server.resource_updated("a://2").await;
+        server.resource_updated("a://1");
+        server.resource_updated("a://2");
     }
     let rest = wire.finish().await;
     assert_eq!(rest.len(), 2, "repeats coalesce, and nothing unasked is sent: {rest:?}");

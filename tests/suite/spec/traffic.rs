@@ -65,7 +65,7 @@ async fn exercise(client: &Client, user: &User, server: &mcplane::Server, probe:
         () = probe.started.notified() => {}
     }
     probe.ended.notified().await;
-    server.resource_updated("doc://logo").await;
+    server.resource_updated("doc://logo");
     assert!(
         server.remove_tool("echo")
             && server.remove_prompt("review")

@@ -70,6 +70,6 @@ pub(crate) async fn admit(auth: &Auth, parts: &mut Parts) -> Result<(), Refusal>
     if is_enough {
         return Ok(());
     }
-    let lack = Error::insufficient_scope(&auth.required).for_request(false);
+    let lack = Error::insufficient_scope(&auth.required).for_request(crate::error::Mask::Nothing);
     Err(Refusal::error(StatusCode::FORBIDDEN, None, lack))
 }

@@ -147,7 +147,7 @@ fn start(
         {
             Box::pin(session.save(&server, &request))
                 .await
-                .map_err(|error| crate::Error::store(error).for_request(true))?;
+                .map_err(|error| crate::Error::store(error).for_request(crate::error::Mask::All))?;
         }
         answer
     });
