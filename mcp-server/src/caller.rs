@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use mcplane_core::types::JsonObject;
+use serde::{Deserialize, Serialize};
 
 /// Who a request comes from, according to credentials that have been checked.
 ///
@@ -14,31 +15,87 @@ use mcplane_core::types::JsonObject;
 /// assert!(caller.has_scope("orders:read") && !caller.has_scope("orders:write"));
 /// ```
 ///
-/// A token verifier makes the caller, and a handler gets it from
-/// [`Context::caller`](crate::Context::caller). A tower layer of your own can also put one in the
+/// A token verifier makes the caller, and a handler takes it as a parameter. A tower layer of your own can also put one in the
 /// HTTP request's extensions. A session, a task or the state of an unfinished call belongs to the
-/// [subject](Self::subject) that started it.
+/// [principal](Self::principal) that started it.
 #[derive(Clone, PartialEq)]
 pub struct Caller(Arc<Facts>);
 
 #[derive(Clone, PartialEq)]
 struct Facts {
     subject: String,
+    issuer: Option<String>,
+    tenant: Option<String>,
+    /// Those three as one text.
+    principal: String,
     scopes: Vec<String>,
     claims: JsonObject,
     expiry: Option<SystemTime>,
 }
 
 impl Caller {
-    /// Makes a caller with no scopes. `subject` identifies the caller, so different callers must
-    /// have different subjects.
+    /// Makes a caller with no scopes. `subject` identifies the caller among those of the same issuer
+    /// and tenant.
     pub fn new(subject: impl Into<String>) -> Self {
-        Self(Arc::new(Facts {
+        let facts = Facts {
             subject: subject.into(),
+            issuer: None,
+            tenant: None,
+            principal: String::new(),
             scopes: Vec::new(),
             claims: JsonObject::new(),
             expiry: None,
-        }))
+        };
+        Self(Arc::new(facts)).with_identity(|_| {})
+    }
+
+    fn with_identity(mut self, edit: impl FnOnce(&mut Facts)) -> Self {
+        let facts = Arc::make_mut(&mut self.0);
+        edit(facts);
+        let Facts { subject, issuer, tenant, .. } = &*facts;
+        // A subject that could pass for the longer form is given that form too.
+        facts.principal = if issuer.is_none() && tenant.is_none() && !subject.starts_with('[') {
+            subject.clone()
+        } else {
+            serde_json::json!([issuer, tenant, subject]).to_string()
+        };
+        self
+    }
+
+    /// Says who has vouched for the subject. The same subject at another issuer is another caller.
+    #[must_use]
+    pub fn with_issuer(self, issuer: impl Into<String>) -> Self {
+        self.with_identity(|facts| facts.issuer = Some(issuer.into()))
+    }
+
+    /// Says which tenant the caller acts for. The same subject in another tenant is another caller.
+    #[must_use]
+    pub fn with_tenant(self, tenant: impl Into<String>) -> Self {
+        self.with_identity(|facts| facts.tenant = Some(tenant.into()))
+    }
+
+    /// Who has vouched for the subject, if that is known.
+    pub fn issuer(&self) -> Option<&str> {
+        self.0.issuer.as_deref()
+    }
+
+    /// The tenant, if the verifier has named one.
+    pub fn tenant(&self) -> Option<&str> {
+        self.0.tenant.as_deref()
+    }
+
+    /// The issuer, the tenant and the subject as one text, which is the same for no two callers. Keep
+    /// your own data for each caller under it.
+    pub fn principal(&self) -> &str {
+        &self.0.principal
+    }
+
+    /// The same caller with other scopes and claims.
+    #[cfg(feature = "http")]
+    pub(crate) fn with_rights(mut self, scopes: Vec<String>, claims: JsonObject) -> Self {
+        let facts = Arc::make_mut(&mut self.0);
+        (facts.scopes, facts.claims) = (scopes, claims);
+        self
     }
 
     /// Adds scopes.
@@ -48,11 +105,14 @@ impl Caller {
         self
     }
 
-    /// Sets the claims.
+    /// Sets the claims. Their `iss` is the issuer, unless one has been set.
     #[must_use]
-    pub fn with_claims(mut self, claims: JsonObject) -> Self {
-        Arc::make_mut(&mut self.0).claims = claims;
-        self
+    pub fn with_claims(self, claims: JsonObject) -> Self {
+        self.with_identity(|facts| {
+            let named = || Some(claims.get("iss")?.as_str()?.to_owned());
+            facts.issuer = facts.issuer.take().or_else(named);
+            facts.claims = claims;
+        })
     }
 
     /// Says when the credentials expire. The caller's streams end then.
@@ -120,4 +180,40 @@ pub(crate) fn check_scopes(scopes: &[String]) -> Result<(), String> {
         }
         None => Ok(()),
     }
+}
+
+/// Whom a stored record belongs to. Its JSON is a part of the format of sessions and tasks.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Owner {
+    #[serde(rename = "owner", default, skip_serializing_if = "String::is_empty")]
+    subject: String,
+    /// A record that lacks this belongs to its subject at any issuer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    principal: Option<String>,
+}
+
+impl Owner {
+    pub fn of(caller: Option<&Caller>) -> Self {
+        let Some(caller) = caller else { return Self::default() };
+        Self { subject: caller.subject().into(), principal: Some(caller.principal().into()) }
+    }
+
+    pub fn is(&self, caller: Option<&Caller>) -> bool {
+        match &self.principal {
+            Some(principal) => principal == caller.map_or("", Caller::principal),
+            None => self.subject == caller.map_or("", Caller::subject),
+        }
+    }
+}
+
+#[test]
+fn a_record_with_only_a_subject_opens_for_that_subject() {
+    let ann = Caller::new("ann").with_issuer("https://id.example.com");
+    let read = |stored| serde_json::from_str::<Owner>(stored).unwrap();
+    assert!(read(r#"{"owner":"ann"}"#).is(Some(&ann)));
+    assert!(!read(r#"{"owner":"bo"}"#).is(Some(&ann)) && !read("{}").is(Some(&ann)));
+
+    let stored = r#"{"owner":"ann","principal":"[\"https://id.example.com\",null,\"ann\"]"}"#;
+    assert_eq!(serde_json::to_string(&Owner::of(Some(&ann))).unwrap(), stored);
+    assert!(read(stored).is(Some(&ann)) && !read(stored).is(Some(&Caller::new(ann.principal()))));
 }

@@ -422,13 +422,15 @@ impl Request {
 
     /// Whom its sessions, tasks and sealed state belong to; empty if nobody is known.
     pub(crate) fn principal(&self) -> &str {
-        self.caller().map_or("", Caller::subject)
+        self.caller().map_or("", Caller::principal)
     }
 
-    /// What makes two requests the same call.
+    /// What makes two requests the same call. It has only the subject, so what is sealed under it names
+    /// its principal itself.
     pub(crate) fn binding(&self, server: &Server) -> Binding {
         let (name, target) = (&server.shared().info.name, self.target().unwrap_or_default());
-        Binding::new([name, self.principal(), self.method(), target], self.arguments())
+        let subject = self.caller().map_or("", Caller::subject);
+        Binding::new([name, subject, self.method(), target], self.arguments())
     }
 
     /// The headers, URI and extensions of the HTTP request, if it came over HTTP.

@@ -40,7 +40,7 @@ const HANDLE_FORMAT: u8 = 2;
 pub(crate) struct Binding([u8; 32]);
 
 impl Binding {
-    /// `parts` are the server's name, the principal, the method and the target.
+    /// `parts` are the server's name, the caller's subject, the method and the target.
     pub fn new(parts: [&str; 4], arguments: &str) -> Self {
         // Clients may encode the same arguments in another way when they send them again.
         let canonical = serde_json::from_str::<Value>(arguments).map(|v| schema::canonical(&v));

@@ -40,7 +40,7 @@ pub(super) fn short(name: &str) -> &str {
 }
 
 pub(super) fn principal(ctx: &Context) -> &str {
-    ctx.caller().map_or("", |caller| caller.subject())
+    ctx.caller().map_or("", |caller| caller.principal())
 }
 
 pub(super) fn facts(ctx: &Context) -> Facts {

@@ -162,7 +162,7 @@ pub(crate) struct Questions {
 
 /// A gateway's caller, as the party to one request that it has made.
 pub(crate) struct Relay {
-    /// The caller's subject, or empty if that is not known.
+    /// The caller's principal, or empty if that is not known.
     pub principal: String,
     /// Whether other people may be that principal too, as over HTTP with no authorization.
     pub is_anybody: bool,
@@ -194,7 +194,7 @@ impl Relay {
         }
         let ((ask, questions), (tell, notices)) = (mpsc::channel(1), mpsc::channel(MOST_NOTICES));
         let relay = Self {
-            principal: request.caller().map(|it| it.subject().to_owned()).unwrap_or_default(),
+            principal: request.caller().map(|it| it.principal().to_owned()).unwrap_or_default(),
             is_anybody: request.caller().is_none() && request.is_http(),
             is_remote: request.is_http(),
             can_be_asked: matches!(

@@ -27,6 +27,9 @@ pub(crate) struct Journal {
     /// When the call first asked, in milliseconds since 1970.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_ms: Option<u64>,
+    /// Whose call it is. A journal that lacks this belongs to its subject at any issuer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub principal: Option<String>,
 }
 
 impl Journal {

@@ -48,7 +48,7 @@ pub(crate) use self::{
     journal::{Journal, Replay, digest},
     nested::{nested, nested_under},
     open::PackedQuestion,
-    paused::{Handle, PausedCalls},
+    paused::{ANOTHER_CALLERS, Handle, PausedCalls},
     round::{Round, Supervisor},
     run::{Begun, Running, cannot_ask, quietly},
     suspension::{Paused, Resume, Sequel, Suspension, Turn, is_yes},

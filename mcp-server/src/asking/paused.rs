@@ -17,6 +17,9 @@ pub(super) const PROCESS_GONE: &str = "The server process that asked this questi
     the call with it, so nothing was run again. The call may have acted on an answer that was sent \
     earlier, so check that before you make a new call.";
 
+pub(crate) const ANOTHER_CALLERS: &str =
+    "This question was put to another caller. Nothing was done.";
+
 const NOT_WAITING: &str = "This question has been answered already, or its call has ended. If the \
     request was sent before, that approval has been used. Nothing was done again. To repeat the action, \
     make a new call.";
@@ -95,11 +98,9 @@ impl PausedCalls {
             return Err(Error::tool(PROCESS_GONE));
         }
         let entry = match lock(&self.entries).entry(handle.call.clone()) {
-            // The seal binds a handle to the caller too, but middleware may name one only later.
+            // The seal knows only the subject, and not even that if middleware names the caller.
             hash_map::Entry::Occupied(entry) if entry.get().principal != principal => {
-                return Err(Error::tool(
-                    "This question was put to another caller. Nothing was done.",
-                ));
+                return Err(Error::tool(ANOTHER_CALLERS));
             }
             hash_map::Entry::Occupied(entry) if entry.get().rounds == handle.rounds => {
                 entry.remove()

@@ -23,7 +23,7 @@ use super::{
     round::Audience,
 };
 use crate::{
-    Caller, Error, Request, Response, Result, Server,
+    Error, Request, Response, Result, Server,
     error::PublicError,
     random,
     replica::{Mailbox, Message, Piece, Replica, ResumeCall},
@@ -222,10 +222,9 @@ async fn run(
     closing: impl Future,
 ) -> Result<Outcome> {
     let run = server.shared().paused.take(handle, &call.principal, Ok(answers)).await?;
-    if run.round.request.caller().is_some() {
+    if let Some(caller) = run.round.request.caller() {
         let mut later = run.round.request.clone();
-        let caller = Caller::new(&call.principal).with_scopes(&call.scopes);
-        later.insert(caller.with_claims(call.claims.clone()));
+        later.insert(caller.clone().with_rights(call.scopes.clone(), call.claims.clone()));
         run.round.state().answered_by = Some(Box::new(later));
     }
     let first = &run.round.request.call;

@@ -129,6 +129,7 @@ impl Trust {
             .flat_map(str::split_whitespace)
             .map(|scope| format!("{}{scope}", self.scope_prefix));
         let caller = Caller::new(subject.ok_or_else(|| invalid("it has no subject"))?)
+            .with_issuer(&self.issuer)
             .with_scopes(scopes)
             .with_claims(claims);
         Ok(expiry.into_iter().fold(caller, Caller::with_expiry))

@@ -15,7 +15,7 @@ use mcplane_core::{
 
 use super::Answer;
 use crate::{
-    Request, Result, Server,
+    Error, Request, Result, Server,
     asking::{self, Handle, Journal, PausedCalls, Replay, Resume, Sequel, Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
@@ -141,6 +141,9 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
     Ok(Some(Box::new(match state {
         Sealed::Handle(handle) => Turn::Resume(Resume::of_handle(handle, answers.to_owned())),
         Sealed::Journal(journal) => {
+            if journal.principal.as_ref().is_some_and(|it| it != request.principal()) {
+                return Err(Error::tool(asking::ANOTHER_CALLERS));
+            }
             asking::ensure_unclaimed(server.shared(), &journal.call).await?;
             Turn::Replay(Replay::new(journal, responses, Some(deadline)))
         }
@@ -158,7 +161,8 @@ fn suspend(server: &Server, request: &Request, mut asking: Suspension) -> Answer
         }
         // A handler that asks by hand and keeps nothing needs no state.
         Sequel::Replay(replay) if replay.journal.is_blank() && !questions.is_empty() => None,
-        Sequel::Replay(replay) => {
+        Sequel::Replay(mut replay) => {
+            replay.journal.principal = request.caller().map(|it| it.principal().to_owned());
             expiry = replay.deadline.unwrap_or(expiry);
             Some(Sealed::Journal(replay.journal))
         }

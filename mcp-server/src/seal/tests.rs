@@ -21,6 +21,7 @@ fn open(state: &str, now: SystemTime) -> Result<Sealed<Journal, Handle>, OpenErr
 #[test]
 fn format_1_opens_until_it_expires() {
     let journal = Journal {
+        principal: None,
         call: "c".into(),
         rounds: 2,
         asked: [("k".into(), "d".into())].into(),

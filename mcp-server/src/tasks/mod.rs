@@ -77,7 +77,7 @@ async fn answer(shared: &Shared, request: &Request) -> Result<Json<Option<Task>>
     request.require_extension(Task::EXTENSION)?;
     let id = request.named_target("taskId")?;
     // Another caller's task is refused like one that does not exist.
-    let is_theirs = |record: &Record| record.owner == request.principal();
+    let is_theirs = |record: &Record| record.owner.is(request.caller());
     let record = match request.method() {
         method::UPDATE_TASK => {
             let responses = request.field(Field::InputResponses).map(serde_json::from_str);

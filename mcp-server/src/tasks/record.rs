@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use mcplane_core::types::{JsonObject, RpcError, Task, TaskProgress, TaskStatus};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, asking::is_yes, random, server::Shared, store::now_ms};
+use crate::{Error, Result, asking::is_yes, caller::Owner, random, server::Shared, store::now_ms};
 
 const FORMAT: u32 = 1;
 /// How long after its replica has died a task fails.
@@ -17,9 +17,8 @@ pub(super) struct Record {
     format: u32,
     /// When it began, in milliseconds since 1970.
     started_ms: u64,
-    /// The subject of the caller who started it.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub owner: String,
+    #[serde(flatten)]
+    pub owner: Owner,
     pub task: Task,
     /// The answers that have come in this round.
     pub responses: JsonObject,
@@ -42,7 +41,7 @@ fn timestamp() -> String {
 }
 
 impl Record {
-    pub async fn create(shared: &Shared, owner: &str, committed: bool) -> Result<Self> {
+    pub async fn create(shared: &Shared, owner: Owner, committed: bool) -> Result<Self> {
         let ttl = mcplane_core::types::CacheHint::private(shared.limits.task_time).ttl_ms();
         let task = Task::new(random::id(), TaskStatus::WORKING, timestamp(), timestamp(), ttl);
         let (started_ms, lease_ms) = (now_ms(), None::<u64>);
@@ -51,7 +50,7 @@ impl Record {
         let record = Self {
             format: FORMAT,
             started_ms,
-            owner: owner.to_owned(),
+            owner,
             task,
             responses: JsonObject::new(),
             committed,

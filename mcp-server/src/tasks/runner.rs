@@ -29,6 +29,7 @@ use crate::browser::{self, Browser};
 use crate::{
     ContextError, Error, Result, Server,
     asking::{Begun, Round, Running, Supervisor, Suspension, Turn, nested_under},
+    caller::Owner,
     response::Outcome,
     route::{Attempt, Runner},
     server::Shared,
@@ -219,7 +220,7 @@ async fn start_at_commit(outer: Arc<Round>, attempt: Arc<Attempt>) -> Result<Out
 }
 
 async fn create_record(round: &Round) -> Result<Record> {
-    Record::create(round.shared(), round.request.principal(), round.may_be_acting()).await
+    Record::create(round.shared(), Owner::of(round.request.caller()), round.may_be_acting()).await
 }
 
 /// Has the task of `record` take over the handler that is `running` within `first`.

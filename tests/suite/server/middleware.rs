@@ -9,7 +9,7 @@ use mcplane::{
     Era, Request,
     middleware::{Next, RateLimit, Timeout, Trace},
     prelude::*,
-    protocol::{CacheHint, Change, CompleteParams, PartialArgument, Reference, RpcError},
+    protocol::{CacheHint, Change, CompleteParams, PartialArgument, Reference},
     testing,
 };
 use mcplane_tests::{

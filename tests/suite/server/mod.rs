@@ -14,6 +14,7 @@ mod lifecycle;
 mod listers;
 mod middleware;
 mod pause;
+mod principals;
 mod prompts;
 mod resends;
 mod resources;

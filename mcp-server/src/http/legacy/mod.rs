@@ -34,6 +34,7 @@ use super::{
 };
 use crate::{
     Caller, Request, Server,
+    caller::Owner,
     era::{self, legacy},
     request::{Head, Incoming},
 };
@@ -68,7 +69,7 @@ async fn initialize(
     let id = server
         .endpoint()
         .sessions
-        .open(&server, session, principal(&parts))
+        .open(&server, session, Owner::of(caller(&parts)))
         .await
         .map_err(|refusal| refusal.of(&incoming.id))?;
     let mut response = response::lone(accepts, response);
@@ -381,8 +382,8 @@ fn forwarding(
     })
 }
 
-pub(super) fn principal(parts: &Parts) -> &str {
-    parts.extensions.get().map_or("", Caller::subject)
+pub(super) fn caller(parts: &Parts) -> Option<&Caller> {
+    parts.extensions.get()
 }
 
 pub(super) async fn session_of(server: &Server, parts: &Parts) -> Result<SessionInUse, Refusal> {
@@ -403,7 +404,7 @@ pub(super) async fn session_of(server: &Server, parts: &Parts) -> Result<Session
     };
     let ended =
         || Refusal::new(StatusCode::NOT_FOUND, "The session has ended; send `initialize` again");
-    server.endpoint().sessions.find(server, id, principal(parts)).await?.ok_or_else(ended)
+    server.endpoint().sessions.find(server, id, caller(parts)).await?.ok_or_else(ended)
 }
 
 pub(super) async fn session_of_get_or_delete(

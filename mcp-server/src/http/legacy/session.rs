@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{replicas, stream::Streams};
-use crate::{Request, Server, era::legacy, replica::Message, store::now_ms};
+use crate::{Request, Server, caller::Owner, era::legacy, replica::Message, store::now_ms};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -28,9 +28,8 @@ struct Record {
     handshake: String,
     log_level: LogLevel,
     watched: Vec<String>,
-    /// The subject of the caller who opened it.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    owner: String,
+    #[serde(flatten)]
+    owner: Owner,
     /// Whether its stream of changes has ever been open at a replica.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     has_listened: bool,
@@ -63,7 +62,7 @@ fn split(stored: &[u8]) -> io::Result<(u64, &str)> {
 pub(crate) struct HttpSession {
     /// Its key in the store.
     pub key: Arc<str>,
-    pub owner: Box<str>,
+    pub owner: Owner,
     pub era: legacy::Handshake,
     pub running: Arc<Running>,
     pub pending: Arc<Pending>,
@@ -104,7 +103,7 @@ impl Drop for SessionInUse {
 }
 
 impl HttpSession {
-    pub fn new(server: &Server, key: Arc<str>, owner: &str, era: legacy::Handshake) -> Arc<Self> {
+    pub fn new(server: &Server, key: Arc<str>, owner: Owner, era: legacy::Handshake) -> Arc<Self> {
         let now = Instant::now();
         let activity =
             Activity { users: 0, last_use: now, is_used: false, renewed: Some(now), serial: 0 };
@@ -113,7 +112,7 @@ impl HttpSession {
         let pending = Arc::new(Pending::after(replicas::first_question(server)));
         Arc::new(Self {
             key,
-            owner: owner.into(),
+            owner,
             era,
             running,
             pending,
@@ -129,7 +128,7 @@ impl HttpSession {
         let session = Self::new(
             server,
             key,
-            &record.owner,
+            record.owner,
             legacy::Handshake::new(server, revision, record.handshake.into()),
         );
         lock(&session.activity).renewed = None;
@@ -165,7 +164,7 @@ impl HttpSession {
             handshake: self.era.handshake.to_string(),
             log_level: *lock(&self.era.log_level),
             watched: Vec::new(),
-            owner: self.owner.to_string(),
+            owner: self.owner.clone(),
             has_listened: false,
         };
         lock(&self.activity).serial = 1;

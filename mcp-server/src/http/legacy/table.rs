@@ -11,7 +11,8 @@ use tokio::time::Instant;
 
 use super::session::{HttpSession, SessionInUse};
 use crate::{
-    Server,
+    Caller, Server,
+    caller::Owner,
     era::legacy,
     http::message::response::{Refusal, unavailable},
     random,
@@ -108,7 +109,7 @@ impl Sessions {
         &self,
         server: &Server,
         era: legacy::Handshake,
-        owner: &str,
+        owner: Owner,
     ) -> Result<String, Refusal> {
         if let Some(replica) = server.shared().replica() {
             replica.joined().await.map_err(unavailable)?;
@@ -129,7 +130,7 @@ impl Sessions {
         &self,
         server: &Server,
         id: &str,
-        caller: &str,
+        caller: Option<&Caller>,
     ) -> Result<Option<SessionInUse>, Refusal> {
         let key = key(id);
         let Some(stored) = server.shared().store.get(&key).await.map_err(unavailable)? else {
@@ -138,10 +139,10 @@ impl Sessions {
         };
         let known = lock(&self.0).all.get(&*key).cloned().map(SessionInUse::new);
         let in_use = match known {
-            Some(in_use) if *in_use.0.owner == *caller => in_use,
+            Some(in_use) if in_use.0.owner.is(caller) => in_use,
             Some(_) => return Ok(None),
             None => match HttpSession::restore(server, key.into(), &stored).map_err(unavailable)? {
-                session if *session.owner == *caller => {
+                session if session.owner.is(caller) => {
                     Box::pin(self.enter(server, session)).await?
                 }
                 _ => return Ok(None),
