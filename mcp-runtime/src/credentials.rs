@@ -7,7 +7,7 @@ pub const MARK: &str = "[redacted]";
 /// group 3 after it. Their classes are meant as ASCII.
 pub const SHAPES: [&str; 7] = [
     r"((?i:bearer|basic) )[A-Za-z0-9._~+/-]{16,}=*",
-    r"(://[^/:@\s]*:)[^/\s]+(@)",
+    r#"(://[^/:@\s]*:)[^/?"\s]+(@)"#,
     r"((?i:password|passwd|secret|token|api[_-]?key)=)[^&\s]+",
     r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
     r"\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|hf_)[\w-]{16,}",

@@ -1,14 +1,15 @@
 //! How a handler fails and what its caller is told, and why a server does not build.
 
-use std::{any::type_name, borrow::Cow, error::Error as StdError, fmt, sync::LazyLock};
+mod redaction;
+
+use std::{any::type_name, borrow::Cow, error::Error as StdError, fmt};
 
 use mcplane_core::{
     json,
     types::{CallToolResult, InputRequiredResult, RpcError},
 };
-use mcplane_runtime::credentials;
-use regex_lite::Regex;
 
+use self::redaction::redact;
 use crate::random;
 
 /// The result of a handler. The error type defaults to [`Error`], so `Result<T, E>` still means
@@ -69,14 +70,6 @@ pub(crate) enum Mask {
     Nothing,
     AllButStrings,
     All,
-}
-
-/// `text` without what is shaped like a credential.
-fn without_credentials(text: &str) -> String {
-    static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(&credentials::SHAPES.join("|")).expect("the patterns are valid")
-    });
-    SHAPES.replace_all(text, format!("${{1}}${{2}}${{4}}{}${{3}}", credentials::MARK)).into_owned()
 }
 
 impl Error {
@@ -148,7 +141,7 @@ impl Error {
     pub(crate) fn of_resource(self, uri: &str) -> Self {
         let Kind::NotFound(message) = *self.0 else { return self };
         let mut error = RpcError::resource_not_found(uri);
-        error.message = without_credentials(&message);
+        error.message = redact(&message);
         Self::protocol(error)
     }
 
@@ -207,10 +200,10 @@ impl Error {
     pub(crate) fn for_request(self, mask: Mask) -> Box<RpcError> {
         Box::new(match *self.0 {
             Kind::Protocol(error) => error,
-            // This repeats only what the caller has sent.
-            Kind::Arguments(message) => RpcError::invalid_params(message),
-            Kind::NotFound(message) => RpcError::invalid_params(without_credentials(&message)),
-            Kind::Tool(message) => RpcError::internal(without_credentials(&message)),
+            Kind::Arguments(message) | Kind::NotFound(message) => {
+                RpcError::invalid_params(redact(&message))
+            }
+            Kind::Tool(message) => RpcError::internal(redact(&message)),
             Kind::Store(_) => RpcError::internal(format!(
                 "The server's store is unavailable (reference {})",
                 self.log()
@@ -222,7 +215,7 @@ impl Error {
     }
 
     fn shown(&self) -> String {
-        without_credentials(&self.to_string())
+        redact(&self.to_string())
     }
 
     /// Logs the error, and gives the reference under which it can be found.
@@ -281,8 +274,8 @@ impl PublicError {
     /// Keeps of `error` what its caller may see.
     pub fn of(error: Error, mask: Mask) -> Self {
         match *error.0 {
-            Kind::Arguments(message) => Self::Arguments(message),
-            Kind::NotFound(message) => Self::NotFound(without_credentials(&message)),
+            Kind::Arguments(message) => Self::Arguments(redact(&message)),
+            Kind::NotFound(message) => Self::NotFound(redact(&message)),
             Kind::Protocol(error) => Self::Protocol(error),
             _ => Self::Tool(error.for_request(mask).message),
         }

@@ -21,6 +21,7 @@ use crate::{
 pub use crate::{
     Context, Error, Form, Route, Router,
     context::{Choice, FormField},
+    middleware::rate_limit::RATE_LIMIT_REACHED,
     schema::parameters::{Names, Parameters},
 };
 

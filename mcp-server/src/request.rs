@@ -425,12 +425,19 @@ impl Request {
         self.caller().map_or("", Caller::principal)
     }
 
-    /// What makes two requests the same call. It has only the subject, so what is sealed under it names
-    /// its principal itself.
+    /// What makes two requests the same call.
     pub(crate) fn binding(&self, server: &Server) -> Binding {
+        self.binding_for(server, self.principal())
+    }
+
+    /// The binding of sealed state, whose format has only the subject. The state names its principal.
+    pub(crate) fn binding_of_state(&self, server: &Server) -> Binding {
+        self.binding_for(server, self.caller().map_or("", Caller::subject))
+    }
+
+    fn binding_for(&self, server: &Server, caller: &str) -> Binding {
         let (name, target) = (&server.shared().info.name, self.target().unwrap_or_default());
-        let subject = self.caller().map_or("", Caller::subject);
-        Binding::new([name, subject, self.method(), target], self.arguments())
+        Binding::new([name, caller, self.method(), target], self.arguments())
     }
 
     /// The headers, URI and extensions of the HTTP request, if it came over HTTP.

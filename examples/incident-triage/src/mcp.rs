@@ -3,16 +3,16 @@
 use mcplane::skills::{Skills, include_folder};
 use mcplane::{ServerBuilder, prelude::*, protocol::Resource};
 
-use crate::shop::{BURST, PoolReport, Refund, Shop};
-use crate::view;
+use crate::shop::{BURST, NotRefundable, PoolReport, Refund, Shop};
 
 pub fn server(shop: Shop) -> ServerBuilder {
     Server::builder("incident-triage", env!("CARGO_PKG_VERSION"))
         .instructions("Read an incident's log before you act. Check the pool before and after.")
         .state(shop)
+        .map_error(|reason: &NotRefundable| Error::tool(&reason.0))
         .mount(routes![triage, incident_log, errors_today, table_schema])
         .mount(routes![scale_connection_pool, cancel_order, check_pool])
-        .mount(view::routes())
+        .mount(crate::view::routes())
         .mount(Skills::new().embedded(include_folder!("skills")))
 }
 
@@ -80,7 +80,7 @@ async fn cancel_order(
 }
 
 /// Run a burst of queries, and report how many got a connection.
-#[tool(read_only, view = view::POOL)]
+#[tool(read_only, view = crate::view::POOL)]
 async fn check_pool(ctx: Context, shop: &Shop) -> Result<Json<PoolReport>> {
     let (report, errors) = shop.check_pool(|done| ctx.progress(done, BURST)).await?;
     for error in errors {

@@ -55,20 +55,33 @@ fn refund_number(row: i64) -> String {
     format!("REF-{row:06}")
 }
 
+/// Why an order cannot be cancelled, in words for whoever has asked.
+#[derive(Debug)]
+pub struct NotRefundable(pub String);
+
+impl std::fmt::Display for NotRefundable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for NotRefundable {}
+
 /// The total of an order that can be cancelled.
 fn refundable(db: &Connection, order: &str) -> Result<i64> {
     let sql = "SELECT total_cents, status, number FROM orders LEFT JOIN refunds ON order_id = id WHERE id = ?";
     let row = db.query_row(sql, [order], |row| <(i64, String, Option<i64>)>::try_from(row));
-    match row.optional()? {
-        None => bail!("There is no order {order}."),
+    let reason = match row.optional()? {
+        None => format!("There is no order {order}."),
         Some((_, _, Some(refund))) => {
-            bail!("{order} is already cancelled, with refund {}.", refund_number(refund))
+            format!("{order} is already cancelled, with refund {}.", refund_number(refund))
         }
         Some((_, status, _)) if status != "paid" => {
-            bail!("{order} is {status}, so it cannot be cancelled.")
+            format!("{order} is {status}, so it cannot be cancelled.")
         }
-        Some((total, ..)) => Ok(total),
-    }
+        Some((total, ..)) => return Ok(total),
+    };
+    Err(NotRefundable(reason)).context("the order cannot be cancelled")
 }
 
 impl Shop {

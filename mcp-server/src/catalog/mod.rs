@@ -78,16 +78,19 @@ pub(crate) fn demand_scopes(request: &Request, scopes: &[String]) -> Result<()> 
 /// Asks the visibility rules about the item `id`, which `definition` defines or is the template of.
 /// Whatever the request is for, they see `id` as its target, so that one rule holds everywhere.
 fn is_visible(round: &Round, definition: &Definition, kind: Kind, id: &str) -> bool {
-    if definition.rule().is_some_and(|rule| !rule(&round.request)) {
-        return false;
+    let (own_rule, general_rule) = (definition.rule(), round.shared().visibility.as_ref());
+    if own_rule.is_none() && general_rule.is_none() {
+        return true;
     }
-    let Some(rule) = &round.shared().visibility else { return true };
     let target = Some(id).filter(|_| kind != Kind::Template);
     let accepts = |target: Option<&str>| {
-        if round.request.target() == target {
-            return rule(&round.request, definition.item());
-        }
-        rule(&round.request.about(target), definition.item())
+        let request = if round.request.target() == target {
+            &round.request
+        } else {
+            &round.request.about(target)
+        };
+        own_rule.is_none_or(|rule| rule(request))
+            && general_rule.is_none_or(|rule| rule(request, definition.item()))
     };
     // A handler gets its variables decoded, so to it `mail://a%40b` is `mail://a@b`.
     let has_escapes = kind == Kind::Resource && id.contains('%');
@@ -192,19 +195,24 @@ impl Catalog {
         Ok((is_allowed && is_visible(round, found.definition(), kind, &plain)).then_some(found))
     }
 
-    /// Whether `uri` without its escapes is that of a hidden fixed resource, as `mail://boss@corp` may
-    /// be beside `mail://{who}`. It fails if the caller lacks that resource's scopes.
+    /// Whether `uri` without its escapes is that of a hidden route, as `mail://boss@corp` may be beside
+    /// `mail://{who}`. It fails if the caller lacks the scopes of what has that URI.
     fn is_hidden_once_decoded(&self, round: &Round, uri: &str) -> Result<bool> {
         let Some(decoded) = uri_template::decode(uri).filter(|it| it != uri) else {
             return Ok(false);
         };
-        let Some(fixed) = self.registry().get(Kind::Resource, &decoded).cloned() else {
-            return Ok(false);
+        let owner = self.registry().owner(Kind::Resource, &decoded);
+        let scopes = match &owner {
+            None => return Ok(false),
+            Some(Owner::Source(source)) => &source.scopes[..],
+            Some(Owner::Route(entry, _)) => {
+                if !is_visible(round, &entry.definition, Kind::Resource, &decoded) {
+                    return Ok(true);
+                }
+                entry.definition.required_scopes()
+            }
         };
-        if !is_visible(round, &fixed.definition, Kind::Resource, &decoded) {
-            return Ok(true);
-        }
-        demand_scopes(&round.request, fixed.definition.required_scopes()).map(|()| false)
+        demand_scopes(&round.request, scopes).map(|()| false)
     }
 
     /// Like [`find`](Self::find), but an item that is not there is an error.

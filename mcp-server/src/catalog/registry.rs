@@ -77,7 +77,7 @@ pub(crate) struct Registry {
     /// Each scope that a route has ever had.
     pub scopes: BTreeSet<String>,
     /// Whether any route, and any resource, has ever had a rule of its own.
-    has_rules: bool,
+    pub has_rules: bool,
     pub has_resource_rules: bool,
 }
 

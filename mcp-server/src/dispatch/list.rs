@@ -218,7 +218,7 @@ pub(crate) async fn page(
 /// cursor needs no key, and so works in any process.
 fn is_public(round: &Round, place: &str) -> bool {
     let is_count = place.strip_prefix('p').is_some_and(|serial| serial.parse::<u64>().is_ok());
-    is_count && !round.server.hides_items()
+    is_count && !round.server.hides_items() && !round.shared().catalog.registry().has_rules
 }
 
 /// The key of a supplier's row may be secret, and so may how many routes are hidden.

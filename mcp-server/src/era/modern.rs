@@ -130,7 +130,7 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
         return Ok(Some(Box::new(Turn::Replay(Replay::new(Journal::default(), responses, None)))));
     };
     let (state, deadline) = (json::string(state).unwrap_or_default(), deadline(server));
-    let binding = request.binding(server);
+    let binding = request.binding_of_state(server);
     let state = server.shared().keys.open::<Journal, Handle>(&state, &binding, SystemTime::now());
     let state = state.map_err(|cause| {
         RpcError::invalid_params(format!(
@@ -168,8 +168,8 @@ fn suspend(server: &Server, request: &Request, mut asking: Suspension) -> Answer
         }
     };
     let mut result = InputRequiredResult::new();
-    result.request_state =
-        state.map(|state| server.shared().keys.seal(&state, &request.binding(server), expiry));
+    result.request_state = state
+        .map(|state| server.shared().keys.seal(&state, &request.binding_of_state(server), expiry));
     result.input_requests = (!questions.is_empty()).then_some(questions);
     super::bounded(server, server.shared().stamp.result(request.id(), request.revision(), result))
 }

@@ -1,6 +1,6 @@
 //! Code that runs around every request.
 
-mod rate_limit;
+pub(crate) mod rate_limit;
 mod trace;
 
 use std::{sync::Arc, time::Duration};

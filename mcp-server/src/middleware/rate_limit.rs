@@ -17,6 +17,9 @@ use tokio::time::Instant;
 use super::{Middleware, Next};
 use crate::{Request, Response, Result};
 
+/// How a refusal begins, by which the test kit knows that no handler has run.
+pub const RATE_LIMIT_REACHED: &str = "Rate limit reached";
+
 /// How many calls that have asked a question are remembered. Beyond that, each round counts.
 const CALLS: usize = 100_000;
 
@@ -126,7 +129,7 @@ impl Middleware for RateLimit {
         if is_counted && !self.is_free(&request, next.server.shared().limits.input_time) {
             let key = self.key_of.as_ref().map(|key_of| self.hasher.hash_one(key_of(&request)));
             if let Err(wait) = self.allowance.take(key) {
-                let message = format!("Rate limit reached; try again in {wait} ms");
+                let message = format!("{RATE_LIMIT_REACHED}; try again in {wait} ms");
                 if request.method() == CALL_TOOL {
                     // Most hosts show their model no protocol error.
                     return Err(crate::Error::tool(message));

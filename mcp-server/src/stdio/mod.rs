@@ -75,7 +75,8 @@ impl Transport for Stdio {
         link.write_in_place(move |bytes| {
             platform::write_without_blocking(&in_place, bytes).unwrap_or(0)
         });
-        thread::Builder::new().name("mcplane-stdin".into()).spawn(move || {
+        let context = runtime.clone();
+        let read_all = move || {
             let outcome = loop {
                 runtime.block_on(reader.queue_next(&reading));
                 reading.hand_over();
@@ -91,6 +92,11 @@ impl Transport for Stdio {
                 let _ = report.send(error);
             }
             reading.end_input();
+        };
+        thread::Builder::new().name("mcplane-stdin".into()).spawn(move || {
+            // This thread may be the last to hold the server, whose state may need the runtime to drop.
+            let _entered = context.enter();
+            read_all();
         })?;
         // As a task it runs on the worker that has just made the responses, and ends with the runtime.
         tokio::spawn(async move {

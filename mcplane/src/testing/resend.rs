@@ -90,7 +90,10 @@ async fn relay(
                 }
                 Some(Awaited::Second { first, asked }) => {
                     // A rate limit may refuse the copy without running it.
-                    let has_run = response["error"]["code"] != crate::protocol::RpcError::BUSY;
+                    let text =
+                        response["result"]["content"][0]["text"].as_str().unwrap_or_default();
+                    let has_run = response["error"]["code"] != crate::protocol::RpcError::BUSY
+                        && !text.starts_with(mcplane_server::expansion::RATE_LIMIT_REACHED);
                     lock(&user.0).acted_early.extend(asked.filter(|_| has_run && !asks(&response)));
                     line = first;
                 }

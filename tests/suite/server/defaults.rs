@@ -5,7 +5,7 @@ use mcplane::{
     Era, FromRequest, Limits, Route, ServerBuilder,
     middleware::RateLimit,
     prelude::*,
-    protocol::{Change, Resource},
+    protocol::{Change, JsonObject, Resource, ResourceTemplate},
     source::{Cursor, Page},
     testing,
 };
@@ -137,6 +137,20 @@ async fn a_hidden_uri_is_hidden_with_its_escapes_too() {
     assert_eq!(client.read_resource("mail://ada%40corp").await.unwrap().text(), "ada@corp");
     let listed = client.list_resources().await.unwrap();
     assert!(listed.iter().map(|it| &it.uri).eq(["mail://ada%40corp", "mail://cy%40corp"]));
+}
+
+#[tokio::test]
+async fn an_escape_gets_past_no_rule_of_a_route() {
+    let template =
+        |uri| Route::template(ResourceTemplate::new(uri, uri), async |_, _: JsonObject| "read");
+    let open = template("files://{name}").visible_if(|it| it.target() != Some("files://a@b"));
+    let server = serving(open).mount(template("files://admin/{name}").visible_if(|_| false));
+    let (client, _) = testing::connect(&server.build().unwrap(), Era::Modern).await;
+    for (uri, is_read) in
+        [("files://a%40b", false), ("files://admin%2Fx", false), ("files://a%2Fx", true)]
+    {
+        assert_eq!(client.read_resource(uri).await.is_ok(), is_read, "{uri}");
+    }
 }
 
 #[tokio::test]

@@ -230,6 +230,18 @@ async fn a_call_that_asks_counts_once_against_a_rate_limit() {
 }
 
 #[tokio::test]
+async fn a_copy_that_a_rate_limit_refuses_is_no_early_act() {
+    testing::both_eras_resending(
+        || limited(1),
+        async |client, user| {
+            user.accept().accept();
+            client.call::<usize>("refund", ()).await.unwrap();
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn made_up_state_and_a_repeated_round_earn_no_exemption() {
     let (mut wire, first) =
         (Wire::to(&limited(1).build().unwrap()), call("looks", json!({ "how": "roots" })));
