@@ -4,13 +4,6 @@
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use serde_json::Value;
-
-/// Whether an answer is a user's yes.
-pub(crate) fn is_yes(answer: &Value) -> bool {
-    answer["action"] == "accept"
-}
-
 #[derive(Default)]
 pub(crate) struct Approvals {
     /// How often a legacy server has been told yes. That may be for any request that is open.

@@ -9,6 +9,7 @@ use std::{
 
 use mcplane_core::{
     Revision,
+    answers::is_yes,
     jsonrpc::{Notification, Request, RequestId, encode},
     method,
     types::{Progress, RpcError},
@@ -22,7 +23,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
-    approvals::{Approvals, is_yes},
+    approvals::Approvals,
     cache::Cache,
     connection::{OnWire, Settings},
     handler::Answerer,

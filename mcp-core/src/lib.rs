@@ -5,6 +5,7 @@
 #[macro_use]
 mod declare;
 
+pub mod answers;
 pub mod header;
 pub mod json;
 pub mod jsonrpc;

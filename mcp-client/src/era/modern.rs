@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use mcplane_core::{
-    Era, Revision, json,
+    Era, Revision,
+    answers::is_yes,
+    json,
     jsonrpc::encode,
     meta, method,
     types::{Change, DiscoverResult, InputRequiredResult, ListenParams, SubscriptionFilter},
@@ -124,7 +126,7 @@ async fn with_answers(
 ) -> Result<String> {
     let answers =
         session.answers(asking.input_requests.unwrap_or_default(), &options.handler).await?;
-    options.is_approved |= answers.values().any(crate::approvals::is_yes);
+    options.is_approved |= answers.values().any(is_yes);
     let mut params = without(params, &["inputResponses", "requestState"]).into_bytes();
     if !answers.is_empty() {
         encode::extend_object(&mut params, &format!(r#""inputResponses":{}"#, json!(answers)));

@@ -7,6 +7,7 @@ use std::sync::{
 
 use mcplane_client::Handler;
 use mcplane_core::{
+    answers::is_yes,
     json::{self, quote},
     meta, method,
     types::{
@@ -257,7 +258,7 @@ impl Relay {
     /// Asks in the gateway's own voice.
     pub async fn confirm(&self, message: String) -> Consent {
         match self.ask_one(ElicitParams::confirmation(message).into()).await {
-            Ok(answer) if answer["action"] == "accept" => Consent::Approved,
+            Ok(answer) if is_yes(&answer) => Consent::Approved,
             Ok(answer) if answer["action"] == "decline" => Consent::Declined,
             Ok(_) => Consent::Dismissed,
             Err(error) => Consent::NobodyToAsk(Some(error.message)),

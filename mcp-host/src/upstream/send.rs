@@ -8,6 +8,7 @@ use std::{
 
 use mcplane_client::{Call, Client, ClientError};
 use mcplane_core::{
+    answers::has_yes,
     json::{self, RawObject},
     meta, method,
     types::{InputRequiredResult, LogLevel},
@@ -183,9 +184,7 @@ impl Upstream {
             questions.for_each(|question| name_the_asker(self.config.name(), question));
             let answers =
                 relay.ask(asking).await.map_err(|error| ClientError::Input(Box::new(error)))?;
-            let _ = json::members(&answers, &mut |_, answer| {
-                request.is_approved |= json::member(answer, "action") == Some(r#""accept""#);
-            });
+            request.is_approved |= has_yes(&answers);
             let mut next = RawObject::parse(params.get()).unwrap_or_default();
             next.remove(&["inputResponses", "requestState"]);
             (answers != "{}").then(|| next.set("inputResponses", answers));

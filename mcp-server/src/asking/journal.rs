@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, time::SystemTime};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use mcplane_core::types::{InputRequest, JsonObject};
+use mcplane_core::{
+    answers::is_yes,
+    types::{InputRequest, JsonObject},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -68,7 +71,7 @@ impl Replay {
         // With no earlier round nothing was asked, whatever the client has sent.
         let latest = self.responses.values().filter(|_| self.journal.rounds > 0);
         let earlier = self.journal.answers.values().map(|(_, answer)| answer);
-        latest.chain(earlier).any(super::is_yes)
+        latest.chain(earlier).any(is_yes)
     }
 }
 

@@ -51,5 +51,5 @@ pub(crate) use self::{
     paused::{ANOTHER_CALLERS, Handle, PausedCalls},
     round::{Round, Supervisor},
     run::{Begun, Running, cannot_ask, quietly},
-    suspension::{Paused, Resume, Sequel, Suspension, Turn, is_yes},
+    suspension::{Paused, Resume, Sequel, Suspension, Turn},
 };

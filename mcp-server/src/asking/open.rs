@@ -11,6 +11,7 @@ use std::{
 };
 
 use mcplane_core::{
+    answers::is_yes,
     json::{self, RawObject},
     types::InputRequest,
 };
@@ -193,15 +194,14 @@ impl OpenQuestions {
         let _ = json::members(answers, &mut |key, answer| {
             by_key.insert(key.to_owned(), answer);
         });
-        let is_yes = |(key, question): (&String, &InputRequest)| {
+        let is_accepted = |(key, question): (&String, &InputRequest)| {
             let answer = by_key.get(key).and_then(|answer| serde_json::from_str(answer).ok());
-            matches!(question, InputRequest::Elicit(_))
-                && answer.as_ref().is_some_and(super::is_yes)
+            matches!(question, InputRequest::Elicit(_)) && answer.as_ref().is_some_and(is_yes)
         };
         let is_alone = self.entries.iter().filter(|entry| entry.is_sent()).count() == 1;
         let mut has_yes = false;
         for entry in self.entries.iter_mut().filter(|entry| entry.is_sent()) {
-            has_yes |= entry.asked.questions().iter().any(is_yes);
+            has_yes |= entry.asked.questions().iter().any(is_accepted);
             let answer = match &entry.asked {
                 Asked::Own { key, .. } => by_key.get(key).map(ToString::to_string),
                 Asked::Relayed(_) if is_alone => Some(answers.to_owned()),

@@ -8,6 +8,7 @@
 use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use mcplane_core::{
+    answers::has_yes,
     json,
     jsonrpc::{Field, encode},
     meta,
@@ -19,8 +20,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::{
-    Handle, Paused, PausedCalls, Round, Sequel, Suspension, is_yes, paused::PROCESS_GONE,
-    round::Audience,
+    Handle, Paused, PausedCalls, Round, Sequel, Suspension, paused::PROCESS_GONE, round::Audience,
 };
 use crate::{
     Error, Request, Response, Result, Server,
@@ -137,7 +137,7 @@ pub(super) async fn resume(round: &Round, handle: Handle, answers: &str) -> Resu
     }
 
     // The result of an act must get through, even if this replica is told to stop.
-    let is_act = json::decode::<JsonObject>(answers).is_ok_and(|all| all.values().any(is_yes));
+    let is_act = has_yes(answers);
     let _act = is_act.then(|| round.shared().acts.begin(None));
     if let Some(call) = round.recipient().filter(|_| is_act) {
         call.note_act();

@@ -13,15 +13,10 @@ use mcplane_core::{
     wire,
 };
 use mcplane_runtime::task::{BoxFuture, lock};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Handle, Replay, Round, open::Reply, round::Audience, run::Run};
 use crate::{Error, Request, Result, request::Resumed, response::Outcome, server::Shared};
-
-/// Whether an answer is a user's yes.
-pub(crate) fn is_yes(answer: &Value) -> bool {
-    answer["action"] == "accept"
-}
 
 /// A call that has stopped at questions. Dropping it gives the call up.
 pub(crate) struct Suspension {
@@ -94,11 +89,9 @@ impl Turn {
     pub fn has_yes(&self) -> bool {
         match self {
             Self::Replay(replay) => replay.has_yes(),
-            Self::Resume(Resume { reply: Ok(answers), .. }) => {
-                let answers: BTreeMap<String, Value> = json::decode(answers).unwrap_or_default();
-                answers.values().any(is_yes)
+            Self::Resume(resume) => {
+                resume.reply.as_deref().is_ok_and(mcplane_core::answers::has_yes)
             }
-            Self::Resume(_) => false,
         }
     }
 }

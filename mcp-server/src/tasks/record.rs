@@ -2,10 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use mcplane_core::types::{JsonObject, RpcError, Task, TaskProgress, TaskStatus};
+use mcplane_core::{
+    answers::is_yes,
+    types::{JsonObject, RpcError, Task, TaskProgress, TaskStatus},
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, asking::is_yes, caller::Owner, random, server::Shared, store::now_ms};
+use crate::{Error, Result, caller::Owner, random, server::Shared, store::now_ms};
 
 const FORMAT: u32 = 1;
 /// How long after its replica has died a task fails.
