@@ -3,14 +3,20 @@
 /// What stands in place of a secret.
 pub const MARK: &str = "[redacted]";
 
-/// One of these matches a credential. The groups 1, 2 and 4 come before its secret part, and the
-/// group 3 after it. Their classes are meant as ASCII.
-pub const SHAPES: [&str; 7] = [
-    r"((?i:bearer|basic) )[A-Za-z0-9._~+/-]{16,}=*",
-    r#"(://[^/:@\s]*:)[^/?"\s]+(@)"#,
-    r"((?i:password|passwd|secret|token|api[_-]?key)=)[^&\s]+",
-    r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
-    r"\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|hf_)[\w-]{16,}",
-    r"\bA[KS]IA[A-Z0-9]{16}\b",
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s]*",
-];
+/// A pattern that matches a credential. The groups 1, 2 and 4 come before its secret part, and the
+/// group 3 after it. Its classes are meant as ASCII.
+///
+/// A URL's password that has a `?` or a `"` is found only if it matches `odd_password`, since a port
+/// that is followed by a mail address looks the same.
+pub fn shapes(odd_password: &str) -> String {
+    [
+        r"((?i:bearer|basic) )[A-Za-z0-9._~+/-]{16,}=*",
+        &format!(r#"(://[^/:@\s]*:)(?:[^/?"\s]+|{odd_password})(@)"#),
+        r"((?i:password|passwd|secret|token|api[_-]?key)=)[^&\s]+",
+        r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
+        r"\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|AIza|hf_)[\w-]{16,}",
+        r"\bA[KS]IA[A-Z0-9]{16}\b",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----[A-Za-z0-9+/=\s]*",
+    ]
+    .join("|")
+}

@@ -12,8 +12,7 @@ use crate::credentials::{self, MARK};
 static SHAPES: LazyLock<Regex> = LazyLock::new(|| {
     // Read as ASCII, the classes are small and quick to build.
     Regex::new(
-        &credentials::SHAPES
-            .join("|")
+        &credentials::shapes(r"[^/@\s]+")
             .replace(r"\w", "A-Za-z0-9_")
             .replace(r"\b", r"(?-u:\b)")
             .replace(r"\s", r" \t\r\n"),
@@ -194,6 +193,14 @@ pub fn redact(value: &mut Value, secrets: &[String]) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_password_in_a_url_goes_whatever_it_holds() {
+        for password in ["plain", "p@ss", "pa?ss", "pa\"ss", "1234?x", "?x"] {
+            let shown = Secrets::default().redact_text(&format!("at pg://app:{password}@db/main"));
+            assert_eq!(shown, "at pg://app:[redacted]@db/main");
+        }
+    }
 
     #[test]
     fn json_inside_a_text_is_redacted_too() {

@@ -2,11 +2,14 @@
 
 use std::sync::LazyLock;
 
-use mcplane_runtime::credentials::{MARK, SHAPES};
+use mcplane_runtime::credentials::{MARK, shapes};
 use regex_lite::{Captures, Regex};
 
 /// The search blocks its thread, and no reader needs more of an error.
 const LONGEST_MESSAGE: usize = 32 << 10;
+
+/// A password in a URL that does not begin as a port does, with digits up to a `?` or a `"`.
+const NOT_A_PORT: &str = r#"[0-9]*[^0-9/@?"\s][^/@\s]*"#;
 
 /// Whether `text` has a stretch that no phrase has, but most keys do.
 fn looks_random(text: &str) -> bool {
@@ -32,7 +35,7 @@ fn is_secret(before: &str, found: &Captures<'_>) -> bool {
 /// `message` without its credentials, and cut short if it is very long.
 pub(super) fn redact(message: &str) -> String {
     static PATTERN: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(&SHAPES.join("|")).expect("the patterns are valid"));
+        LazyLock::new(|| Regex::new(&shapes(NOT_A_PORT)).expect("the patterns are valid"));
 
     let (mut text, mut ellipsis) = (message, "");
     if text.len() > LONGEST_MESSAGE {
@@ -60,6 +63,7 @@ mod tests {
     fn credentials_go() {
         for (message, shown) in [
             ("at redis://:p@ss@db:6379/0", "at redis://:[redacted]@db:6379/0"),
+            ("at pg://app:pa?ss@db/main", "at pg://app:[redacted]@db/main"),
             ("host=db password=swordfish port=1", "host=db password=[redacted] port=1"),
             ("GET /a?access_token=abc&b=1", "GET /a?access_token=[redacted]&b=1"),
             ("sent Bearer 0123456789abcdefgh", "sent Bearer [redacted]"),
