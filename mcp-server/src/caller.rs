@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 /// assert!(caller.has_scope("orders:read") && !caller.has_scope("orders:write"));
 /// ```
 ///
-/// A token verifier makes the caller, and a handler takes it as a parameter. A tower layer of your own can also put one in the
-/// HTTP request's extensions. A session, a task or the state of an unfinished call belongs to the
-/// [principal](Self::principal) that started it.
+/// A token verifier makes the caller, and a handler takes it as a parameter. A tower layer of your
+/// own can also put one in the HTTP request's extensions. A session, a task or the state of an
+/// unfinished call belongs to the [principal](Self::principal) that started it.
 #[derive(Clone, PartialEq)]
 pub struct Caller(Arc<Facts>);
 
