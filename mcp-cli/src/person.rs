@@ -8,6 +8,7 @@ use mcplane::{
     protocol::{ClientCapabilities, ElicitParams, ElicitResult, JsonObject, RpcError},
 };
 use mcplane_core::json::visible;
+use mcplane_schema::Keywords;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -106,7 +107,7 @@ async fn field(name: &str, schema: &Value, is_required: bool) -> Option<Option<V
             }
             (text, false) => values::typed(schema, text),
         };
-        let checker = mcplane::source::Schema::new(schema).ok();
+        let checker = mcplane::source::Schema::foreign(schema).ok();
         match value.map(|value| (checker.and_then(|it| it.check(&value).err()), value)) {
             Ok((None, value)) => return Some(Some(value)),
             Ok((Some(problem), _)) => {
@@ -143,7 +144,7 @@ impl Person {
             return ElicitResult::cancel();
         }
         let (schema, mut fields) = (json!(question.requested_schema), JsonObject::new());
-        let required = values::required(&schema);
+        let required = std::collections::HashSet::<_>::from_iter(schema.required());
         for (name, about) in question.fields() {
             let is_required = required.contains(name.as_str());
             let Some(value) = field(name, about, is_required).await else {

@@ -1,6 +1,7 @@
 //! Turns what a person types into what a schema wants.
 
 use mcplane::protocol::JsonObject;
+use mcplane_schema::Keywords;
 use serde_json::{Value, json};
 
 use crate::{
@@ -25,27 +26,19 @@ fn branches(schema: &Value) -> Vec<&Value> {
 
 /// The JSON types that a schema allows; none if it does not say.
 pub fn types(schema: &Value) -> Vec<&str> {
-    let named = branches(schema).into_iter().flat_map(|it| {
-        it["type"].as_array().map_or(std::slice::from_ref(&it["type"]), Vec::as_slice)
-    });
-    named.filter_map(Value::as_str).collect()
+    branches(schema).into_iter().flat_map(Keywords::type_names).collect()
 }
 
 /// The values that a schema offers, if it has only a few.
 pub fn choices(schema: &Value) -> Vec<&Value> {
-    let titled = ["oneOf", "anyOf"]
-        .iter()
-        .filter_map(|keyword| schema[keyword].as_array())
-        .flatten()
-        .filter_map(|it| it.get("const"));
-    schema["enum"].as_array().into_iter().flatten().chain(titled).collect()
+    let titled = schema.branches().filter_map(|it| it.get("const"));
+    schema.list("enum").iter().chain(titled).collect()
 }
 
 /// Why JSON that a person has typed would not be sent as it is, if it would not.
 fn inexact(json: &str) -> Option<String> {
-    let wide = mcplane_core::json::wide_integer(json)
-        .map(|it| format!("the integer {it:.60} has over 64 bits, and would be rounded"));
-    wide.or_else(|| mcplane_core::json::ambiguity(json))
+    let rounded = mcplane_core::json::inexact_number(json).map(|number| number.to_string());
+    rounded.or_else(|| mcplane_core::json::ambiguity(json))
 }
 
 /// Text stays text wherever text is allowed, so `007` and `true` are not changed.
@@ -90,8 +83,7 @@ pub fn typed(schema: &Value, text: &str) -> Result<Value, String> {
 
 /// Refuses a key that `schema` does not have, unless it takes any and has none like it.
 fn check_key(schema: &Value, key: &str) -> Result {
-    let known =
-        || schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+    let known = || schema.named_schemas().map(|(name, _)| name.as_str());
     let is_refused = || match &schema["additionalProperties"] {
         Value::Null => mcplane_core::suggest::nearest(key, known()).is_some(),
         others => others == false,
@@ -186,8 +178,4 @@ impl Given {
             None => Ok(given),
         }
     }
-}
-
-pub fn required(schema: &Value) -> std::collections::HashSet<&str> {
-    schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }

@@ -3,15 +3,17 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use mcplane_core::{
-    Revision, method,
+    Revision,
+    json::{self, RawObject},
+    method,
     types::{
         CallToolResult, Change, CompleteParams, CompleteResult, Completion, GetPromptResult,
-        Implementation, JsonObject, Prompt, ReadResourceResult, Resource, ResourceTemplate,
-        ServerCapabilities, Tool,
+        Implementation, Prompt, ReadResourceResult, Resource, ResourceTemplate, ServerCapabilities,
+        Tool,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Call, ClientError, Listing, Started, Subscription, TaskHandle, call,
@@ -67,15 +69,16 @@ fn tool_params(name: &str, arguments: impl Serialize) -> Result<String> {
     Ok(format!(r#"{{"name":{},"arguments":{}}}"#, json!(name), object("the arguments", arguments)?))
 }
 
+/// What a string spells, or any other value as it is written.
+fn as_text(value: &str) -> String {
+    json::string(value).unwrap_or(value.into()).into_owned()
+}
+
 fn prompt_params(name: &str, arguments: impl Serialize) -> Result<String> {
-    let arguments = serde_json::from_str::<JsonObject>(&object("the arguments", arguments)?);
-    let arguments = arguments.map_err(|error| ClientError::Conversion(error.to_string()))?;
-    let as_text = |(name, value)| match value {
-        Value::Null => None,
-        Value::String(text) => Some((name, text)),
-        other => Some((name, other.to_string())),
-    };
-    let arguments: BTreeMap<_, _> = arguments.into_iter().filter_map(as_text).collect();
+    let arguments = object("the arguments", arguments)?;
+    let arguments = RawObject::parse(&arguments).unwrap_or_default();
+    let given = arguments.iter().filter(|(_, value)| *value != "null");
+    let arguments = BTreeMap::from_iter(given.map(|(name, value)| (name, as_text(value))));
     Ok(json!({ "name": name, "arguments": arguments }).to_string())
 }
 
@@ -91,20 +94,15 @@ fn expand(template: &str, variables: impl Serialize) -> Result<String> {
     let refuse = |cause: &dyn fmt::Display| {
         ClientError::Conversion(format!("the template {template:?} cannot be filled in: {cause}"))
     };
-    let variables = serde_json::from_str::<JsonObject>(&object("the variables", variables)?);
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let variables = object("the variables", variables)?;
     let mut context = SimpleContext::new();
-    for (name, value) in variables.map_err(|error| refuse(&error))? {
-        context.insert(
-            name,
-            match &value {
-                Value::Null => simple_context::Value::Undefined,
-                Value::Array(items) => {
-                    simple_context::Value::List(items.iter().map(text).collect())
-                }
-                other => text(other).into(),
-            },
-        );
+    for (name, value) in RawObject::parse(&variables).unwrap_or_default().iter() {
+        let value = match json::items(value) {
+            Ok(items) => simple_context::Value::List(items.into_iter().map(as_text).collect()),
+            Err(_) if value == "null" => simple_context::Value::Undefined,
+            Err(_) => as_text(value).into(),
+        };
+        context.insert(name, value);
     }
     let uri = UriTemplateStr::new(template).and_then(|it| it.expand::<UriSpec, _>(&context));
     Ok(uri.map_err(|error| refuse(&error))?.to_string())
@@ -228,9 +226,7 @@ impl Client {
     /// text, either as a string or parsed as JSON. To ignore the output, ask for `()`. If the tool
     /// reports a failure, the error is [`ClientError::Tool`].
     pub fn call<T: DeserializeOwned>(&self, tool: &str, arguments: impl Serialize) -> Call<T> {
-        Call::new(&self.0, method::CALL_TOOL, tool_params(tool, arguments), |method, result| {
-            decode::output(decode::result(method, result)?)
-        })
+        Call::new(&self.0, method::CALL_TOOL, tool_params(tool, arguments), decode::output)
     }
 
     /// Calls a tool, and returns its whole result. A failure that the tool reports is such a result

@@ -10,6 +10,7 @@ use std::{
 use mcplane_core::{
     Revision,
     answers::is_yes,
+    json,
     jsonrpc::{Notification, Request, RequestId, encode},
     method,
     types::{Progress, RpcError},
@@ -19,7 +20,7 @@ use mcplane_runtime::{
     Direction, Handling, Peer,
     task::{BoxFuture, after, lock},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{
@@ -140,9 +141,8 @@ impl mcplane_runtime::Handler for Inbox {
         let question = (method != method::PING).then(|| self.pauses.begin());
         let approvals = self.approvals.clone();
         Handling::Call(Box::pin(async move {
-            let request = params.parse().and_then(|params: Value| {
-                serde_json::from_value(json!({ "method": method, "params": params }))
-            });
+            let (name, params) = (json::text(&method), params.get());
+            let request = json::decode(&format!(r#"{{"method":{name},"params":{params}}}"#));
             let answer = match (request, handler) {
                 _ if question.is_none() => Ok(json!({})),
                 (Ok(request), Ok(handler)) => handler.answer(request, revision).await,

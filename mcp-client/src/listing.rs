@@ -121,10 +121,7 @@ pub(crate) async fn fetch_with<T: DeserializeOwned>(
             ids.extend(
                 (!id.is_empty()).then(|| (id.to_string(), (cursors.len(), listing.texts.len()))),
             );
-            match serde_json::from_str(text)
-                .map_err(|error| error.to_string())
-                .and_then(|it| decode::value(&it))
-            {
+            match decode::with_path(json::Reader::rounding(text)) {
                 Ok(item) => {
                     listing.items.push(item);
                     listing.texts.push(text.into());

@@ -60,13 +60,13 @@ impl TaskHandle {
 
     /// Fetches the task's present state.
     pub async fn status(&self) -> Result<Task> {
-        Ok(self.snapshot().await?.task)
+        decode::result(method::GET_TASK, &self.request(method::GET_TASK, json!({})).await?)
     }
 
     async fn snapshot(&self) -> Result<Snapshot> {
         let status = self.request(method::GET_TASK, json!({})).await?;
         let result = json::member(status.get(), "result").map(str::to_owned);
-        Ok(Snapshot { task: decode::result(method::GET_TASK, &status)?, result })
+        Ok(Snapshot { task: decode::control(method::GET_TASK, &status)?, result })
     }
 
     /// Asks the server to stop the task. It may be too late for that.

@@ -13,7 +13,6 @@ mod lenient;
 pub mod meta;
 pub mod method;
 mod revision;
-pub mod schema;
 pub mod sse;
 pub mod suggest;
 pub mod types;

@@ -36,6 +36,31 @@ fn each_character_is_found_at_each_place_in_a_string() {
     }
 }
 
+#[test]
+fn the_reader_reads_each_shape_that_serde_writes() {
+    use std::collections::BTreeMap;
+
+    #[derive(Debug, PartialEq, serde::Deserialize, serde::Serialize)]
+    enum Shape {
+        Unit,
+        Newtype(Option<char>),
+        Tuple(i128, ()),
+        Struct { by_number: BTreeMap<i8, bool> },
+    }
+
+    let by_number = BTreeMap::from([(-1, true)]);
+    let all = [
+        Shape::Unit,
+        Shape::Newtype(Some('\n')),
+        Shape::Tuple(i128::MIN, ()),
+        Shape::Struct { by_number },
+    ];
+    assert_eq!(json::exact::<Vec<Shape>>(&json::text(&all)).unwrap(), all);
+    assert!(
+        json::exact::<(u8,)>("[1,2]").is_err() && json::exact::<Value>(&"[".repeat(999)).is_err()
+    );
+}
+
 fn any_id() -> impl Strategy<Value = RequestId> {
     prop_oneof![any::<u64>().prop_map(RequestId::from), ".{0,8}".prop_map(RequestId::String)]
 }
@@ -67,6 +92,35 @@ proptest! {
         let Some(Message::Request(request)) = parse(bytes) else { panic!("not a request") };
         prop_assert_eq!((request.id, &*request.method), (id, &*method));
         prop_assert_eq!(request.params.parse::<Value>().unwrap(), params);
+    }
+
+    #[test]
+    fn the_reader_agrees_with_serde_json_on_damaged_text(
+        value in any_json(),
+        at in any::<prop::sample::Index>(),
+        damage in r#"[\[\]{}",: 0e\\n-]{0,2}"#,
+    ) {
+        let mut text = format!("{value:#}");
+        prop_assert_eq!(json::exact::<Value>(&text).unwrap(), value);
+        text.insert_str(text.floor_char_boundary(at.index(text.len() + 1)), &damage);
+        let (own, theirs) = (json::decode::<Value>(&text), serde_json::from_str::<Value>(&text));
+        prop_assert_eq!(own.is_ok(), theirs.is_ok(), "{}", text);
+    }
+
+    #[test]
+    fn a_float_is_exact_in_the_ways_that_programs_print_it(double in any::<f64>(), single in any::<f32>()) {
+        for text in [format!("{double:e}"), format!("{double:.16e}"), format!("{double:?}")] {
+            prop_assert_eq!(json::exact::<f64>(&text).unwrap(), double);
+        }
+        for text in [format!("{single:e}"), format!("{:e}", f64::from(single))] {
+            prop_assert_eq!(json::exact::<f32>(&text).unwrap(), single);
+        }
+    }
+
+    #[test]
+    fn a_number_with_more_digits_than_a_float_has_is_refused(text in r"-?[1-9]\.[0-9]{16,30}[1-9](e-?[0-9]{1,2})?") {
+        prop_assert!(json::exact::<f64>(&text).is_err() && json::exact::<Value>(&text).is_err());
+        prop_assert_eq!(json::decode::<f64>(&text).unwrap(), text.parse::<f64>().unwrap());
     }
 
     #[test]

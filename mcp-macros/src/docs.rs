@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Attribute, Expr, ExprLit, Lit};
+use syn::{Attribute, Expr, ExprLit, Lit, LitStr, Meta};
 
 /// An expression for the text of the doc comments, without their common indentation.
 pub fn description(attributes: &[Attribute]) -> Option<TokenStream> {
@@ -24,6 +24,26 @@ pub fn description(attributes: &[Attribute]) -> Option<TokenStream> {
         text.lines().map(|line| line.get(common..).unwrap_or("").trim_end()).collect();
     let text = lines.join("\n").trim().to_owned();
     Some(quote!(#text))
+}
+
+/// The note of a `#[deprecated]`, which is empty if it has none.
+pub fn deprecation(attributes: &[Attribute]) -> Option<String> {
+    let attribute = attributes.iter().find(|attribute| attribute.path().is_ident("deprecated"))?;
+    let mut note = String::new();
+    if let Meta::NameValue(pair) = &attribute.meta
+        && let Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) = &pair.value
+    {
+        note = text.value();
+    }
+    // The compiler reports an attribute that is malformed.
+    let _ = attribute.parse_nested_meta(|setting| {
+        let text: LitStr = setting.value()?.parse()?;
+        if setting.path.is_ident("note") {
+            note = text.value();
+        }
+        Ok(())
+    });
+    Some(note)
 }
 
 /// The description that schemars would give a field, if its attributes are only plain doc comments.

@@ -19,6 +19,8 @@ pub struct Route {
     options: Options,
     signature: Signature,
     description: Option<TokenStream>,
+    /// The note of its `#[deprecated]`.
+    deprecation: Option<String>,
     params: Vec<Param>,
     /// The path of `mcplane::__private`.
     private: TokenStream,
@@ -98,6 +100,7 @@ impl Route {
             options,
             signature,
             description,
+            deprecation: docs::deprecation(attributes),
             params,
             private,
             is_in_router: router.is_some(),
@@ -241,16 +244,23 @@ impl Route {
         }
         let case = self.options.text("rename_all").map(|case| quote!(#[serde(rename_all = #case)]));
         let derives = facade::derives(private);
-        let flattened = self.arguments().filter(|it| {
-            params::has_setting(&it.attributes, &["flatten"])
-                && !params::has_setting(&it.attributes, params::INDIRECT)
-        });
-        let flattened = flattened.map(|it| &it.ty);
+        let is_flattened = |it: &Argument| params::has_setting(&it.attributes, &["flatten"]);
+        // serde does not list the fields of a struct that flattens one of them.
+        let declare = |it: &Argument| {
+            let Argument { name, ty, attributes, .. } = it;
+            if is_flattened(it) && !params::has_setting(attributes, params::INDIRECT) {
+                quote!(#private::flattened::<#ty>)
+            } else {
+                quote!(#private::member(#name))
+            }
+        };
+        let has_flattened = self.arguments().any(is_flattened);
+        let declarations = self.arguments().filter(|_| has_flattened).map(declare);
         quote! {
             #(#assertions)*
             #derives
             #case
-            #(#[schemars(transform = #private::flattened::<#flattened>)])*
+            #(#[schemars(transform = #declarations)])*
             #[allow(non_snake_case)]
             struct __Arguments { #(#fields,)* }
         }
@@ -309,7 +319,11 @@ impl Route {
             Kind::Resource => quote!(#private::Resource::new(#uri, #name)),
         };
         let description = options.value("description").map(|given| quote!(#given));
-        let description = description.or_else(|| self.description.clone());
+        let mut description = description.or_else(|| self.description.clone());
+        if let Some(note) = &self.deprecation {
+            let own = description.unwrap_or_else(|| quote!(""));
+            description = Some(quote!(#private::deprecated(#note, #own)));
+        }
         definition.extend(description.map(|text| quote!(.description(#text))));
         for (option, setter) in
             [("title", "title"), ("mime", "mime_type"), ("annotations", "annotations")]
@@ -394,9 +408,11 @@ impl Route {
             (None, Some(_)) => quote!(__Arguments),
             (None, None) => quote!(()),
         };
+        let allowance = self.deprecation.as_ref().map(|_| quote!(#[allow(deprecated)]));
         let running = quote! {
             async move {
                 #(#states)*
+                #allowance
                 #[allow(clippy::let_unit_value)]
                 let #output = #call;
                 ::core::result::Result::Ok::<_, #private::Error>(#private::#checked)

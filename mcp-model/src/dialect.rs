@@ -5,12 +5,13 @@
 
 use std::collections::HashSet;
 
-use mcplane_core::{schema::subschemas, types::JsonObject};
+use mcplane_core::types::JsonObject;
+use mcplane_schema::{Keywords, subschemas};
 use serde_json::{Value, json};
 
 use super::{
     Dialect,
-    normalize::{absorb, describe_rest, list, normalized},
+    normalize::{absorb, describe_rest, normalized},
     rules::{self, anthropic_strict, has_type, openai_strict},
 };
 
@@ -38,12 +39,12 @@ impl Size {
     fn count(&mut self, schema: &mut JsonObject) {
         let properties = schema.get("properties").and_then(Value::as_object);
         let names = || properties.into_iter().flat_map(JsonObject::keys).map(String::as_str);
-        let values = || list(schema, "enum").iter().filter_map(Value::as_str);
+        let values = || schema.list("enum").iter().filter_map(Value::as_str);
         let in_values: usize = values().map(|it| it.chars().count()).sum();
         self.properties += names().count();
-        self.optional_properties += names().count().saturating_sub(list(schema, "required").len());
-        self.unions += usize::from(schema.contains_key("anyOf") || list(schema, "type").len() > 1);
-        self.enum_values += list(schema, "enum").len();
+        self.optional_properties += names().count().saturating_sub(schema.list("required").len());
+        self.unions += usize::from(schema.contains_key("anyOf") || schema.list("type").len() > 1);
+        self.enum_values += schema.list("enum").len();
         self.characters += in_values + names().map(|it| it.chars().count()).sum::<usize>();
         let (many_values, most_characters) = openai_strict::LARGE_ENUM;
         self.has_refused_literal |= (values().count() > many_values && in_values > most_characters)
@@ -73,7 +74,7 @@ impl Size {
 
 /// The type that a schema without one plainly means.
 fn implied_type(schema: &JsonObject) -> Option<&'static str> {
-    let values = list(schema, "enum");
+    let values = schema.list("enum");
     let all = |is: fn(&Value) -> bool| !values.is_empty() && values.iter().all(is);
     let signs = [
         (all(Value::is_string), "string"),
@@ -100,7 +101,7 @@ fn applies(keyword: &str, kind: &str) -> bool {
 
 /// Rewrites keywords that have a plainer equal.
 fn simplify(schema: &mut JsonObject) {
-    while let [only] = list(schema, "allOf") {
+    while let [only] = schema.list("allOf") {
         let only = only.clone();
         schema.shift_remove("allOf");
         absorb(schema, only);
@@ -137,7 +138,7 @@ fn simplify_for_gemini(schema: &mut JsonObject) {
         }
         branches.into_iter().for_each(|only| absorb(schema, only));
     }
-    let kinds = list(schema, "type").iter().filter_map(Value::as_str);
+    let kinds = schema.list("type").iter().filter_map(Value::as_str);
     let kinds: Vec<_> = kinds.filter(|it| *it != "null").map(str::to_owned).collect();
     if kinds.len() > 1 {
         let mut branch = |kind: &String| {
@@ -163,7 +164,7 @@ fn simplify_for_gemini(schema: &mut JsonObject) {
     }
     if rules::requires_undeclared(schema) {
         let (declared, undeclared): (Vec<_>, Vec<_>) =
-            list(schema, "required").iter().cloned().partition(|name| {
+            schema.list("required").iter().cloned().partition(|name| {
                 schema
                     .get("properties")
                     .zip(name.as_str())
@@ -197,7 +198,7 @@ fn can_be_strict(schema: &JsonObject, depth: usize) -> bool {
         && if has_type(schema, "object") { !is_open } else { !has("properties") }
         && !(has("anyOf") && ["properties", "items", "enum"].into_iter().any(has))
         && !["$ref", "allOf", "oneOf", "prefixItems", "patternProperties"].into_iter().any(has)
-        && !list(schema, "enum").iter().any(|it| it.is_object() || it.is_array())
+        && !schema.list("enum").iter().any(|it| it.is_object() || it.is_array())
         && !rules::requires_undeclared(schema)
 }
 
@@ -227,7 +228,7 @@ impl Dialect {
             return false;
         }
         // Anthropic compares an enum's values with a single type only.
-        if self == Self::AnthropicStrict && !list(schema, "type").is_empty() {
+        if self == Self::AnthropicStrict && !schema.list("type").is_empty() {
             describe_rest(schema, |keyword, _| keyword != "enum");
         }
         // Without its patterns, an object would seem to forbid the members that they allow.
@@ -249,7 +250,7 @@ impl Dialect {
 
     fn close(self, object: &mut JsonObject) {
         object.insert("additionalProperties".into(), json!(false));
-        let required: HashSet<_> = list(object, "required").iter().cloned().collect();
+        let required: HashSet<_> = object.list("required").iter().cloned().collect();
         let properties = object.entry("properties").or_insert(json!({})).as_object_mut();
         let Some(properties) = properties.filter(|_| self == Self::OpenAiStrict) else { return };
         for (_, optional) in

@@ -8,13 +8,13 @@ use std::{
 
 use mcplane_core::{
     json::{self, RawObject},
-    schema::subschemas,
     types::JsonObject,
 };
+use mcplane_schema::{Document, Keywords, subschemas};
 use serde_json::Value;
 
 use super::{
-    normalize::{remark, resolve},
+    normalize::remark,
     reading::items,
     rules::{NameRule, has_type},
 };
@@ -138,7 +138,12 @@ impl ArgumentMap {
     }
 
     fn map(&self, arguments: &str, is_for_server: bool) -> String {
-        let mut walk = Walk { map: self, is_for_server, steps_left: MOST_STEPS };
+        let mut walk = Walk {
+            map: self,
+            document: Document::new(&self.declared),
+            is_for_server,
+            steps_left: MOST_STEPS,
+        };
         walk.value(arguments.trim(), vec![&self.declared], 0).unwrap_or_else(|| arguments.into())
     }
 }
@@ -147,6 +152,7 @@ impl ArgumentMap {
 /// renamed. It works on text, so that no digit of a number is lost.
 struct Walk<'a> {
     map: &'a ArgumentMap,
+    document: Document<'a>,
     is_for_server: bool,
     steps_left: usize,
 }
@@ -161,9 +167,9 @@ impl<'a> Walk<'a> {
                 continue;
             }
             all.extend(schema.as_object());
-            open.extend(["allOf", "anyOf", "oneOf"].iter().flat_map(|it| items(&schema[it])));
+            open.extend(schema.branches_and_parts());
             open.extend(["then", "else"].iter().filter_map(|it| schema.get(it)));
-            open.extend(schema["$ref"].as_str().and_then(|it| resolve(&self.map.declared, it)));
+            open.extend(self.document.target(schema));
         }
         all
     }

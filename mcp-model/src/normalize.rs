@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use mcplane_core::{schema::subschemas, types::JsonObject};
-use percent_encoding::percent_decode_str;
+use mcplane_core::types::JsonObject;
+use mcplane_schema::{Document, Keywords, subschemas};
 use serde_json::{Value, json};
 
 use super::rules::{NOT_AT_THE_ROOT, TYPES, is_well_formed};
@@ -17,15 +17,6 @@ const DEEPEST: usize = 48;
 /// Keywords that say nothing to a model.
 const SILENT: [&str; 8] =
     ["$schema", "$id", "id", "$anchor", "$comment", "$defs", "definitions", "x-mcp-header"];
-
-/// What a reference within `root` points to.
-pub(super) fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
-    root.pointer(&percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?)
-}
-
-pub(super) fn list<'a>(schema: &'a JsonObject, keyword: &str) -> &'a [Value] {
-    schema.get(keyword).and_then(Value::as_array).map_or(&[], Vec::as_slice)
-}
 
 /// Adds the keywords of `other` that `schema` lacks.
 pub(super) fn absorb(schema: &mut JsonObject, other: Value) {
@@ -86,7 +77,7 @@ fn modernize(schema: &mut JsonObject) {
 }
 
 struct Inliner<'a> {
-    root: &'a Value,
+    document: Document<'a>,
     /// The references that are being inlined.
     open: Vec<String>,
     bytes: usize,
@@ -108,7 +99,7 @@ impl Inliner<'_> {
         subschemas(members, &mut |_, inner| self.inline(inner));
         self.depth -= 1;
         let Some(Value::String(reference)) = members.shift_remove("$ref") else { return };
-        let Some(target) = resolve(self.root, &reference) else {
+        let Some(target) = self.document.resolve(&reference) else {
             return remark(members, &format!("see {reference}"));
         };
         if self.open.contains(&reference)
@@ -150,11 +141,11 @@ impl Inliner<'_> {
 fn flatten(root: &mut JsonObject) {
     let mut properties =
         root.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-    let mut required = list(root, "required").to_vec();
+    let mut required = root.list("required").to_vec();
     let mut known: HashSet<_> = required.iter().cloned().collect();
     for keyword in ["allOf", "anyOf", "oneOf"] {
         let mut branches: Vec<_> =
-            list(root, keyword).iter().filter_map(|it| it.as_object().cloned()).collect();
+            root.list(keyword).iter().filter_map(|it| it.as_object().cloned()).collect();
         branches.iter_mut().for_each(flatten);
         for (name, schema) in
             branches.iter().flat_map(|branch| branch["properties"].as_object()).flatten()
@@ -174,7 +165,7 @@ fn flatten(root: &mut JsonObject) {
             }
         }
         let mut counts = HashMap::<_, usize>::new();
-        let needs = || branches.iter().flat_map(|branch| list(branch, "required"));
+        let needs = || branches.iter().flat_map(|branch| branch.list("required"));
         needs().for_each(|name| *counts.entry(name).or_default() += 1);
         let needed = needs().filter(|name| keyword == "allOf" || counts[name] == branches.len());
         required.extend(needed.filter(|name| known.insert((*name).clone())).cloned());
@@ -190,8 +181,14 @@ fn flatten(root: &mut JsonObject) {
 pub(super) fn normalized(schema: &JsonObject) -> JsonObject {
     let whole = Value::Object(schema.clone());
     let (mut root, (kept, places)) = (whole.clone(), Default::default());
-    let mut inliner =
-        Inliner { root: &whole, open: vec!["#".into()], bytes: 0, depth: 0, kept, places };
+    let mut inliner = Inliner {
+        document: Document::new(&whole),
+        open: vec!["#".into()],
+        bytes: 0,
+        depth: 0,
+        kept,
+        places,
+    };
     inliner.inline(&mut root);
     let mut root = if let Value::Object(root) = root { root } else { JsonObject::new() };
     flatten(&mut root);

@@ -121,7 +121,7 @@ pub(super) fn show(
             ));
             break;
         }
-        let digest = names::digest((&tool.name, &tool.input_schema));
+        let digest = names::digest((&tool.name, &*tool.input_schema));
         let (name, fallback) = (names::fitted(provider.tool_name, &tool.name), fallback_of(digest));
         let (mut schema, is_strict) = schemas.next(tool, fallback);
         let null_is_absent = is_strict && dialect == Dialect::OpenAiStrict;

@@ -38,7 +38,18 @@ pub trait Routed {
 
 /// Adds to the arguments' schema what only the type of a flattened parameter knows.
 pub fn flattened<T: serde::de::DeserializeOwned>(schema: &mut schemars::Schema) {
-    crate::schema::annotate_flattened::<T>(schema);
+    crate::schema::declare_flattened::<T>(schema);
+}
+
+/// Notes the place of a parameter that stands beside a flattened one.
+pub fn member(name: &'static str) -> impl FnMut(&mut schemars::Schema) {
+    move |schema| crate::schema::declare_member(schema, name)
+}
+
+/// Puts a warning for the model before the description of a deprecated function.
+pub fn deprecated(note: &str, description: impl Into<String>) -> String {
+    let separator = if note.is_empty() { "." } else { ": " };
+    format!("Deprecated{separator}{note}\n\n{}", description.into()).trim_end().to_owned()
 }
 
 /// Stands in `routes![]` for a function that has no attribute.
@@ -93,7 +104,9 @@ pub fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument",
     label = "an owned parameter comes from the caller, as JSON",
-    note = "add `#[derive(Deserialize, JsonSchema)]` to `{Self}`",
+    note = "if `{Self}` is your own, add `#[derive(Deserialize, JsonSchema)]` to it",
+    note = "if it is from `chrono`, `jiff`, `rust_decimal`, `url` or `uuid`, turn on mcplane's feature of that name",
+    note = "if it comes from the request, as a tenant may, put `#[from_request]` before it",
     note = "if it is the server's state, take `&{Self}`"
 )]
 pub trait Argument {}
@@ -484,8 +497,8 @@ pub fn list<P>(
     lister: impl Helper<Cursor, Page<Resource>, P>,
     own: Own,
 ) -> Route {
-    let lister = helper(&mut route, lister, own);
-    route.list_pages(lister)
+    route.lister = Some(helper(&mut route, lister, own));
+    route
 }
 
 /// Gives an argument its completer.
@@ -496,5 +509,6 @@ pub fn complete<P>(
     own: Own,
 ) -> Route {
     let completer = helper(&mut route, completer, own);
-    route.complete(argument, completer)
+    route.completers.push((argument.to_owned(), completer));
+    route
 }

@@ -2,20 +2,20 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use mcplane_schema::{Checker, Origin};
 use serde_json::Value;
 
 use crate::{
     asking::{Handle, Journal},
-    schema::{self, Checker},
     seal::{Binding, KeyRing, Sealed},
 };
 
 /// Converts and checks `value`. What that admits must pass the check as it then is.
 pub fn admit(schema: &Value, mut value: Value, size: usize) {
-    let Ok(checker) = Checker::new(schema) else { return };
+    let Ok(checker) = Checker::new(schema, Origin::Foreign) else { return };
     let problems = checker.admit(&mut value, size);
     assert_eq!(problems.is_empty(), checker.check(&value, size).is_empty());
-    assert!(schema::report("", &problems).len() < 16 << 10);
+    assert!(mcplane_schema::report("", &problems).len() < 16 << 10);
 }
 
 /// Seals `text`, then tries `text` as a state and as a change to the real one.

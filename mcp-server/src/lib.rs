@@ -19,6 +19,7 @@ mod era;
 mod error;
 #[doc(hidden)]
 pub mod expansion;
+mod file;
 mod from_request;
 #[cfg(fuzzing)]
 pub mod fuzzing;
@@ -36,6 +37,8 @@ mod route;
 mod schema;
 mod seal;
 mod server;
+#[cfg(unix)]
+mod signals;
 pub mod source;
 mod state;
 mod stdio;
@@ -49,6 +52,7 @@ pub use self::{
     connection::ServeError,
     context::{Amount, Answer, Asking, Committed, Context, Form, MayAsk, Question},
     error::{BuildError, ContextError, Error, Result},
+    file::File,
     from_request::FromRequest,
     request::Request,
     response::Response,

@@ -367,7 +367,7 @@ impl Request {
 
     /// One member of the request's `_meta`.
     pub fn meta(&self, key: &str) -> Option<Value> {
-        serde_json::from_str(json::member(self.field(Field::Meta)?, key)?).ok()
+        json::exact(json::member(self.field(Field::Meta)?, key)?).ok()
     }
 
     /// The name and version that the client gives for itself. Nothing verifies them, so do not use

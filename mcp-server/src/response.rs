@@ -1,12 +1,11 @@
 //! The outcome of one pass through the middleware, before it takes its era's form.
 
 use mcplane_core::{
-    Revision,
     json::{self, RawObject},
     method,
     types::{
         CacheScope, CallToolResult, Change, CompleteResult, GetPromptResult, JsonObject,
-        ListenParams, ReadResourceResult, RequestId, SubscriptionFilter, Task,
+        ListenParams, ReadResourceResult, SubscriptionFilter, Task,
     },
     wire::{self, Stamp},
 };
@@ -83,12 +82,13 @@ pub(crate) struct Raw {
     /// Whether a read must stay out of shared caches, or out of all.
     pub is_private: bool,
     pub is_fresh_only: bool,
-    pub encode: fn(&Self, &Stamp, &RequestId, Revision) -> Vec<u8>,
+    pub encode: fn(&Self, &Stamp, &Request) -> Vec<u8>,
     decode: fn(&Self) -> Option<Outcome>,
 }
 
 impl Raw {
-    fn encode(&self, stamp: &Stamp, id: &RequestId, revision: Revision) -> Vec<u8> {
+    fn encode(&self, stamp: &Stamp, request: &Request) -> Vec<u8> {
+        let (id, revision) = (request.id(), request.revision());
         let mut result = RawObject::parse(&self.text).unwrap_or_default();
         if self.method == method::READ_RESOURCE && (self.is_private || self.is_fresh_only) {
             result.remove(if self.is_fresh_only {
@@ -98,11 +98,17 @@ impl Raw {
             });
         }
         wire::raw_result(&mut result, &self.method, revision, self.wraps);
+        if self.method == method::CALL_TOOL
+            && wire::needs_structured_content(revision, || request.client_info())
+            && result.get("structuredContent").is_none()
+        {
+            result.set("structuredContent", "{}");
+        }
         stamp.raw_object(id, revision, result)
     }
 
     fn decode(&self) -> Option<Outcome> {
-        Some(match Outcome::read(serde_json::from_str(&self.text).ok()?, &self.method).ok()? {
+        Some(match Outcome::read(json::exact(&self.text).ok()?, &self.method).ok()? {
             Outcome::Tool { result, .. } => Outcome::Tool { result, wraps: self.wraps },
             Outcome::Resource(result) if self.is_private => {
                 Outcome::Resource(Box::new(result.cache_scope(CacheScope::PRIVATE)))
@@ -116,11 +122,7 @@ impl Raw {
 /// digits that it did not have.
 pub(crate) fn text_and_value(value: &impl Serialize) -> Result<(String, Value)> {
     let text = serde_json::to_string(value).map_err(Error::internal)?;
-    // An integer beyond 64 bits would be read back rounded. This refuses it.
-    if text.as_bytes().split(|byte| !byte.is_ascii_digit()).any(|digits| digits.len() >= 19) {
-        serde_json::to_value(value).map_err(Error::internal)?;
-    }
-    let value = serde_json::from_str(&text).map_err(Error::internal)?;
+    let value = json::exact(&text).map_err(Error::internal)?;
     Ok((text, value))
 }
 
@@ -201,15 +203,15 @@ impl Outcome {
 impl Response {
     /// The result of any method, as the JSON object that the newest revision would carry. For a
     /// subscription it is `{"notifications": …}`, with the changes that are granted. There is none
-    /// while the handler [needs input](Self::needs_input).
+    /// while the handler [needs input](Self::needs_input), or if a number in it would be rounded.
     pub fn result(&self) -> Option<JsonObject> {
         let result = match &self.0 {
             Outcome::Tool { result, .. } => json!(result),
             Outcome::Resource(result) => json!(result),
             Outcome::Prompt(result) => json!(result),
             Outcome::Completion(result) => json!(result),
-            Outcome::Page(page) => return serde_json::from_slice(page).ok(),
-            Outcome::Raw(raw) => return serde_json::from_str(&raw.text).ok(),
+            Outcome::Page(page) => return json::parse(page).ok(),
+            Outcome::Raw(raw) => return json::exact(&raw.text).ok(),
             Outcome::Object(result) | Outcome::Made(result, _) => return Some((**result).clone()),
             Outcome::Watch(changes) => {
                 json!(ListenParams::new(SubscriptionFilter::from_iter(changes.clone())))

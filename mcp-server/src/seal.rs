@@ -18,12 +18,13 @@ use chacha20poly1305::{
     XChaCha20Poly1305,
     aead::{Aead, KeyInit, Payload},
 };
+use mcplane_core::json;
 use mcplane_core::jsonrpc::encode;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{random, schema};
+use crate::random;
 
 /// What a client carries from one round of a call to the next.
 #[derive(Debug, PartialEq)]
@@ -43,7 +44,7 @@ impl Binding {
     /// `parts` are the server's name, the caller's subject, the method and the target.
     pub fn new(parts: [&str; 4], arguments: &str) -> Self {
         // Clients may encode the same arguments in another way when they send them again.
-        let canonical = serde_json::from_str::<Value>(arguments).map(|v| schema::canonical(&v));
+        let canonical = json::exact::<Value>(arguments).map(|it| mcplane_schema::canonical(&it));
         let mut hash = Sha256::new();
         for part in parts.into_iter().chain([canonical.as_deref().unwrap_or(arguments)]) {
             hash.update((part.len() as u64).to_be_bytes());
@@ -143,9 +144,9 @@ impl KeyRing {
             return Err(OpenError::Expired);
         }
         let state = if format == JOURNAL_FORMAT {
-            serde_json::from_slice(json).map(Sealed::Journal)
+            json::parse(json).map(Sealed::Journal)
         } else {
-            serde_json::from_slice(json).map(Sealed::Handle)
+            json::parse(json).map(Sealed::Handle)
         };
         state.map_err(|_| Invalid)
     }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use hyper_util::client::proxy::matcher::Matcher;
 use reqwest::{ClientBuilder, Proxy, redirect};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use url::{Host, Url};
@@ -28,6 +29,9 @@ pub fn is_loopback(url: &Url) -> bool {
 impl Network {
     /// A client for the origin of `url`. It follows no redirect and repeats no request.
     pub fn client(&self, url: &Url) -> Result<ClientBuilder, String> {
+        if !cfg!(feature = "proxies") && self.uses_socks(url) {
+            return Err("a SOCKS proxy needs mcplane's `proxies` feature".into());
+        }
         let inherited =
             ["HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy"].map(|it| std::env::var(it).ok());
         let mut proxies = inherited.iter().chain(&self.proxy).flatten();
@@ -51,6 +55,17 @@ impl Network {
             None if is_loopback(url) => builder.no_proxy(),
             None => builder,
         })
+    }
+
+    fn uses_socks(&self, url: &Url) -> bool {
+        let inherited =
+            || Some(Matcher::from_env().intercept(&url.as_str().parse().ok()?)?.uri().to_string());
+        let proxy = match &self.proxy {
+            Some(chosen) => chosen.clone(),
+            None if is_loopback(url) => None,
+            None => inherited(),
+        };
+        proxy.is_some_and(|proxy| proxy.starts_with("socks"))
     }
 
     /// Names its provider, and so neither needs nor sets the process's default one.

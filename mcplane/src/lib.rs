@@ -124,14 +124,16 @@
 //! | `http` | Streamable HTTP: `Server::serve_http`, `Server::http` and, with `client`, `client::Http` |
 //! | `axum` | `Server::axum_router`. It turns on `http` |
 //! | `auth` | The module `auth` and, with `client`, `client::oauth`. It turns on `http` |
-//! | `host` | The module `host`. It turns on `client`, `auth`, `browser`, `jsonschema`, `apps`, `skills`, `openapi` and `embeddings` |
+//! | `host` | The module `host`. It turns on `client`, `auth`, `browser`, `fancy-regex`, `proxies`, `apps`, `skills`, `openapi` and `embeddings` |
 //! | `browser` | `ServerBuilder::ask_in_browser`: questions on a page, for hosts that cannot ask |
 //! | `apps` | The module `apps`: HTML views for tools |
 //! | `skills` | The module `skills`, with its client if `client` is on |
 //! | `search` | The module `search`: two tools in place of a large catalog |
 //! | `openapi` | The module `openapi`: the operations of an HTTP API as tools |
 //! | `embeddings` | `search::Embeddings`, which ranks by meaning too. It turns on `search` |
-//! | `jsonschema` | Enforcement of any JSON Schema, by the `jsonschema` crate |
+//! | `fancy-regex` | Look-around, back references and Unicode classes in the patterns of schemas |
+//! | `proxies` | SOCKS, and the proxy settings of Windows and macOS |
+//! | `chrono`, `jiff`, `rust_decimal`, `url`, `uuid` | The types of that crate as arguments and results |
 //! | `otel` | Trace context in `_meta`, and metrics, through OpenTelemetry |
 //! | `redis` | `Redis`, for replicas. It turns on `http` |
 
@@ -522,9 +524,9 @@ pub use mcplane_runtime::{Limits, task::BoxFuture};
 pub use mcplane_server::auth;
 pub use mcplane_server::{
     Amount, Announced, Answer, Asking, BuildError, Caller, Committed, Context, ContextError, Error,
-    Form, FromRequest, IntoMethodResult, IntoPromptResult, IntoResourceResult, IntoToolResult,
-    Item, Json, MayAsk, MemoryStore, Message, Question, Request, Response, Result, Route, Router,
-    ServeError, Server, ServerBuilder, Store, cloning, guard_stdio, middleware,
+    File, Form, FromRequest, IntoMethodResult, IntoPromptResult, IntoResourceResult,
+    IntoToolResult, Item, Json, MayAsk, MemoryStore, Message, Question, Request, Response, Result,
+    Route, Router, ServeError, Server, ServerBuilder, Store, cloning, guard_stdio, middleware,
 };
 #[cfg(feature = "http")]
 pub use mcplane_server::{Bus, HttpBody, HttpService, MemoryBus};
@@ -537,8 +539,9 @@ pub use serde_json;
 /// and mount it as you would a function. A function that lists the instances of a resource template
 /// uses the same [`Cursor`](source::Cursor) and [`Page`](source::Page).
 pub mod source {
+    pub use mcplane_schema::Schema;
     pub use mcplane_server::source::{
-        Arguments, Claims, Cursor, Definition, Kind, Mounted, Page, Schema, Source,
+        Arguments, Claims, Cursor, Definition, Kind, Mounted, Page, Source,
     };
 }
 
@@ -669,9 +672,9 @@ pub mod protocol {
         ModelHint, ModelPreferences, PartialArgument, Progress, Prompt, PromptArgument,
         PromptMessage, ReadResourceResult, Reference, RequestId, Resource, ResourceContents,
         ResourceParams, ResourceTemplate, ResourcesCapability, Role, Root, RpcError,
-        SamplingCapability, SamplingMessage, ServerCapabilities, StopReason, SubscriptionFilter,
-        Task, TaskStatus, TextContent, Tool, ToolAnnotations, ToolChoice, ToolResultContent,
-        ToolUseContent,
+        SamplingCapability, SamplingMessage, SchemaObject, ServerCapabilities, StopReason,
+        SubscriptionFilter, Task, TaskStatus, TextContent, Tool, ToolAnnotations, ToolChoice,
+        ToolResultContent, ToolUseContent,
     };
 }
 
@@ -829,6 +832,20 @@ macro_rules! routes {
         $crate::__routes!($crate $($route),*)
     };
 }
+
+// These are here only for the features that they turn on.
+#[cfg(feature = "chrono")]
+use chrono as _;
+#[cfg(feature = "jiff")]
+use jiff as _;
+#[cfg(feature = "proxies")]
+use mcplane_web as _;
+#[cfg(feature = "rust_decimal")]
+use rust_decimal as _;
+#[cfg(feature = "url")]
+use url as _;
+#[cfg(feature = "uuid")]
+use uuid as _;
 
 // What the macros' expansions use. It is no part of the API.
 #[doc(hidden)]

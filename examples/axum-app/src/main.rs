@@ -9,7 +9,7 @@ use axum::{
     response::Response,
     routing::get,
 };
-use mcplane::{HttpService, prelude::*};
+use mcplane::{FromRequest, HttpService, prelude::*};
 
 #[derive(Default)]
 struct Board(Mutex<Vec<String>>);
@@ -17,13 +17,18 @@ struct Board(Mutex<Vec<String>>);
 #[derive(Clone)]
 struct Team(String);
 
+impl FromRequest for Team {
+    async fn from_request(ctx: &Context) -> Result<Self> {
+        Ok(ctx.request().extension().cloned().ok_or("The request has no team.")?)
+    }
+}
+
 /// Pin a note to the board.
 #[tool]
-async fn pin(ctx: Context, board: &Board, note: String) -> Result<usize> {
-    let Team(team) = ctx.request().extension().ok_or("the request has no team")?;
+async fn pin(#[from_request] Team(team): Team, board: &Board, note: String) -> usize {
     let mut notes = board.0.lock().unwrap();
     notes.push(format!("{team}: {note}"));
-    Ok(notes.len())
+    notes.len()
 }
 
 async fn show_board(State(board): State<Arc<Board>>) -> String {

@@ -83,7 +83,7 @@ impl Issues {
         let answer = ctx.elicit::<Deadline>(format!("When is issue {id} due?")).await?;
         let Deadline { due } =
             answer.accepted().ok_or_else(|| Error::tool("The user gave no date."))?;
-        let ctx = ctx.commit().await?;
+        ctx.commit().await?;
         self.0.schedule(id, due).await?;
         ctx.resource_updated(uri(id));
         Ok(format!("Issue {id} is due on {due}."))
@@ -93,7 +93,7 @@ impl Issues {
     #[tool(destructive)]
     async fn delete_issue(&self, ctx: Context, id: i64) -> Result<String> {
         self.0.get(id).await?;
-        let ctx = ctx.approve(format!("Delete issue {id}?")).await?;
+        ctx.approve(format!("Delete issue {id}?")).await?;
         self.0.delete(id).await?;
         ctx.server().resource_list_changed();
         Ok(format!("Deleted issue {id}."))

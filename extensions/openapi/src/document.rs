@@ -134,14 +134,16 @@ impl Document {
 
     /// What a `$ref` points at.
     pub fn target(&self, reference: &str) -> Result<&Value, String> {
-        let pointer = reference.strip_prefix('#').ok_or_else(|| {
-            format!("it refers to {} in another document, which is not fetched", quote(reference))
-        })?;
-        self.root
-            .pointer(&percent_encoding::percent_decode_str(pointer).decode_utf8_lossy())
-            .ok_or_else(|| {
-                format!("it refers to {}, which is not in the document", quote(reference))
-            })
+        if !reference.starts_with('#') {
+            let reference = quote(reference);
+            return Err(format!(
+                "it refers to {reference} in another document, which is not fetched"
+            ));
+        }
+        let target = mcplane_schema::Document::new(&self.root).resolve(reference);
+        target.ok_or_else(|| {
+            format!("it refers to {}, which is not in the document", quote(reference))
+        })
     }
 
     /// `node` itself, or what it refers to.

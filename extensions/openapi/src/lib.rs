@@ -19,7 +19,7 @@ mod tests;
 
 use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc};
 
-use mcplane_core::{json, types::JsonObject};
+use mcplane_core::types::JsonObject;
 pub use mcplane_runtime::ConfigError;
 use mcplane_server::{
     Context, Error, Response, Result,
@@ -120,11 +120,6 @@ impl Source for OpenApi {
 
     async fn call_tool(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
         let (_, operation) = self.tool(name).ok_or_else(|| Error::not_found(name))?;
-        if let Some(number) = json::wide_integer(arguments.raw()) {
-            return Err(Error::invalid_arguments(format!(
-                "The integer {number:.60} has more than 64 bits, and would be rounded"
-            )));
-        }
         let result = operation.call(&arguments.parse::<JsonObject>()?).await?;
         Response::from_json(ctx.request(), result)
     }

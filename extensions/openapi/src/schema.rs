@@ -12,7 +12,7 @@ use std::{
 };
 
 use mcplane_core::types::JsonObject;
-use mcplane_server::source::Schema;
+use mcplane_schema::{Keywords, Schema};
 use serde_json::{Value, json};
 
 use crate::{
@@ -145,7 +145,7 @@ impl<'a> Schemas<'a> {
         if depth > DEEPEST {
             return Err(format!("a schema is made of others through more than {DEEPEST} steps"));
         } else if seen.insert(schema) {
-            let target = schema["$ref"].as_str().map(|it| self.document.target(it)).transpose()?;
+            let target = schema.reference().map(|it| self.document.target(it)).transpose()?;
             for part in target.into_iter().chain(items(&schema["allOf"])) {
                 self.gather(part, depth + 1, seen, merged)?;
             }
@@ -185,7 +185,7 @@ impl<'a> Schemas<'a> {
 
     /// Converts a schema within another.
     pub fn convert(&mut self, schema: &'a Value, depth: usize) -> Result<Value, String> {
-        let reference = schema["$ref"].as_str();
+        let reference = schema.reference();
         if *schema == false {
             return Ok(false.into());
         } else if reference.is_none() && !schema["allOf"].is_array() {
@@ -200,7 +200,7 @@ impl<'a> Schemas<'a> {
             }
             _ => schema,
         };
-        let name = reference.or(schema["allOf"][0]["$ref"].as_str()).unwrap_or_default();
+        let name = reference.or(schema["allOf"][0].reference()).unwrap_or_default();
         let number = *self.numbers.entry(source).or_insert_with(|| {
             let name = name.rsplit('/').next().unwrap_or_default();
             self.definitions.push(Definition { name, source, converted: None });

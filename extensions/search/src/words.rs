@@ -1,10 +1,11 @@
 //! The words of a tool or a query, and how much each weighs in its tool.
 
-use std::{collections::HashSet, sync::LazyLock};
+use std::{cell::LazyCell, collections::HashSet, sync::LazyLock};
 
 use bm25::{DefaultTokenizer, Embedder, EmbedderBuilder, Language, Tokenizer};
 use heck::ToSnakeCase;
 use mcplane_core::types::Tool;
+use mcplane_schema::{Document, Keywords};
 use serde_json::Value;
 
 /// How much of a query, a description or the parameters is read.
@@ -97,29 +98,28 @@ pub(crate) fn name_of(tool: &Tool) -> &str {
 
 /// The names, descriptions and choices of a tool's parameters, the outermost first.
 fn parameters(tool: &Tool) -> String {
+    let whole = LazyCell::new(|| Value::from(tool.input_schema.clone()));
+    let document = LazyCell::new(|| Document::new(&whole));
     let (mut text, mut schemas, mut followed) =
-        (String::new(), vec![&tool.input_schema], HashSet::new());
+        (String::new(), vec![&*tool.input_schema], HashSet::new());
     let mut at = 0;
     while let Some(&schema) =
         schemas.get(at).filter(|_| at < MOST_SCHEMAS && text.len() < MOST_BYTES)
     {
         at += 1;
-        let list = |keyword| schema.get(keyword).and_then(Value::as_array).into_iter().flatten();
-        let properties =
-            || schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-        let said =
-            schema.get("description").into_iter().chain(schema.get("const")).chain(list("enum"));
-        for words in properties().map(|(name, _)| &**name).chain(said.filter_map(Value::as_str)) {
+        let said = schema
+            .get("description")
+            .into_iter()
+            .chain(schema.get("const"))
+            .chain(schema.list("enum"));
+        let names = schema.named_schemas().map(|(name, _)| &**name);
+        for words in names.chain(said.filter_map(Value::as_str)) {
             text.extend([words, " "]);
         }
-        let reference =
-            schema.get("$ref").and_then(Value::as_str).filter(|it| followed.insert(*it));
-        let target = reference.and_then(|it| {
-            let (definitions, name) = it.strip_prefix("#/")?.split_once('/')?;
-            tool.input_schema.get(definitions)?.get(name)
-        });
-        let inner = properties().map(|(_, it)| it).chain(schema.get("items")).chain(target);
-        let inner = inner.chain(["anyOf", "oneOf", "allOf"].into_iter().flat_map(list));
+        let reference = schema.reference().filter(|it| followed.insert(*it));
+        let target = reference.and_then(|it| document.resolve(it));
+        let inner = schema.named_schemas().map(|(_, it)| it).chain(schema.get("items"));
+        let inner = inner.chain(target).chain(schema.branches_and_parts());
         schemas.extend(inner.filter_map(Value::as_object).take(MOST_SCHEMAS));
     }
     text

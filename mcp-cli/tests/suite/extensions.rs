@@ -154,7 +154,7 @@ async fn views_reach_their_own_servers_through_the_gateway_and_under_its_policy(
 #[tokio::test]
 #[ignore = "needs the npm peers and Chromium"]
 async fn a_view_that_was_built_with_the_official_package_works() {
-    let count = std::sync::atomic::AtomicU32::new(2000);
+    let count = std::sync::Arc::new(std::sync::atomic::AtomicU32::new(2000));
     let time = Route::tool(Tool::named("get-time"), move |_, ()| {
         let year = count.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         std::future::ready(mcplane::Json(std::collections::BTreeMap::from([(

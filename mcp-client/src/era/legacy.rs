@@ -50,7 +50,7 @@ pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<
         }
         outcome => outcome?,
     };
-    let result: InitializeResult = decode::result(method::INITIALIZE, &result)?;
+    let result: InitializeResult = decode::control(method::INITIALIZE, &result)?;
     let version = &result.protocol_version;
     let Some(revision) = Revision::parse(version).filter(|revision| revision.era() == Era::Legacy)
     else {
@@ -117,7 +117,7 @@ async fn check_session(session: &OpenConnection, refusals: &AtomicU64) -> Result
 async fn offer_visits(session: &OpenConnection, error: &RpcError, options: &Options) {
     let visits = error
         .visits()
-        .filter_map(|it| decode::value::<ElicitParams>(it).ok())
+        .filter_map(|it| serde_json::from_value::<ElicitParams>(it.clone()).ok())
         .filter(ElicitParams::is_url);
     let questions = visits.enumerate().map(|(at, visit)| (at.to_string(), visit.into())).collect();
     let _ = session.answers(questions, &options.handler).await;

@@ -90,7 +90,7 @@ pub(super) async fn call(
                 task["pollInterval"].as_u64().unwrap_or(1000).clamp(10, 10_000),
             ))
             .await;
-            task = decode::result(
+            task = decode::control(
                 method::GET_TASK,
                 &request(session, method::GET_TASK, &about, &Options::default()).await?,
             )?;

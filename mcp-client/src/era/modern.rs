@@ -51,7 +51,7 @@ pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<
     );
     let message = Connection::encode(Some(&id), method::DISCOVER, "{}", [&*meta]);
     let result = connection.peer.request(id, message).await.uncancellable().await?;
-    let result: DiscoverResult = decode::result(method::DISCOVER, &result)?;
+    let result: DiscoverResult = decode::control(method::DISCOVER, &result)?;
     let offered = result.supported_versions.iter().filter_map(|version| Revision::parse(version));
     let Some(revision) =
         offered.filter(|other| other.era() == Era::Modern && *other <= revision).max()
@@ -59,7 +59,7 @@ pub(super) async fn open(connection: &Connection, revision: Revision) -> Result<
         let versions = json::quote(&result.supported_versions.join(", "));
         return Err(ClientError::Protocol(format!("the server speaks only {versions}")));
     };
-    let server = result.meta.and_then(|mut meta| meta.shift_remove(meta::SERVER_INFO));
+    let server = result.meta.and_then(|mut meta| meta.remove(meta::SERVER_INFO));
     let server = server.and_then(|info| serde_json::from_value(info).ok());
     Ok(Greeting {
         revision,
@@ -105,10 +105,10 @@ pub(super) async fn request(
             ResultType::InputRequired if options.keeps_questions => {
                 return Ok(CallOutcome::Result(result));
             }
-            ResultType::Task => return decode::result(method, &result).map(CallOutcome::Task),
+            ResultType::Task => return decode::control(method, &result).map(CallOutcome::Task),
             ResultType::InputRequired if round == limit => break,
             ResultType::InputRequired => {
-                let asking = decode::result(method, &result)?;
+                let asking = decode::control(method, &result)?;
                 let answering = with_answers(session, params, asking, options.to_mut());
                 retry = Some(Box::pin(answering).await?);
             }

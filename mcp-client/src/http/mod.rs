@@ -71,8 +71,8 @@ impl Http {
         self
     }
 
-    /// Goes through this HTTP or SOCKS proxy. By default `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and
-    /// `NO_PROXY` decide, and then the settings of Windows or macOS, but not for loopback.
+    /// Goes through this proxy. By default `HTTP_PROXY`, `HTTPS_PROXY`, `ALL_PROXY` and `NO_PROXY`
+    /// decide, but not for loopback. The `proxies` feature adds SOCKS, and the settings of Windows and macOS.
     pub fn proxy(mut self, url: impl Into<String>) -> Self {
         self.network.proxy = Some(Some(url.into()));
         self

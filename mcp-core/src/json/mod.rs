@@ -1,15 +1,20 @@
 //! Reads parts of a JSON text, and decodes or shows them.
 
 mod escape;
+mod number;
 mod raw;
+mod reader;
 mod scanner;
 
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 pub(crate) use self::scanner::plain_run;
 pub use self::{
     escape::{is_invisible, one_line, printable, quote, visible},
+    number::{InexactNumber, Step, exact_f32, exact_f64, exact_number, inexact_numbers},
     raw::{RawObject, ambiguity, items, map_strings, pretty, wide_integer},
+    reader::Reader,
     scanner::{Fault, Scanner, string},
 };
 
@@ -37,20 +42,45 @@ pub fn member<'a>(text: &'a str, wanted: &str) -> Option<&'a str> {
 pub(crate) const RESERVED_NAME: &str =
     "a member's name begins with `$serde_json::private::`, which is reserved";
 
-/// Decodes a peer's JSON that has not come as a message, and so has not been through a [`Scanner`].
-pub fn parse<T: serde::de::DeserializeOwned>(json: impl AsRef<[u8]>) -> serde_json::Result<T> {
-    let mut text = String::from_utf8_lossy(json.as_ref()).into_owned();
-    crate::lenient::mend_surrogates(&mut text);
-    match Scanner::new(&text, usize::MAX).skip() {
-        Err(Fault::Reserved) => Err(serde::de::Error::custom(RESERVED_NAME)),
-        _ => serde_json::from_str(&text),
-    }
+/// Decodes data, such as arguments or a result. It refuses a number that `T` would round.
+pub fn exact<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    read_all(Reader::exact(text))
 }
 
-/// Decodes by way of a tree. That is slower than reading the text directly, and it saves a second
-/// decoder for each type, so it is for what is seldom read.
-pub fn decode<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
-    serde_json::from_value(serde_json::from_str(text)?)
+/// Decodes what describes data, such as a schema or a report of progress. A number that is too long
+/// for a float becomes the nearest one.
+pub fn decode<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    read_all(Reader::rounding(text))
+}
+
+fn read_all<T: DeserializeOwned>(mut reader: Reader<'_>) -> serde_json::Result<T> {
+    let value = T::deserialize(&mut reader)?;
+    reader.end()?;
+    Ok(value)
+}
+
+/// Like [`decode`], for bytes that have not come as a message, and so may have broken characters.
+pub fn parse<T: DeserializeOwned>(json: impl AsRef<[u8]>) -> serde_json::Result<T> {
+    let mut text = String::from_utf8_lossy(json.as_ref()).into_owned();
+    crate::lenient::mend_surrogates(&mut text);
+    decode(&text)
+}
+
+/// The JSON text of one of the protocol's objects. Unlike a [`Value`], it keeps the order of a schema.
+pub fn text(object: &impl serde::Serialize) -> String {
+    serde_json::to_string(object).expect("the protocol's maps have strings for keys")
+}
+
+/// The first number in a JSON text that a [`Value`] would round.
+pub fn inexact_number(text: &str) -> Option<InexactNumber<'_>> {
+    inexact_numbers(text, 1).pop()
+}
+
+/// Takes a member out of an object. The others keep their order, whichever kind of map `serde_json` has.
+pub fn remove(members: &mut Map<String, Value>, name: &str) -> Option<Value> {
+    let value = members.get_mut(name)?.take();
+    members.retain(|other, _| other != name);
+    Some(value)
 }
 
 /// `value` with sorted keys and `1.0` as `1`, so that equal values have equal texts.

@@ -95,13 +95,12 @@ fn tokens(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// The first integer in a JSON text that a [`Value`] would round, as it has over 64 bits.
+/// The first integer in a JSON text that has over 64 bits.
 pub fn wide_integer(text: &str) -> Option<&str> {
     tokens(text).map(|(_, token)| token).find(|token| {
         token.len() > 18
             && token.bytes().all(|byte| byte == b'-' || byte.is_ascii_digit())
-            && token.parse::<i64>().is_err()
-            && token.parse::<u64>().is_err()
+            && super::exact_number(token).is_none()
     })
 }
 

@@ -17,9 +17,9 @@ pub enum Fault {
 }
 
 /// How such names begin.
-const RESERVED: &str = "$serde_json::private::";
+pub(super) const RESERVED: &str = "$serde_json::private::";
 
-type Result<T = ()> = std::result::Result<T, Fault>;
+pub(super) type Result<T = ()> = std::result::Result<T, Fault>;
 
 /// How many bytes at the start of `bytes` may stand in a string as they are.
 #[inline(always)]
@@ -88,7 +88,7 @@ impl<'a> Scanner<'a> {
         is_next
     }
 
-    fn expect(&mut self, byte: u8) -> Result {
+    pub(super) fn expect(&mut self, byte: u8) -> Result {
         if self.eat(byte) { Ok(()) } else { Err(Fault::Syntax) }
     }
 
@@ -146,17 +146,42 @@ impl<'a> Scanner<'a> {
     }
 
     fn list(&mut self, open: u8, close: u8, mut entry: impl FnMut(&mut Self) -> Result) -> Result {
-        self.expect(open)?;
-        self.room = self.room.checked_sub(1).ok_or(Fault::TooDeep)?;
-        if !self.eat(close) {
+        self.enter(open)?;
+        if self.peek() != Some(close) {
             entry(self)?;
             while self.eat(b',') {
                 entry(self)?;
             }
-            self.expect(close)?;
         }
-        self.room += 1;
+        self.leave(close)
+    }
+
+    /// Consumes the bracket that opens an object or array.
+    pub(super) fn enter(&mut self, open: u8) -> Result {
+        self.expect(open)?;
+        self.room = self.room.checked_sub(1).ok_or(Fault::TooDeep)?;
         Ok(())
+    }
+
+    /// Consumes the bracket that closes it.
+    pub(super) fn leave(&mut self, close: u8) -> Result {
+        self.room += 1;
+        self.expect(close)
+    }
+
+    /// Consumes a string, and gives the text that it spells.
+    pub(super) fn text(&mut self) -> Result<Cow<'a, str>> {
+        self.expect(b'"')?;
+        let start = self.at;
+        self.at += plain_run(self.rest());
+        if self.rest().first() == Some(&b'"') {
+            self.at += 1;
+            return Ok(Cow::Borrowed(&self.text[start..self.at - 1]));
+        }
+        let mut values = serde_json::Deserializer::from_str(&self.text[start - 1..]).into_iter();
+        let text = values.next().and_then(serde_json::Result::ok).ok_or(Fault::Syntax)?;
+        self.at = start - 1 + values.byte_offset();
+        Ok(Cow::Owned(text))
     }
 
     /// Consumes a member's name, as [`string`](Self::string) does.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    json::{Fault, Scanner},
+    json::{self, Fault, Scanner},
     meta,
 };
 
@@ -129,9 +129,9 @@ impl Payload {
         }
     }
 
-    /// Decodes it.
+    /// Decodes it, as [`json::decode`] does.
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_str(self.get())
+        json::decode(self.get())
     }
 
     /// The bytes that it keeps alive.

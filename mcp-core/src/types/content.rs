@@ -183,7 +183,7 @@ impl From<ResourceContents> for Content {
 impl<'de> Deserialize<'de> for Content {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut block = JsonObject::deserialize(deserializer)?;
-        let Some(kind) = block.shift_remove("type") else {
+        let Some(kind) = crate::json::remove(&mut block, "type") else {
             return Err(serde::de::Error::missing_field("type"));
         };
         match kind.as_str() {
@@ -195,7 +195,7 @@ impl<'de> Deserialize<'de> for Content {
             Some("tool_use") => variant(block).map(Self::ToolUse),
             Some("tool_result") => variant(block).map(Self::ToolResult),
             _ => {
-                block.shift_insert(0, "type".into(), kind);
+                block.insert("type".into(), kind);
                 Ok(Self::Unknown(block))
             }
         }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::JsonObject;
+use super::{JsonObject, SchemaObject};
 
 vocabulary! {
     /// How the user is asked.
@@ -39,7 +39,7 @@ object! {
             /// A form, unless it says otherwise.
             mode: ElicitMode,
             /// The form's fields: the JSON Schema of a flat object.
-            requested_schema: JsonObject,
+            requested_schema: SchemaObject,
             /// The page to visit.
             url: String,
             /// Names the visit (2025-11-25 only).
@@ -80,10 +80,9 @@ impl ElicitParams {
         self.mode == Some(ElicitMode::URL)
     }
 
-    /// The name and schema of each field of the form.
+    /// The name and schema of each field of the form, in order.
     pub fn fields(&self) -> impl Iterator<Item = (&String, &Value)> {
-        let schema = self.requested_schema.as_ref();
-        schema.and_then(|schema| schema.get("properties")?.as_object()).into_iter().flatten()
+        self.requested_schema.iter().flat_map(SchemaObject::properties)
     }
 
     /// The value of each field that has a default.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error as _};
 
-use super::{CreateMessageParams, ElicitParams, JsonObject, variant};
-use crate::method;
+use super::{CreateMessageParams, ElicitParams, JsonObject, SchemaObject};
+use crate::{json, method};
 
 /// Something that a server wants from its client.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -54,16 +54,18 @@ impl From<CreateMessageParams> for InputRequest {
 
 impl<'de> Deserialize<'de> for InputRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let request = JsonObject::deserialize(deserializer)?;
-        let params = request.get("params").and_then(|params| params.as_object());
-        let params = params.cloned().unwrap_or_default();
-        match request.get("method").and_then(|name| name.as_str()) {
-            Some(method::ELICIT) => variant(params).map(Self::Elicit),
-            Some(method::CREATE_MESSAGE) => variant(params).map(Self::Sample),
-            Some(method::LIST_ROOTS) => Ok(Self::Roots(params)),
-            Some(_) => Ok(Self::Unknown(request)),
-            None => Err(serde::de::Error::missing_field("method")),
-        }
+        // It is no schema, but the schemas in it must keep their order.
+        let request = SchemaObject::deserialize(deserializer)?;
+        let text = serde_json::to_string(&request).map_err(D::Error::custom)?;
+        let params = json::member(&text, "params").filter(|it| it.starts_with('{')).unwrap_or("{}");
+        let known = match request.get("method").and_then(|name| name.as_str()) {
+            Some(method::ELICIT) => json::decode(params).map(Self::Elicit),
+            Some(method::CREATE_MESSAGE) => json::decode(params).map(Self::Sample),
+            Some(method::LIST_ROOTS) => json::decode(params).map(Self::Roots),
+            Some(_) => return Ok(Self::Unknown(request.into())),
+            None => return Err(D::Error::missing_field("method")),
+        };
+        known.map_err(D::Error::custom)
     }
 }
 

@@ -14,6 +14,7 @@ mod prompt;
 mod resource;
 mod roots;
 mod sampling;
+mod schema;
 mod subscription;
 mod task;
 mod tool;
@@ -51,13 +52,14 @@ pub use self::{
         CreateMessageParams, CreateMessageResult, ModelHint, ModelPreferences, SamplingMessage,
         StopReason, ToolChoice,
     },
+    schema::SchemaObject,
     subscription::{Change, ListenParams, SubscriptionFilter},
     task::{Task, TaskProgress, TaskStatus},
     tool::{CallToolParams, CallToolResult, ListToolsResult, Tool, ToolAnnotations},
 };
 pub use crate::jsonrpc::{RequestId, RpcError};
 
-/// A JSON object, which keeps its members in order.
+/// A JSON object.
 pub type JsonObject = serde_json::Map<String, serde_json::Value>;
 
 /// Reads a member whose `null` differs from its absence.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{CacheScope, Content, Icon, JsonObject, content::joined_text, nullable};
+use super::{CacheScope, Content, Icon, JsonObject, SchemaObject, content::joined_text, nullable};
 
 object! {
     /// The definition of a tool.
@@ -12,7 +12,7 @@ object! {
             name: String,
             /// The JSON Schema of its arguments.
             #[serde(deserialize_with = "crate::lenient::empty_if_null")]
-            input_schema: JsonObject,
+            input_schema: SchemaObject,
         }
         optional {
             /// A name for people.
@@ -20,7 +20,7 @@ object! {
             /// What it does, for the model.
             description: String,
             /// The JSON Schema of its structured content.
-            output_schema: JsonObject,
+            output_schema: SchemaObject,
             /// Hints on its effects.
             annotations: ToolAnnotations,
             /// Its icons.

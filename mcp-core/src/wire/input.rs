@@ -70,7 +70,7 @@ fn form(
     let schema = params.requested_schema.as_mut();
     let fields = schema.and_then(|schema| schema.get_mut("properties")?.as_object_mut());
     for field in fields.into_iter().flatten().filter_map(|(_, field)| field.as_object_mut()) {
-        if let Some(Value::Array(options)) = field.shift_remove("oneOf") {
+        if let Some(Value::Array(options)) = crate::json::remove(field, "oneOf") {
             let column = |name: &str| options.iter().map(|option| option[name].clone()).collect();
             field.insert("enum".into(), column("const"));
             field.insert("enumNames".into(), column("title"));

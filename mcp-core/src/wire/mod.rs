@@ -18,7 +18,7 @@ pub use self::{
     notification::{decode_change, encode_change, subscription_id, subscription_meta},
     raw::raw_result,
     result::{ResultObject, ResultType, Stamp, error, list_hints, list_result, resource_result},
-    tool::{tool, wraps_output},
+    tool::{needs_structured_content, tool, wraps_output},
 };
 use crate::{
     Revision,
@@ -41,7 +41,8 @@ fn has_tasks(revision: Revision) -> bool {
 /// Takes the extensions that `revision` cannot carry out of either side's capabilities.
 pub fn extensions(extensions: &mut Option<JsonObject>, revision: Revision) {
     if !has_tasks(revision) {
-        extensions.take_if(|all| all.shift_remove(Task::EXTENSION).is_some() && all.is_empty());
+        extensions
+            .take_if(|all| crate::json::remove(all, Task::EXTENSION).is_some() && all.is_empty());
     }
 }
 

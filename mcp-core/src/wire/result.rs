@@ -103,7 +103,7 @@ impl Stamp {
         let modern = revision.era() == Era::Modern;
         let (meta, extra) = result.open_parts();
         // A result that came from another server still has that server's.
-        extra.shift_remove("resultType");
+        crate::json::remove(extra, "resultType");
         if let Some(meta) = meta.as_mut().filter(|_| modern) {
             meta.entry(meta::SERVER_INFO).or_insert_with(|| self.server.clone());
         }
@@ -208,9 +208,10 @@ pub fn list_hints(page: &mut Vec<u8>, hint: &CacheHint, revision: Revision) {
 /// Fits a page of a list that was made as a JSON object to `revision`. It keeps hints of its own.
 pub fn list_result(page: &mut JsonObject, hint: &CacheHint, revision: Revision) {
     for (member, value) in [("ttlMs", json!(hint.ttl_ms())), ("cacheScope", json!(hint.scope))] {
-        match has_cache_hints(revision) {
-            true => drop(page.entry(member).or_insert(value)),
-            false => drop(page.shift_remove(member)),
+        if has_cache_hints(revision) {
+            page.entry(member).or_insert(value);
+        } else {
+            crate::json::remove(page, member);
         }
     }
     for entry in page.get_mut("tools").and_then(Value::as_array_mut).into_iter().flatten() {

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use crate::{
-    Era, Revision,
-    types::{JsonObject, Tool},
+    Era, Revision, json,
+    types::{Implementation, JsonObject, Tool},
 };
 
 /// Whether legacy peers get the tool's output inside `{"result": …}`.
@@ -24,33 +24,43 @@ pub fn tool(tool: &Tool, era: Era) -> Cow<'_, Tool> {
     let mut tool = tool.clone();
     let mut inner = tool.output_schema.take().unwrap_or_default();
     let mut outer = JsonObject::new();
-    outer.extend(inner.shift_remove_entry("$schema"));
-    let mut inner = Value::Object(inner);
+    if let Some(dialect) = json::remove(&mut inner, "$schema") {
+        outer.insert("$schema".into(), dialect);
+    }
     move_references(&mut inner);
     outer.insert("type".into(), "object".into());
-    outer.insert("properties".into(), json!({ "result": inner }));
     outer.insert("required".into(), json!(["result"]));
-    Cow::Owned(tool.output_schema(outer))
+    Cow::Owned(tool.output_schema(inner.nest(outer, "result")))
 }
 
 /// Points local references at the place where the wrapped schema now stands.
-fn move_references(schema: &mut Value) {
-    match schema {
-        Value::Object(members) => {
-            for (name, value) in members {
-                match (name.as_str(), &mut *value) {
-                    ("$ref", Value::String(target))
-                        if target == "#" || target.starts_with("#/") =>
-                    {
-                        target.insert_str(1, "/properties/result");
-                    }
-                    _ => move_references(value),
-                }
-            }
+fn move_references(schema: &mut JsonObject) {
+    fn inside(value: &mut Value) {
+        match value {
+            Value::Object(members) => move_references(members),
+            Value::Array(items) => items.iter_mut().for_each(inside),
+            _ => {}
         }
-        Value::Array(items) => items.iter_mut().for_each(move_references),
-        _ => {}
     }
+    for (name, value) in schema {
+        match (name.as_str(), value) {
+            ("$ref", Value::String(target)) if target == "#" || target.starts_with("#/") => {
+                target.insert_str(1, "/properties/result");
+            }
+            (_, value) => inside(value),
+        }
+    }
+}
+
+/// Whether a client needs structured content in every result of a tool, even if that is empty.
+///
+/// Where a result has none, Gemini CLI reads its text as JSON and puts that there. It then refuses the
+/// result unless that is an object, although the tool has acted. It shows its model only the text.
+pub fn needs_structured_content<'a>(
+    revision: Revision,
+    client: impl FnOnce() -> Option<&'a Implementation>,
+) -> bool {
+    revision.era() == Era::Legacy && client().is_some_and(|it| it.name == "gemini-cli-mcp-client")
 }
 
 pub(super) fn structured(content: &mut Option<Value>, revision: Revision, wrapped: bool) {

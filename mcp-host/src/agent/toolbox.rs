@@ -116,8 +116,8 @@ impl Toolbox {
         let mut result: CallToolResult = decode(&text)?;
         let own_blocks = result.content.len();
         result.content = model::content_of(&result);
-        let written =
-            json::member(&text, "structuredContent").filter(|it| json::wide_integer(it).is_some());
+        let written = json::member(&text, "structuredContent")
+            .filter(|it| json::inexact_number(it).is_some());
         if let Some((block, written)) = result.content.get_mut(own_blocks).zip(written) {
             *block = Content::text(written);
         }

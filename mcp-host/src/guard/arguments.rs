@@ -77,6 +77,10 @@ pub(super) fn check_arguments(
     let [written, before, after] =
         [&text, &before, &after].map(|it| RawObject::parse(it).unwrap_or_default());
     let [before, after] = [&before, &after].map(|it| HashMap::<_, _>::from_iter(it.iter()));
+    let mut converted = written.iter().filter(|(name, _)| before.get(name) != after.get(name));
+    if let Some(number) = converted.find_map(|(_, text)| json::inexact_number(text)) {
+        return Err(Refusal::invalid(format!("Invalid arguments: {number}")));
+    }
     let member = |(name, text)| {
         let now = after.get(name)?;
         Some((

@@ -204,10 +204,8 @@ impl<'a> Record<'a> {
                 let mut line = self.about();
                 if let Some(text) = arguments {
                     // What a parser would read otherwise than it was written is logged as its text.
-                    let is_exact = is_allowed
-                        || (json::ambiguity(&text).is_none()
-                            && json::wide_integer(&text).is_none());
-                    let value = is_exact.then(|| serde_json::from_str(&text).ok()).flatten();
+                    let is_plain = is_allowed || json::ambiguity(&text).is_none();
+                    let value = is_plain.then(|| json::exact(&text).ok()).flatten();
                     line["arguments"] = value.unwrap_or_else(|| text.into());
                 }
                 Audit::decided(line, is_allowed, reason)

@@ -70,7 +70,7 @@ fn children(value: &str) -> Option<Vec<(String, &str)>> {
 fn follow<'a>(root: &'a str, pointer: &str) -> Option<&'a str> {
     pointer.split('/').skip(1).try_fold(root, |value, step| match value.starts_with('[') {
         true => json::items(value).ok()?.get(step.parse::<usize>().ok()?).copied(),
-        false => json::member(value, &step.replace("~1", "/").replace("~0", "~")),
+        false => json::member(value, &mcplane_schema::pointer::name(step)),
     })
 }
 
@@ -96,7 +96,7 @@ pub(super) fn outline(root: &str, start: &str, room: usize) -> String {
             inside.into_iter().filter(|it| depth < OUTLINE_DEPTH && is_plain(&it.0)).take(shown)
         {
             open.push_back((
-                format!("{pointer}/{}", name.replace('~', "~0").replace('/', "~1")),
+                format!("{pointer}{}", mcplane_schema::pointer::step(&name)),
                 value,
                 depth + 1,
             ));

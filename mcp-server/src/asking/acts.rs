@@ -24,7 +24,7 @@ impl Acts {
         self.0.send_modify(|counts| {
             #[cfg(unix)]
             if connection == Some(ConnectionId::Stdio) && !counts.contains_key(&connection) {
-                super::signals::hold_back();
+                crate::signals::hold::begin();
             }
             *counts.entry(connection).or_default() += 1;
         });
@@ -54,7 +54,7 @@ impl Drop for Act {
                 counts.remove(&self.connection);
                 #[cfg(unix)]
                 if self.connection == Some(ConnectionId::Stdio) {
-                    super::signals::release();
+                    crate::signals::hold::release();
                 }
             }
         });

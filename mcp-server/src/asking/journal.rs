@@ -77,6 +77,6 @@ impl Replay {
 
 /// 128 bits that stand for a question, so that an answer covers that question only.
 pub(crate) fn digest(question: &InputRequest) -> String {
-    let text = crate::schema::canonical(&serde_json::json!(question));
+    let text = mcplane_schema::canonical(&serde_json::json!(question));
     URL_SAFE_NO_PAD.encode(&Sha256::digest(text)[..16])
 }

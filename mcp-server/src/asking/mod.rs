@@ -33,8 +33,6 @@ mod remote;
 mod room;
 mod round;
 mod run;
-#[cfg(unix)]
-mod signals;
 mod step;
 mod suspension;
 

@@ -29,12 +29,12 @@ pub(crate) struct PackedQuestion(Box<str>);
 
 impl PackedQuestion {
     pub fn new(question: &InputRequest) -> Arc<Self> {
-        Arc::new(Self(serde_json::json!(question).to_string().into()))
+        Arc::new(Self(json::text(question).into()))
     }
 
     /// It fails only for a question whose `extra` has a member of the protocol's own.
     pub fn unpack(&self) -> serde_json::Result<InputRequest> {
-        serde_json::from_str(&self.0)
+        json::decode(&self.0)
     }
 }
 
@@ -195,7 +195,7 @@ impl OpenQuestions {
             by_key.insert(key.to_owned(), answer);
         });
         let is_accepted = |(key, question): (&String, &InputRequest)| {
-            let answer = by_key.get(key).and_then(|answer| serde_json::from_str(answer).ok());
+            let answer = by_key.get(key).and_then(|answer| json::decode(answer).ok());
             matches!(question, InputRequest::Elicit(_)) && answer.as_ref().is_some_and(is_yes)
         };
         let is_alone = self.entries.iter().filter(|entry| entry.is_sent()).count() == 1;

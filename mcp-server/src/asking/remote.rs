@@ -156,7 +156,7 @@ pub(super) async fn resume(round: &Round, handle: Handle, answers: &str) -> Resu
         }
         if piece == Piece::Last {
             cancelling.ticket = None;
-            let ending: Ending = serde_json::from_slice(&ending).map_err(Error::internal)?;
+            let ending: Ending = mcplane_core::json::parse(&ending).map_err(Error::internal)?;
             return ending.into_outcome(request);
         }
         if !replica.tell(holder, Message::More { ticket }, &[]).await.unwrap_or(false) {

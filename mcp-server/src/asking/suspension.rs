@@ -13,7 +13,6 @@ use mcplane_core::{
     wire,
 };
 use mcplane_runtime::task::{BoxFuture, lock};
-use serde_json::json;
 
 use super::{Handle, Replay, Round, open::Reply, round::Audience, run::Run};
 use crate::{Error, Request, Result, request::Resumed, response::Outcome, server::Shared};
@@ -165,7 +164,7 @@ impl Suspension {
                 "The call was stopped after {limit} rounds of questions. {cause}"
             )));
         }
-        let question_bytes = json!(self.questions).to_string().len();
+        let question_bytes = json::text(&self.questions).len();
         let Some(run) = self.paused_run() else { return Ok(()) };
         let request_bytes = run.round.first().request.shrink();
         let bytes = request_bytes + question_bytes + run.round.memory().held_bytes;
@@ -275,7 +274,7 @@ impl Suspension {
         Box::new(match self.sequel {
             Sequel::Resume(paused) => Turn::Resume(Resume { paused, reply: Ok(answers), earlier }),
             Sequel::Replay(Replay { journal, deadline, .. }) => {
-                let responses = serde_json::from_str(&answers).unwrap_or_default();
+                let responses = json::exact(&answers).unwrap_or_default();
                 Turn::Replay(Replay::new(journal, responses, deadline))
             }
         })

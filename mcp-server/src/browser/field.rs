@@ -64,11 +64,9 @@ fn bounds(schema: &Value) -> String {
     [("minimum", "min"), ("maximum", "max")].into_iter().filter_map(attribute).collect()
 }
 
-/// A browser posts a number as it was typed, such as `.5` or `007`.
+/// A browser posts a number as it was typed, such as `.5` or `007`. One that would be rounded is none.
 fn number(text: &str) -> Option<Value> {
-    let whole =
-        text.parse::<i64>().map(Value::from).or_else(|_| text.parse::<u64>().map(Value::from));
-    whole.ok().or_else(|| serde_json::Number::from_f64(text.parse().ok()?).map(Value::from))
+    json::exact_number(text).map(Value::from)
 }
 
 impl Control {

@@ -6,13 +6,10 @@ use mcplane_core::{
     json,
     types::{ElicitParams, ElicitResult, Implementation, JsonObject},
 };
-use serde_json::Value;
+use mcplane_schema::{Checker, Keywords, Origin};
 
 use super::field::{Field, escape};
-use crate::{
-    Request,
-    schema::{self, form::Checker},
-};
+use crate::{Request, schema::publish::into_object};
 
 const STYLE: &str = include_str!("page.css");
 
@@ -51,11 +48,9 @@ impl Page {
         form: ElicitParams,
     ) -> Result<Self, String> {
         let schema = form.requested_schema.clone().unwrap_or_default();
-        let checker =
-            Checker::new(&schema).map_err(|cause| format!("its form is unusable: {cause}"))?;
-        let required = schema.get("required").and_then(Value::as_array);
-        let is_required =
-            |name: &str| required.is_some_and(|names| names.iter().any(|it| it == name));
+        let checker = Checker::new(&schema.clone().into(), Origin::Form)
+            .map_err(|cause| format!("its form is unusable: {cause}"))?;
+        let is_required = |name: &str| schema.required().any(|required| required == name);
         let fields =
             form.fields().map(|(name, schema)| Field::new(name, schema, is_required(name)));
         let fields: Vec<_> = fields.collect();
@@ -117,14 +112,14 @@ impl Page {
         let values: JsonObject = self.fields.iter().filter_map(value).collect();
         let problem = match named(&self.button)[..] {
             ["decline"] => return Ok(ElicitResult::decline()),
-            ["accept"] => match self.checker.admit(values.clone()) {
-                Ok(content) => {
-                    return Ok(
-                        ElicitResult::accept().content(schema::publish::into_object(content))
-                    );
+            ["accept"] => {
+                let mut content = values.clone().into();
+                let problems = self.checker.admit(&mut content, body.len());
+                if problems.is_empty() {
+                    return Ok(ElicitResult::accept().content(into_object(content)));
                 }
-                Err(problems) => schema::report("This answer cannot be used", &problems),
-            },
+                mcplane_schema::report("This answer cannot be used", &problems)
+            }
             _ => "Choose Accept or Decline.".to_owned(),
         };
         Err(self.html(path, &values, Some(&problem)))

@@ -284,7 +284,8 @@ fn plain_spelling(found: &Found, uri: &str) -> String {
     let uri = uri_template::normalise(uri);
     let Found::Route(entry, variables) = found else { return uri };
     let Some(template) = &entry.template else { return uri };
-    let read = entry.definition.admit(variables.clone(), uri.len()).unwrap_or_default();
+    let checked = entry.definition.check_variables(variables.clone(), uri.len());
+    let read = checked.map(|checked| checked.value).unwrap_or_default();
     let converted = |name: &str| {
         let value = read.get(name).filter(|value| Some(*value) != variables.get(name))?;
         Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))

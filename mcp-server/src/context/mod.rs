@@ -133,9 +133,9 @@ impl Context {
     ///
     /// Once the handler has committed, a cancellation or a lost connection does not stop it, even if
     /// it has asked nothing. It runs to its end, within `Limits::task_time`.
-    pub async fn commit(self) -> Result<Context<Committed>, ContextError> {
+    pub async fn commit(&self) -> Result<Context<Committed>, ContextError> {
         self.round.commit().await?;
-        Ok(Context { round: self.round, stage: PhantomData })
+        Ok(Context { round: self.round.clone(), stage: PhantomData })
     }
 
     /// Runs `step` in the first round that reaches it, and returns the recorded result in later

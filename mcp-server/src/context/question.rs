@@ -5,20 +5,23 @@ use std::{
     sync::Arc,
 };
 
-use mcplane_core::types::{
-    CreateMessageParams, CreateMessageResult, ElicitAction, ElicitMode, ElicitParams, ElicitResult,
-    InputRequest, JsonObject, ListRootsResult, Root,
+use mcplane_core::{
+    json,
+    types::{
+        CreateMessageParams, CreateMessageResult, ElicitAction, ElicitMode, ElicitParams,
+        ElicitResult, InputRequest, JsonObject, ListRootsResult, Root, SchemaObject,
+    },
 };
 use mcplane_runtime::task::BoxFuture;
+use mcplane_schema::{Checker, Origin};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::{Committed, Context, MayAsk};
 use crate::{
     ContextError,
     asking::{self, PackedQuestion, Round},
-    schema,
+    schema::{self, Checked, Reading, Unreadable},
 };
 
 /// How the user answered a question. [`Context::elicit`] has an example.
@@ -39,8 +42,8 @@ impl<T> Answer<T> {
     }
 }
 
-/// Reads an answer, or says why it does not fit, so that the question must be put again.
-type Reader<T> = Box<dyn Fn(Value) -> Result<T, String> + Send>;
+/// Reads the JSON text of an answer, or says why it does not fit, so that the question must be put again.
+type Reader<T> = Box<dyn Fn(&str) -> Result<T, String> + Send>;
 
 /// A question that is asked when it is awaited. Join several to ask them in one round.
 ///
@@ -103,7 +106,7 @@ impl<'a, T: Send + 'static> IntoFuture for Question<'a, T> {
                     None => round.ask(key.clone(), digest.clone(), question).await?,
                 };
                 // The digest stays that of the question as it was first put.
-                match read(serde_json::from_str(&text).unwrap_or_default()) {
+                match read(&text) {
                     Ok(answer) => break answer,
                     Err(reason) => question = with_reason(&first, &reason)?,
                 }
@@ -134,32 +137,40 @@ impl<T> std::fmt::Debug for Question<'_, T> {
 
 const UNFIT: &str = "The last answer could not be used";
 
-fn decode<T: DeserializeOwned>(answer: Value) -> Result<T, String> {
-    schema::read(answer).map_err(|unreadable| schema::report(UNFIT, &[unreadable.into()]))
+fn decode<T: DeserializeOwned>(answer: &str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut json::Reader::rounding(answer))
+        .map_err(|error| mcplane_schema::report(UNFIT, &[Unreadable::from(error).into()]))
 }
 
-/// Reads what the user did, and with `fields` what they filled in.
+/// Reads what the user did, and with `fields` the JSON text of what they filled in.
 fn outcome<T>(
-    answer: Value,
-    fields: impl FnOnce(JsonObject) -> Result<T, String>,
+    answer: &str,
+    fields: impl FnOnce(&str) -> Result<T, String>,
 ) -> Result<Answer<T>, String> {
-    let answer: ElicitResult = decode(answer)?;
-    match answer.action {
-        ElicitAction::Accept => fields(answer.content.unwrap_or_default()).map(Answer::Accepted),
+    let content = || json::member(answer, "content").filter(|it| *it != "null").unwrap_or("{}");
+    match decode::<ElicitResult>(answer)?.action {
+        ElicitAction::Accept => fields(content()).map(Answer::Accepted),
         ElicitAction::Decline => Ok(Answer::Declined),
         _ => Ok(Answer::Cancelled),
     }
 }
 
-fn without_fields(answer: Value) -> Result<Answer<()>, String> {
+fn without_fields(answer: &str) -> Result<Answer<()>, String> {
     outcome(answer, |_| Ok(()))
+}
+
+/// Checks what the user has filled in, and reads it.
+fn filled_in<T: DeserializeOwned + 'static>(checker: &Checker, fields: &str) -> Result<T, String> {
+    let check = || Checked::new(checker, UNFIT, checker.decode(fields), fields.len());
+    let Reading { read, reads } = Reading::exact();
+    check().read(read, reads, || check().value)
 }
 
 impl<Stage> Context<Stage> {
     fn question<T>(
         &self,
         request: impl Into<InputRequest>,
-        read: impl Fn(Value) -> Result<T, String> + Send + 'static,
+        read: impl Fn(&str) -> Result<T, String> + Send + 'static,
     ) -> Question<'_, T> {
         let (round, request) = (&*self.round, request.into());
         Question { round, request, key: None, read: Ok(Box::new(read)) }
@@ -168,19 +179,13 @@ impl<Stage> Context<Stage> {
     fn form<T: 'static>(
         &self,
         message: String,
-        schema: Result<JsonObject, String>,
-        read: fn(Value) -> Result<T, String>,
+        schema: Result<SchemaObject, String>,
+        read: fn(&Checker, &str) -> Result<T, String>,
     ) -> Question<'_, Answer<T>> {
-        let read: Result<Reader<_>, _> = match schema
-            .clone()
-            .and_then(|it| schema::form::Checker::new(&it))
-        {
+        let checker = schema.clone().and_then(|it| Checker::new(&it.into(), Origin::Form));
+        let read: Result<Reader<_>, _> = match checker {
             Err(obstacle) => Err(ContextError::internal(format!("a form is unusable: {obstacle}"))),
-            Ok(checker) => Ok(Box::new(move |answer| {
-                outcome(answer, |fields| {
-                    read(checker.admit(fields).map_err(|it| schema::report(UNFIT, &it))?)
-                })
-            })),
+            Ok(checker) => Ok(Box::new(move |answer| outcome(answer, |it| read(&checker, it)))),
         };
         let request =
             ElicitParams::new(message).requested_schema(schema.unwrap_or_default()).into();
@@ -214,13 +219,13 @@ impl<Stage> Context<Stage> {
     /// ```
     #[must_use = "the user is asked only when this is awaited"]
     pub fn approve(
-        self,
+        &self,
         message: impl Into<String>,
     ) -> BoxFuture<'static, Result<Context<Committed>, ContextError>>
     where
         Stage: MayAsk,
     {
-        let (ctx, message) = (Context::new(self.round), message.into());
+        let (ctx, message) = (Context::new(self.round.clone()), message.into());
         Box::pin(async move {
             let params = ElicitParams::confirmation(message);
             let refusal = match ctx.question(params, without_fields).await? {
@@ -238,7 +243,7 @@ impl<Stage> Context<Stage> {
     where
         Stage: MayAsk,
     {
-        let read = |answer| Ok(without_fields(answer)? == Answer::Accepted(()));
+        let read = |answer: &str| Ok(without_fields(answer)? == Answer::Accepted(()));
         self.question(ElicitParams::confirmation(message), read)
     }
 
@@ -274,20 +279,20 @@ impl<Stage> Context<Stage> {
     where
         Stage: MayAsk,
     {
-        let schema = schema::form::derive(schema::shape::source::<F::Fields>());
-        self.form(message.into(), schema, |fields| decode(fields).map(F::from_fields))
+        let schema = schema::form::derive(schema::shape::Input::of::<F::Fields>());
+        self.form(message.into(), schema, |checker, it| filled_in(checker, it).map(F::from_fields))
     }
 
     /// Like [`elicit`](Self::elicit), for a form whose fields are known only at run time.
     pub fn elicit_with_schema(
         &self,
         message: impl Into<String>,
-        schema: JsonObject,
+        schema: impl Into<SchemaObject>,
     ) -> Question<'_, Answer<JsonObject>>
     where
         Stage: MayAsk,
     {
-        self.form(message.into(), Ok(schema), decode)
+        self.form(message.into(), Ok(schema.into()), filled_in)
     }
 
     /// Asks the user to visit a page, for example to enter a secret there. If they accept, they
@@ -375,7 +380,7 @@ impl<Stage> Context<Stage> {
     where
         Stage: MayAsk,
     {
-        let read = |answer| decode(answer).map(|list: ListRootsResult| list.roots);
+        let read = |answer: &str| decode(answer).map(|list: ListRootsResult| list.roots);
         self.question(InputRequest::Roots(JsonObject::new()), read)
     }
 }
@@ -388,7 +393,7 @@ impl<Stage> Context<Stage> {
 pub trait Form: Sized + Send + 'static {
     /// The same fields, with the impls that describe and read them.
     #[doc(hidden)]
-    type Fields: DeserializeOwned + JsonSchema;
+    type Fields: DeserializeOwned + JsonSchema + 'static;
 
     #[doc(hidden)]
     fn from_fields(fields: Self::Fields) -> Self;

@@ -5,6 +5,7 @@ pub(crate) mod list;
 use std::sync::Arc;
 
 use mcplane_core::{
+    json::RawObject,
     method,
     types::{
         CacheScope, Change, CompleteParams, CompleteResult, Completion, GetPromptResult,
@@ -12,7 +13,7 @@ use mcplane_core::{
     },
 };
 use mcplane_runtime::task::BoxFuture;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Context, Error, Item, Message, Response, Result,
@@ -21,7 +22,7 @@ use crate::{
     middleware::through,
     response::Outcome,
     route::{Body, Entry, Method},
-    schema,
+    schema::Checked,
     source::{Arguments, Definition, Kind},
 };
 
@@ -82,18 +83,13 @@ fn begin_source(
     })
 }
 
-/// The checked arguments of a tool or prompt.
-fn admit(definition: &Definition, round: &Round) -> Result<Value> {
-    let sent = round.request.arguments();
-    definition.admit(Arguments::members(sent)?, sent.len())
-}
-
 pub(crate) async fn call_tool(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
     let name = round.request.named_target("name")?;
     match catalog.mounted_tool(round, name)? {
         Some(entry) if entry.handler.layers.is_empty() && entry.runner.is_none() => {
             check_mirrors(&entry.definition, round)?;
-            let handler = entry.handler.begin(round, || admit(&entry.definition, round))?;
+            let check = || entry.definition.check_arguments(round.request.arguments());
+            let handler = entry.handler.begin(round, check)?;
             run_tool(&entry.definition, round, handler).await
         }
         entry => {
@@ -126,7 +122,9 @@ async fn call_indirectly(
     let attempt = move |round: Arc<Round>| -> Result<BoxFuture<'static, _>> {
         let definition = definition.clone();
         let handler = match &found {
-            Found::Route(entry, _) => entry.handler.begin(&round, || admit(&definition, &round))?,
+            Found::Route(entry, _) => entry
+                .handler
+                .begin(&round, || definition.check_arguments(round.request.arguments()))?,
             Found::Source(source, _) => begin_source(&round, method::CALL_TOOL, |ctx| {
                 let arguments = Arguments::new(round.request.arguments(), definition.clone())?;
                 Ok(source.source().call_tool(ctx, source.own_id(Kind::Tool, &name), arguments))
@@ -165,12 +163,12 @@ fn check_mirrors(definition: &Definition, round: &Round) -> Result<()> {
     }
     let Some(parts) = round.request.http() else { return Ok(()) };
     let sent = round.request.arguments();
-    let mut arguments = Arguments::members(sent)?.into();
+    let as_sent = mcplane_core::json::decode(sent).unwrap_or_default();
     // Under an alias, or inside a string of JSON, an argument must not get past the proxy either.
-    definition.input().inspect(|checker| checker.convert(&mut arguments, sent.len())).ok();
-    let (sent, read) = (Arguments::members(sent)?, schema::publish::into_object(arguments));
+    let checked = definition.check_arguments(sent).map(|checked| checked.value);
+    let read = crate::schema::publish::into_object(checked.unwrap_or_default());
     Ok(mirrors.iter().try_for_each(|mirror| {
-        let argument = mirror.argument(&sent).or_else(|| mirror.argument(&read));
+        let argument = mirror.argument(&as_sent).or_else(|| mirror.argument(&read));
         crate::headers::check_mirror(&parts.headers, mirror, argument)
     })?)
 }
@@ -204,7 +202,7 @@ pub(crate) async fn read_resource(catalog: &Catalog, round: &Arc<Round>) -> Resu
         let handler = match &found {
             Found::Route(entry, variables) => entry
                 .handler
-                .begin(&round, || entry.definition.admit(variables.clone(), uri.len()))?,
+                .begin(&round, || entry.definition.check_variables(variables.clone(), uri.len()))?,
             Found::Source(source, _) => begin_source(&round, method::READ_RESOURCE, |ctx| {
                 Ok(source.source().read_resource(ctx, uri.clone()))
             })?,
@@ -259,7 +257,9 @@ pub(crate) async fn get_prompt(catalog: &Catalog, round: &Arc<Round>) -> Result<
     through(found.layers(), round, move |round| async move {
         let definition = found.definition();
         let handler = match &found {
-            Found::Route(entry, _) => entry.handler.begin(&round, || admit(definition, &round))?,
+            Found::Route(entry, _) => entry
+                .handler
+                .begin(&round, || definition.check_arguments(round.request.arguments()))?,
             Found::Source(source, _) => begin_source(&round, method::GET_PROMPT, |ctx| {
                 let arguments = Arguments::new(round.request.arguments(), definition.clone())?;
                 Ok(source.source().get_prompt(ctx, source.own_id(Kind::Prompt, &name), arguments))
@@ -422,18 +422,18 @@ async fn listen(catalog: &Catalog, round: &Arc<Round>) -> Result<Outcome> {
 async fn call_method(method: Arc<Method>, round: &Arc<Round>) -> Result<Outcome> {
     catalog::demand_scopes(&round.request, &method.scopes)?;
     through(method.handler.layers.clone(), round, move |round| async move {
-        let admit = || {
-            let mut params: JsonObject = round.request.parse()?;
-            params.shift_remove("_meta");
-            let mut params = params.into();
-            match &method.params.admit(&mut params, round.request.params().len())[..] {
-                [] => Ok(params),
-                problems => {
-                    Err(Error::invalid_arguments(schema::report("Invalid parameters", problems)))
-                }
-            }
+        let check = || {
+            let mut params = RawObject::parse(round.request.params()).unwrap_or_default();
+            params.remove(&["_meta"]);
+            let text = params.to_string();
+            Ok(Checked::new(
+                &method.params,
+                "Invalid parameters",
+                method.params.decode(&text),
+                text.len(),
+            ))
         };
-        match method.handler.begin(&round, admit)?.run(&round).await? {
+        match method.handler.begin(&round, check)?.run(&round).await? {
             result @ (Outcome::Object(_) | Outcome::Raw(_)) => Ok(result),
             _ => Err(asking::cannot_ask(&round)),
         }

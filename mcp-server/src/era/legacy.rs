@@ -226,10 +226,8 @@ async fn exchange(
 }
 
 fn params(out: &mut Vec<u8>, question: &InputRequest) {
-    match serde_json::json!(question).get("params") {
-        Some(params) => encode::append(out, params),
-        None => out.extend_from_slice(b"{}"),
-    }
+    let text = json::text(question);
+    out.extend_from_slice(json::member(&text, "params").unwrap_or("{}").as_bytes());
 }
 
 fn unanswered(method: &str, error: ExchangeError) -> String {

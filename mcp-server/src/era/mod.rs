@@ -8,7 +8,7 @@ pub(crate) mod modern;
 use std::pin::pin;
 
 use mcplane_core::{
-    Era, Revision,
+    Era, Revision, json,
     jsonrpc::encode,
     method,
     types::{
@@ -171,6 +171,9 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
     let response = match outcome {
         Ok(Outcome::Tool { mut result, wraps }) => {
             wire::tool_result(&mut result, revision, wraps);
+            if wire::needs_structured_content(revision, || request.client_info()) {
+                result.structured_content.get_or_insert_with(|| serde_json::json!({}));
+            }
             stamp.tool_result(id, revision, result)
         }
         Ok(Outcome::Resource(mut result)) => {
@@ -182,7 +185,7 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
             stamp.result(id, revision, *result)
         }
         Ok(Outcome::Completion(result)) => stamp.result(id, revision, *result),
-        Ok(Outcome::Raw(raw)) => (raw.encode)(&raw, stamp, id, revision),
+        Ok(Outcome::Raw(raw)) => (raw.encode)(&raw, stamp, request),
         Ok(Outcome::Task(task)) => stamp.result(id, revision, *task),
         Ok(Outcome::Page(mut page)) => {
             wire::list_hints(&mut page, &list_hint(server), revision);
@@ -198,7 +201,7 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
             }
             let mut result = EmptyResult::new();
             result.meta =
-                members.shift_remove("_meta").and_then(|it| serde_json::from_value(it).ok());
+                json::remove(&mut members, "_meta").and_then(|it| serde_json::from_value(it).ok());
             result.extra = *members;
             stamp.result(id, revision, result)
         }

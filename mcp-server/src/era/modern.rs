@@ -124,10 +124,15 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
         return Ok(None);
     }
     let answers = request.field(Field::InputResponses).unwrap_or("{}");
-    let responses: JsonObject = serde_json::from_str(answers)
+    let responses: JsonObject = json::decode(answers)
         .map_err(|_| RpcError::invalid_params("`inputResponses` must be an object"))?;
+    // A paused handler reads the text of its answers, and asks again. A journal would keep them rounded.
+    let exact = || match json::inexact_number(answers) {
+        Some(number) => Err(RpcError::invalid_params(format!("In `inputResponses`, {number}"))),
+        None => Ok(responses),
+    };
     let Some(state) = request.field(Field::RequestState) else {
-        return Ok(Some(Box::new(Turn::Replay(Replay::new(Journal::default(), responses, None)))));
+        return Ok(Some(Box::new(Turn::Replay(Replay::new(Journal::default(), exact()?, None)))));
     };
     let (state, deadline) = (json::string(state).unwrap_or_default(), deadline(server));
     let binding = request.binding_of_state(server);
@@ -145,7 +150,7 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
                 return Err(Error::tool(asking::ANOTHER_CALLERS));
             }
             asking::ensure_unclaimed(server.shared(), &journal.call).await?;
-            Turn::Replay(Replay::new(journal, responses, Some(deadline)))
+            Turn::Replay(Replay::new(journal, exact()?, Some(deadline)))
         }
     })))
 }

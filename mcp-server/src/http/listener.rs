@@ -24,6 +24,8 @@ use super::{
     message::response::{self, Refusal, Response},
     service::HttpService,
 };
+#[cfg(unix)]
+use crate::signals::termination::Termination;
 use crate::{ServeError, Server};
 
 /// How long an open connection may still bring a request once the server has stopped listening.
@@ -33,7 +35,7 @@ const BACKLOG: u32 = 4096;
 
 impl Server {
     /// Serves `/mcp` at `address`, such as `127.0.0.1:8080`, until SIGTERM or Ctrl-C. Running calls
-    /// then get `Limits::drain_time` to finish.
+    /// then get `Limits::drain_time` to finish. Once it has returned, those signals do what they did before.
     ///
     /// ```no_run
     /// use mcplane::prelude::*;
@@ -49,12 +51,13 @@ impl Server {
     ) -> impl Future<Output = Result<(), ServeError>> + Send + use<A> {
         let (server, address) = (self.clone(), address.to_string());
         async move {
-            let stop = termination()?;
+            // It listens from now on, so that no signal is missed, and until the calls have drained.
+            let mut termination = Termination::listen()?;
             let listener = bind(&server, &address).await.map_err(|error| {
                 io::Error::new(error.kind(), format!("{address:?} cannot be listened on: {error}"))
             })?;
             tracing::info!("serving MCP at http://{}/mcp", listener.local_addr()?);
-            server.serve_listener(listener, stop).await
+            server.serve_listener(listener, termination.received()).await
         }
     }
 
@@ -136,23 +139,19 @@ async fn bind(server: &Server, address: &str) -> io::Result<TcpListener> {
     outcome
 }
 
-/// Starts to listen for the signals at once, so that none is missed before the first poll.
-#[cfg(unix)]
-fn termination() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
+/// On Windows, Tokio leaves Ctrl-C to the program once nothing waits for it.
+#[cfg(not(unix))]
+struct Termination;
 
 #[cfg(not(unix))]
-fn termination() -> io::Result<impl Future<Output = ()>> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
+impl Termination {
+    fn listen() -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    async fn received(&mut self) {
+        let _ = tokio::signal::ctrl_c().await;
+    }
 }
 
 fn take_waiting(listener: TcpListener) -> Vec<TcpStream> {

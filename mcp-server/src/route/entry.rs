@@ -5,14 +5,15 @@ use std::sync::Arc;
 use mcplane_core::{
     header::Mirror,
     json, method,
-    types::{CacheHint, JsonObject, Prompt, PromptArgument, Resource, Tool},
+    types::{CacheHint, Prompt, PromptArgument, Resource, SchemaObject, Tool},
     uri_template::UriTemplate,
 };
+use mcplane_schema::{Checker, Keywords, Origin};
 use serde_json::{Value, json};
 
 use super::{Handler, Helper, Route, Runner, Subject};
 use crate::{
-    schema::{Checker, publish, shape},
+    schema::{publish, shape},
     source::{Access, Checkers, Cursor, Definition, Offer, Page},
     state::State,
 };
@@ -79,18 +80,19 @@ impl Route {
         let (input, published) = match (self.input, &self.subject) {
             (Some(input), _) => {
                 let shaped = shape::input(input, self.allows_unknown)?;
-                (
-                    Checker::of_input(&shaped, self.handler.reads, self.allows_unknown)?,
-                    publish::input(shaped),
-                )
+                (Checker::new(&shaped, Origin::Arguments)?, publish::input(shaped))
             }
             (None, Subject::Item(Offer::Tool(tool))) => {
                 (hand_written(tool)?, tool.input_schema.clone())
             }
-            (None, _) => (Checker::new(&json!(true))?, JsonObject::new()),
+            (None, _) => {
+                (Checker::new(&json!(true), Origin::HandWritten)?, SchemaObject::default())
+            }
         };
-        let fields = published.get("properties").and_then(Value::as_object);
-        let fields = fields.cloned().unwrap_or_default();
+        let is_tool = matches!(self.subject, Subject::Item(Offer::Tool(_)));
+        let completable = published.properties().filter(|_| !is_tool);
+        let choices =
+            completable.filter_map(|(name, field)| Some((name.clone(), choices(field)?))).collect();
         let (mut output, mut template, mirrors) = (None, None, Mirror::all(&published)?);
         match &mut self.subject {
             Subject::Item(Offer::Tool(tool)) => {
@@ -98,11 +100,11 @@ impl Route {
                 tool.input_schema = published;
                 output = output_checker(tool, self.output)?;
             }
-            Subject::Item(Offer::Prompt(prompt)) => list_arguments(prompt, &published, &fields),
+            Subject::Item(Offer::Prompt(prompt)) => list_arguments(prompt, &published),
             Subject::Item(Offer::Template(definition)) => {
                 let parsed =
                     UriTemplate::parse(&definition.uri_template).map_err(|e| e.to_string())?;
-                check_variables(&parsed, &published, &fields)?;
+                check_variables(&parsed, &published)?;
                 template = Some(parsed);
             }
             Subject::Item(Offer::Resource(resource)) if resource.uri.contains(['{', '}']) => {
@@ -126,10 +128,8 @@ impl Route {
                 return Ok(Ready::Method(Box::new(method)));
             }
         };
-        let completable = fields.iter().filter(|_| !matches!(offer, Offer::Tool(_)));
-        let choices =
-            completable.filter_map(|(name, field)| Some((name.clone(), choices(field)?))).collect();
         let checkers = Checkers {
+            is_foreign: false,
             input: Ok(input).into(),
             output: Ok(output).into(),
             mirrors: Ok(mirrors).into(),
@@ -171,7 +171,7 @@ fn hand_written(tool: &Tool) -> Result<Checker, String> {
     if tool.input_schema.get("type") != Some(&json!("object")) {
         return Err(r#"its input schema must have `"type": "object"`"#.into());
     }
-    Checker::new(&tool.input_schema.clone().into())
+    Checker::new(&tool.input_schema.clone().into(), Origin::HandWritten)
 }
 
 fn check_tool_name(name: &str) -> Result<(), String> {
@@ -187,44 +187,38 @@ fn output_checker(
     source: Option<shape::Source>,
 ) -> Result<Option<Checker>, String> {
     if let Some(schema) = &tool.output_schema {
-        return Checker::new(&schema.clone().into()).map(Some);
+        return Checker::new(&schema.clone().into(), Origin::HandWritten).map(Some);
     }
     let Some(shaped) = source.map(shape::output) else { return Ok(None) };
-    let checker = Checker::derived(&shaped)?;
+    let checker = Checker::new(&shaped, Origin::Result)?;
     tool.output_schema = Some(publish::output(shaped));
     Ok(Some(checker))
 }
 
-fn is_required(schema: &JsonObject, name: &str) -> bool {
-    schema
-        .get("required")
-        .and_then(Value::as_array)
-        .is_some_and(|names| names.contains(&json!(name)))
+fn is_required(schema: &SchemaObject, name: &str) -> bool {
+    schema.required().any(|required| required == name)
 }
 
-fn list_arguments(prompt: &mut Prompt, schema: &JsonObject, fields: &JsonObject) {
+fn list_arguments(prompt: &mut Prompt, schema: &SchemaObject) {
     let argument = |(name, field): (&String, &Value)| {
         let text = |keyword| field.get(keyword).and_then(Value::as_str).map(str::to_owned);
         let mut argument = PromptArgument::new(name).required(is_required(schema, name));
         (argument.title, argument.description) = (text("title"), text("description"));
         argument
     };
-    if prompt.arguments.is_none() && !fields.is_empty() {
-        prompt.arguments = Some(fields.iter().map(argument).collect());
+    if prompt.arguments.is_none() && schema.properties().next().is_some() {
+        prompt.arguments = Some(schema.properties().map(argument).collect());
     }
 }
 
-fn check_variables(
-    template: &UriTemplate,
-    schema: &JsonObject,
-    fields: &JsonObject,
-) -> Result<(), String> {
+fn check_variables(template: &UriTemplate, schema: &SchemaObject) -> Result<(), String> {
+    let fields = schema.keyword("properties");
     let is_closed = schema.get("additionalProperties") == Some(&Value::Bool(false));
-    if let Some(name) = template.variables().find(|name| is_closed && !fields.contains_key(*name)) {
+    if let Some(name) = template.variables().find(|name| is_closed && fields.get(*name).is_none()) {
         return Err(format!("its handler has no argument for the variable `{name}`"));
     }
     let is_variable = |name: &str| template.variables().any(|variable| variable == name);
-    match fields.keys().find(|name| is_required(schema, name) && !is_variable(name)) {
+    match schema.required().find(|name| !is_variable(name)) {
         Some(name) => Err(format!("its template has no variable for the argument `{name}`")),
         None => Ok(()),
     }

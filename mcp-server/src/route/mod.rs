@@ -5,7 +5,7 @@ mod output;
 pub(crate) mod paths;
 mod router;
 
-use std::{any::TypeId, fmt, panic::Location, sync::Arc};
+use std::{fmt, panic::Location, sync::Arc};
 
 use mcplane_core::types::{CacheHint, JsonObject, Prompt, Resource, ResourceTemplate, Tool};
 use mcplane_runtime::task::BoxFuture;
@@ -25,12 +25,12 @@ pub use self::{
     router::Router,
 };
 use crate::{
-    Context, Request, Result,
+    Context, Error, Request, Response, Result,
     asking::{Begun, Round, Running},
     dispatch,
     middleware::Layers,
     response::Outcome,
-    schema::{self, Unreadable, shape},
+    schema::{self, Checked, Reading, Unreadable, shape},
     source::{Cursor, Offer, Page, Rule},
     state::Need,
 };
@@ -42,7 +42,7 @@ pub(crate) type Helper<I, O> =
 /// The author's function, with its types erased.
 pub(crate) struct Handler {
     start: Box<dyn Fn(Context, Value) -> Result<Running, Unreadable> + Send + Sync>,
-    /// Only reads arguments, to find the place of one that does not fit its type.
+    /// Only reads arguments, to find those that do not fit their types.
     reads: schema::Reads,
     /// The middleware of the routers that it is in, the outermost first.
     pub layers: Layers,
@@ -53,30 +53,34 @@ pub(crate) struct Handler {
 impl Handler {
     #[track_caller]
     fn new<A, F>(
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static,
+        handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
+        Reading { read, reads }: Reading<A>,
         convert: impl Fn(F::Output) -> Result<Outcome> + Copy + Send + Sync + 'static,
     ) -> Self
     where
-        A: DeserializeOwned + 'static,
+        A: 'static,
         F: Future + Send + 'static,
     {
+        let handler = cloning(handler);
         let start = move |context, arguments| -> Result<Running, _> {
-            let takes_none = TypeId::of::<A>() == TypeId::of::<()>();
-            let running =
-                handler(context, schema::read(if takes_none { Value::Null } else { arguments })?);
+            let running = handler(context, read(arguments)?);
             Ok(Box::pin(async move { convert(running.await) }))
         };
         let origin = Origin { function: None, place: Location::caller() };
-        let (start, reads) = (Box::new(start), schema::reads::<A>);
-        Self { start, reads, layers: Layers::new(), origin, replays: false }
+        Self { start: Box::new(start), reads, layers: Layers::new(), origin, replays: false }
     }
 
-    /// Makes the function's future from the checked arguments that `admit` gives, unless the round
-    /// takes up one that is paused.
-    pub fn begin(&self, round: &Arc<Round>, admit: impl Fn() -> Result<Value>) -> Result<Begun> {
+    /// Makes the function's future from the arguments that `check` gives, unless the round takes up one
+    /// that is paused.
+    pub fn begin<'a>(
+        &self,
+        round: &Arc<Round>,
+        check: impl Fn() -> Result<Checked<'a>>,
+    ) -> Result<Begun> {
         Begun::new(round, self.replays, || {
-            (self.start)(Context::new(round.clone()), admit()?)
-                .map_err(|unreadable| unreadable.explain(&admit, self.reads))
+            let start = |arguments| (self.start)(Context::new(round.clone()), arguments);
+            let again = || check().map(|checked| checked.value).unwrap_or_default();
+            check()?.read(start, self.reads, again).map_err(Error::invalid_arguments)
         })
     }
 }
@@ -145,7 +149,7 @@ pub(crate) struct Runner {
 /// # Ok(()) }
 /// ```
 ///
-/// If the closure must own a captured value that is not `Copy`, wrap it in [`cloning`].
+/// A closure is cloned for each call, so keep what is large, or cannot be cloned, in an `Arc`.
 #[must_use]
 pub struct Route {
     pub(crate) subject: Subject,
@@ -157,8 +161,8 @@ pub struct Route {
     /// The variables of its template that may hold any path.
     any_paths: Vec<String>,
     pub(crate) needs: Vec<Need>,
-    completers: Vec<(String, Helper<String, Vec<String>>)>,
-    lister: Option<Helper<Cursor, Page<Resource>>>,
+    pub(crate) completers: Vec<(String, Helper<String, Vec<String>>)>,
+    pub(crate) lister: Option<Helper<Cursor, Page<Resource>>>,
     cache: CacheHint,
     pub(crate) runner: Option<Runner>,
     scopes: Vec<String>,
@@ -168,32 +172,26 @@ pub struct Route {
     pub(crate) problem: Option<&'static str>,
 }
 
-/// Makes a handler of a closure that owns what it captures, by cloning the closure for each call.
-///
-/// A handler is called many times, so without this it could not move a captured value into its
-/// future.
-///
-/// ```
-/// # #[tokio::main(flavor = "current_thread")]
-/// # async fn main() -> mcplane::Result<()> {
-/// use mcplane::{Era, Route, Server, cloning, protocol::Resource, testing};
-///
-/// let notice = String::from("Closed on Sunday.");
-/// let resource = Resource::new("shop://notice", "notice");
-/// let route = Route::resource(resource, cloning(async move |_ctx, ()| notice));
-///
-/// let server = Server::builder("shop", "1.0.0").mount(route).build()?;
-/// let (client, _) = testing::connect(&server, Era::Modern).await;
-/// assert_eq!(client.read_resource("shop://notice").await?.text(), "Closed on Sunday.");
-/// # Ok(()) }
-/// ```
+/// Makes a closure that consumes what it captures callable many times, by cloning it for each call.
+/// Every [`Route`] does this to its handler.
 pub fn cloning<A, F>(
     handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
-) -> impl Fn(Context, A) -> F + Send + Sync + 'static {
+) -> impl Fn(Context, A) -> F + Clone + Send + Sync + 'static {
     move |ctx, arguments| handler.clone()(ctx, arguments)
 }
 
-// The compiler quotes the line of a bound that a closure does not meet, so each says what to write.
+fn tool_outcome(output: impl IntoToolResult) -> Result<Outcome> {
+    output.into_tool_result().map(Outcome::tool)
+}
+
+fn resource_outcome(output: impl IntoResourceResult) -> Result<Outcome> {
+    output.into_resource_result().map(Outcome::resource)
+}
+
+fn method_outcome(output: impl IntoMethodResult) -> Result<Outcome> {
+    output.into_method_result().map(Outcome::object)
+}
+
 impl Route {
     fn new(subject: Subject, handler: Handler, input: Option<shape::Input>) -> Self {
         Self {
@@ -219,14 +217,16 @@ impl Route {
     #[track_caller]
     pub fn tool<A, F>(
         tool: Tool,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+        handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoToolResult> + Send + 'static,
     {
-        let route = Self::tool_with_schema(tool, handler);
-        Self { input: Some(shape::Input::of::<A>()), output: F::Output::schema(), ..route }
+        let handler = Handler::new(handler, Reading::derived(), tool_outcome);
+        let input = Some(shape::Input::of::<A>());
+        let route = Self::new(Subject::Item(Offer::Tool(Box::new(tool))), handler, input);
+        Self { output: F::Output::schema(), ..route }
     }
 
     /// A tool whose schemas are written by hand. They are published as they are, and enforced.
@@ -255,13 +255,13 @@ impl Route {
     #[track_caller]
     pub fn tool_with_schema<A, F>(
         tool: Tool,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+        handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + 'static,
         F: Future<Output: IntoToolResult> + Send + 'static,
     {
-        let handler = Handler::new(handler, |output| output.into_tool_result().map(Outcome::tool));
+        let handler = Handler::new(handler, Reading::exact(), tool_outcome);
         Self::new(Subject::Item(Offer::Tool(Box::new(tool))), handler, None)
     }
 
@@ -269,14 +269,13 @@ impl Route {
     #[track_caller]
     pub fn resource<F>(
         mut resource: Resource,
-        handler: impl Fn(Context, ()) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+        handler: impl FnOnce(Context, ()) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output: IntoResourceResult> + Send + 'static,
     {
         resource.mime_type = resource.mime_type.or(F::Output::MIME_TYPE.map(Into::into));
-        let handler =
-            Handler::new(handler, |output| output.into_resource_result().map(Outcome::resource));
+        let handler = Handler::new(handler, Reading::derived(), resource_outcome);
         let subject = Subject::Item(Offer::Resource(Box::new(resource)));
         Self::new(subject, handler, Some(shape::Input::of::<()>()))
     }
@@ -307,15 +306,14 @@ impl Route {
     #[track_caller]
     pub fn template<A, F>(
         mut template: ResourceTemplate,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+        handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoResourceResult> + Send + 'static,
     {
         template.mime_type = template.mime_type.or(F::Output::MIME_TYPE.map(Into::into));
-        let handler =
-            Handler::new(handler, |output| output.into_resource_result().map(Outcome::resource));
+        let handler = Handler::new(handler, Reading::derived(), resource_outcome);
         let subject = Subject::Item(Offer::Template(Box::new(template)));
         Self::new(subject, handler, Some(shape::Input::of::<A>()))
     }
@@ -324,7 +322,7 @@ impl Route {
     #[track_caller]
     pub fn prompt<A, F>(
         prompt: Prompt,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+        handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
@@ -339,7 +337,7 @@ impl Route {
                 dispatch::embed(round, messages).await
             }
         };
-        let handler = Handler::new(with_resources, |outcome| outcome);
+        let handler = Handler::new(with_resources, Reading::derived(), |outcome| outcome);
         let subject = Subject::Item(Offer::Prompt(Box::new(prompt)));
         Self::new(subject, handler, Some(shape::Input::of::<A>()))
     }
@@ -349,14 +347,13 @@ impl Route {
     #[track_caller]
     pub fn method<A, F>(
         name: impl Into<String>,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+        handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
         F: Future<Output: IntoMethodResult> + Send + 'static,
     {
-        let handler =
-            Handler::new(handler, |output| output.into_method_result().map(Outcome::object));
+        let handler = Handler::new(handler, Reading::derived(), method_outcome);
         let subject =
             Subject::Method { name: name.into(), is_notification: false, is_built_in: false };
         Self::new(subject, handler, Some(shape::Input::of::<A>()))
@@ -367,7 +364,7 @@ impl Route {
     #[track_caller]
     pub fn notification<A, F>(
         name: impl Into<String>,
-        handler: impl Fn(Context, A) -> F + Send + Sync + 'static, // To capture: `cloning(closure)`
+        handler: impl FnOnce(Context, A) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         A: DeserializeOwned + JsonSchema + 'static,
@@ -379,12 +376,19 @@ impl Route {
         Self { subject, ..Self::method(name, handler) }
     }
 
-    /// Lets a method of one of mcplane's own extensions have a reserved name.
-    pub(crate) fn built_in(mut self) -> Self {
-        if let Subject::Method { is_built_in, .. } = &mut self.subject {
-            *is_built_in = true;
-        }
-        self
+    /// A method of one of mcplane's own extensions, which may have a reserved name.
+    pub(crate) fn built_in<F>(name: &str, handler: fn(Context) -> F) -> Self
+    where
+        F: Future<Output = Result<Response>> + Send + 'static,
+    {
+        let handler = Handler::new(
+            move |ctx, ()| handler(ctx),
+            Reading::derived(),
+            |it: F::Output| Ok(it?.0),
+        );
+        let subject =
+            Subject::Method { name: name.into(), is_notification: false, is_built_in: true };
+        Self::new(subject, handler, None)
     }
 
     /// Makes `build()` fail unless the server has state of type `T`.
@@ -471,11 +475,12 @@ impl Route {
     pub fn complete<F>(
         mut self,
         argument: impl Into<String>,
-        completer: impl Fn(Context, String) -> F + Send + Sync + 'static,
+        completer: impl FnOnce(Context, String) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<Vec<String>>> + Send + 'static,
     {
+        let completer = cloning(completer);
         let completer: Helper<_, _> = Box::new(move |ctx, typed| Box::pin(completer(ctx, typed)));
         self.completers.push((argument.into(), completer));
         self
@@ -483,7 +488,7 @@ impl Route {
 
     /// Lists all the instances of a template in `resources/list`. The lister runs again for each
     /// page, so for a long list use [`list_pages`](Self::list_pages).
-    pub fn list<F>(self, lister: impl Fn(Context) -> F + Send + Sync + 'static) -> Self
+    pub fn list<F>(self, lister: impl FnOnce(Context) -> F + Clone + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Vec<Resource>>> + Send + 'static,
     {
@@ -496,11 +501,12 @@ impl Route {
     /// Lists the instances of a template in `resources/list`, one [`Page`] at a time.
     pub fn list_pages<F>(
         mut self,
-        lister: impl Fn(Context, Cursor) -> F + Send + Sync + 'static,
+        lister: impl FnOnce(Context, Cursor) -> F + Clone + Send + Sync + 'static,
     ) -> Self
     where
         F: Future<Output = Result<Page<Resource>>> + Send + 'static,
     {
+        let lister = cloning(lister);
         self.lister = Some(Box::new(move |ctx, cursor| Box::pin(lister(ctx, cursor))));
         self
     }

@@ -39,7 +39,7 @@ use crate::{Error, Result, schema::shape};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Json<T>(pub T);
 
-/// What a tool may return: text, a number, a `bool`, `()`, [`Json`], a [`Content`] such as an
+/// What a tool may return: text, a number, a `bool`, `()`, [`Json`], a [`File`](crate::File), a [`Content`] such as an
 /// image, a `Vec<Content>`, a whole [`CallToolResult`], or a `Result` of one of those.
 ///
 /// ```
@@ -63,8 +63,9 @@ pub struct Json<T>(pub T);
 #[diagnostic::on_unimplemented(
     message = "a tool cannot return `{Self}`",
     label = "not a tool's result",
-    note = "return text, a number, `bool`, `()`, `Content`, `Vec<Content>`, or a `Result` of those",
-    note = "for your own types and for lists, derive `Serialize` and `JsonSchema` and return `Json<T>`"
+    note = "return text, a number, `bool`, `()`, `File`, `Content`, `Vec<Content>`, or a `Result` of those",
+    note = "for your own types and for lists, derive `Serialize` and `JsonSchema` and return `Json<T>`",
+    note = "that is `mcplane::Json`; to return `axum::Json`, turn on mcplane's `axum` feature"
 )]
 pub trait IntoToolResult {
     /// Makes the result.
@@ -76,7 +77,7 @@ pub trait IntoToolResult {
     }
 }
 
-/// What a resource may return: text, bytes, [`Json`], one or more [`ResourceContents`], or a whole
+/// What a resource may return: text, bytes, [`Json`], a [`File`](crate::File), one or more [`ResourceContents`], or a whole
 /// [`ReadResourceResult`]. Wrap it in an `Option` if the resource may not exist, and in a `Result`
 /// if reading it may fail.
 #[diagnostic::on_unimplemented(

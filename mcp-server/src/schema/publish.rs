@@ -1,18 +1,20 @@
 //! Rewrites a shaped schema in the words that every host and model API understands.
 
-use mcplane_core::{schema::children, types::JsonObject};
+use mcplane_core::{
+    json,
+    types::{JsonObject, SchemaObject},
+};
+use mcplane_schema::{DECIMAL, children, is_rust_format, marks};
 use serde_json::{Value, json};
 
-use super::{number, reading, shape};
+use super::shape;
 
 /// The published form of an input schema. Null is still accepted where it is no longer mentioned.
-pub(crate) fn input(mut schema: Value) -> JsonObject {
+pub(crate) fn input(mut schema: Value) -> SchemaObject {
     shape::upward(&mut schema, &mut |schema| {
         // Draft-07 lacks it. It is enforced all the same.
-        schema.shift_remove("unevaluatedProperties");
-        schema.shift_remove(reading::ALIASES);
-        schema.shift_remove(reading::BUFFERED);
-        if schema.shift_remove(reading::KEEPS_NULL) == Some(Value::Bool(true)) {
+        json::remove(schema, "unevaluatedProperties");
+        if json::remove(schema, marks::KEEPS_NULL) == Some(Value::Bool(true)) {
             // Leaving the member out is not the same as null.
             schema.retain(|keyword, value| keyword != "default" || !value.is_null());
         } else {
@@ -25,16 +27,15 @@ pub(crate) fn input(mut schema: Value) -> JsonObject {
             }
         });
     });
-    into_object(schema)
+    SchemaObject::ordered_by(schema, marks::ORDER)
 }
 
 /// The published form of an output schema.
-pub(crate) fn output(mut schema: Value) -> JsonObject {
+pub(crate) fn output(mut schema: Value) -> SchemaObject {
     shape::upward(&mut schema, &mut |schema| {
-        schema.shift_remove(reading::KEEPS_NULL);
         simplify(schema);
     });
-    into_object(schema)
+    SchemaObject::ordered_by(schema, marks::ORDER)
 }
 
 pub(crate) fn into_object(schema: Value) -> JsonObject {
@@ -44,13 +45,21 @@ pub(crate) fn into_object(schema: Value) -> JsonObject {
     }
 }
 
-/// Drops number formats, boolean schemas and what draft-07 lacks.
+/// Drops marks, number formats, boolean schemas and what draft-07 lacks.
 pub(super) fn simplify(schema: &mut JsonObject) {
-    if schema.get("format").and_then(Value::as_str).is_some_and(number::is_rust_format) {
-        schema.shift_remove("format");
+    for mark in [marks::ALIASES, marks::ANY_PRECISION, marks::DROPS_UNKNOWN, marks::KEEPS_NULL] {
+        json::remove(schema, mark);
+    }
+    let format = schema.get("format").and_then(Value::as_str).unwrap_or_default();
+    let is_decimal = format == DECIMAL;
+    if is_decimal || is_rust_format(format) {
+        json::remove(schema, "format");
+    }
+    if is_decimal {
+        schema.insert("pattern".into(), r"^-?[0-9]+(\.[0-9]+)?$".into());
     }
     if schema.get("additionalProperties") == Some(&Value::Bool(true)) {
-        schema.shift_remove("additionalProperties");
+        json::remove(schema, "additionalProperties");
     }
     children(schema, &mut |keyword, _, child| match (keyword, &*child) {
         ("additionalProperties" | "unevaluatedProperties", Value::Bool(false)) => {}
@@ -59,7 +68,7 @@ pub(super) fn simplify(schema: &mut JsonObject) {
         _ => {}
     });
     // The two dialects spell tuples differently, so a tuple is published as a list of its types.
-    if let Some(Value::Array(positions)) = schema.shift_remove("prefixItems") {
+    if let Some(Value::Array(positions)) = json::remove(schema, "prefixItems") {
         let mut kinds = Vec::new();
         for position in positions {
             if !kinds.contains(&position) {
@@ -73,7 +82,7 @@ pub(super) fn simplify(schema: &mut JsonObject) {
 
 pub(super) fn drop_null(schema: &mut JsonObject) {
     if schema.get("default") == Some(&Value::Null) {
-        schema.shift_remove("default");
+        json::remove(schema, "default");
     }
     if let Some(Value::Array(values)) = schema.get_mut("enum") {
         values.retain(|value| !value.is_null());
@@ -89,7 +98,7 @@ pub(super) fn drop_null(schema: &mut JsonObject) {
         branches.retain(|branch| !shape::is_null(branch));
         if let [Value::Object(only)] = &mut branches[..] {
             let only = std::mem::take(only);
-            schema.shift_remove(union);
+            json::remove(schema, union);
             merge(schema, only);
         }
     }
@@ -104,7 +113,9 @@ fn merge(schema: &mut JsonObject, branch: JsonObject) {
                 *own = format!("{own}\n{inner}");
             }
             (_, Some(Value::Object(own)), Value::Object(inner)) => own.extend(inner),
-            ("required", Some(Value::Array(own)), Value::Array(inner)) => own.extend(inner),
+            ("required" | marks::ORDER, Some(Value::Array(own)), Value::Array(inner)) => {
+                own.extend(inner);
+            }
             _ => {}
         }
     }

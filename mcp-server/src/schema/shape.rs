@@ -1,11 +1,15 @@
 //! Derives the exact schema of a Rust type.
 
-use mcplane_core::{schema::children, types::JsonObject};
+use mcplane_core::{json, types::JsonObject};
+use mcplane_schema::{
+    DECIMAL, Keywords, children,
+    marks::{DROPS_UNKNOWN, ORDER},
+};
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::reading;
+use super::{annotate::annotate, probe};
 
 /// Gives the schema of one type. It keeps the code that is generic in that type small.
 pub(crate) type Source = fn(SchemaGenerator) -> Schema;
@@ -18,30 +22,41 @@ pub(crate) fn source<T: JsonSchema>() -> Source {
 #[derive(Clone, Copy)]
 pub(crate) struct Input {
     source: Source,
-    probed: reading::Probed,
+    probed: probe::Probed,
 }
 
 impl Input {
     pub fn of<T: JsonSchema + DeserializeOwned>() -> Self {
-        Self { source: source::<T>(), probed: reading::probed::<T> }
+        Self { source: source::<T>(), probed: probe::probed::<T> }
+    }
+
+    /// Its schema, with all that serde knows of it.
+    pub(super) fn annotated(self) -> Value {
+        let mut schema = generate(self.source, SchemaSettings::draft2020_12().for_deserialize());
+        if let Value::Object(root) = &mut schema {
+            annotate(root, self.probed);
+        }
+        upward(&mut schema, &mut order_by_required);
+        upward(&mut schema, &mut name_decimal);
+        schema
     }
 }
 
 /// The schema with references inlined, unless they are recursive.
-pub(super) fn generate(source: Source, mut settings: SchemaSettings) -> Value {
+fn generate(source: Source, mut settings: SchemaSettings) -> Value {
     settings.inline_subschemas = true;
     settings.meta_schema = None;
     let mut schema = source(settings.into_generator()).to_value();
     if let Value::Object(root) = &mut schema {
         // It is the name of a Rust type.
-        root.shift_remove("title");
+        json::remove(root, "title");
     }
     schema
 }
 
-/// The schema of a handler's arguments. Unless `open`, its objects refuse unknown members.
-pub(crate) fn input(Input { source, probed }: Input, open: bool) -> Result<Value, String> {
-    let mut schema = generate(source, SchemaSettings::draft2020_12().for_deserialize());
+/// The schema of a handler's arguments. Its objects refuse unknown members, or drop them if it is `open`.
+pub(crate) fn input(input: Input, open: bool) -> Result<Value, String> {
+    let mut schema = input.annotated();
     if schema["type"] == "null" {
         schema = json!({ "type": "object" });
     }
@@ -55,29 +70,51 @@ pub(crate) fn input(Input { source, probed }: Input, open: bool) -> Result<Value
     else {
         return Err("its arguments must be a struct with named fields".into());
     };
-    root.shift_remove("description");
+    json::remove(root, "description");
     root.entry("properties").or_insert_with(|| json!({}));
-    reading::annotate(root, probed);
     upward(&mut schema, &mut collapse_enum);
-    if !open {
-        // A definition is a part of a larger object only where its reference has company.
-        let mut shares_definitions = false;
-        upward(&mut schema, &mut |it| {
-            shares_definitions |= it.contains_key("$ref") && it.contains_key("properties")
-        });
-        close(&mut schema, false, shares_definitions);
-    }
+    // A definition is a part of a larger object only where its reference has company.
+    let mut shares_definitions = false;
+    upward(&mut schema, &mut |it| {
+        shares_definitions |= it.contains_key("$ref") && it.contains_key("properties")
+    });
+    Closer { drops_unknown: open, shares_definitions }.close(&mut schema, false);
     Ok(schema)
 }
 
 /// The schema of a value as it is serialised.
 pub(crate) fn output(source: Source) -> Value {
     let mut schema = generate(source, SchemaSettings::draft2020_12().for_serialize());
+    upward(&mut schema, &mut order_by_required);
     upward(&mut schema, &mut collapse_enum);
     if schema["type"] == "object" && schema.get("properties").is_none() {
         schema["properties"] = json!({});
     }
     schema
+}
+
+/// Where no probe has learnt the order of the fields, `required` has that of all but the optional ones.
+fn order_by_required(schema: &mut JsonObject) {
+    let is_sorted = schema.named_schemas().map(|(name, _)| name).is_sorted();
+    // A map that is not sorted has kept the order itself, by the feature `preserve_order`.
+    if is_sorted && schema.contains_key("properties") {
+        let order = [schema.list(ORDER), schema.list("required")].concat();
+        schema.insert(ORDER.to_owned(), order.into());
+    }
+}
+
+/// schemars describes a decimal as a string with a pattern or a number, and some model APIs refuse a list
+/// of types. It becomes a string with a format, to which the checker converts a number.
+fn name_decimal(schema: &mut JsonObject) {
+    let has_pattern =
+        schema.keyword("pattern").as_str().is_some_and(|it| it.starts_with(r"^-?\d+(\.\d+)?"));
+    if has_pattern && schema.type_names().take(2).eq(["string", "number"]) {
+        let is_optional = schema.type_names().any(|name| name == "null");
+        let kind = if is_optional { json!(["string", "null"]) } else { json!("string") };
+        schema.insert("type".into(), kind);
+        schema.insert("format".into(), DECIMAL.into());
+        json::remove(schema, "pattern");
+    }
 }
 
 /// The values of a union of string constants, each with the schema that it came from.
@@ -105,7 +142,7 @@ fn collapse_enum(schema: &mut JsonObject) {
         values.push(Value::Null);
         kind = json!(["string", "null"]);
     }
-    schema.shift_remove("oneOf");
+    json::remove(schema, "oneOf");
     schema.insert("type".into(), kind);
     schema.insert("enum".into(), values.into());
     let notes = choices.iter().filter_map(|(value, variant)| {
@@ -118,25 +155,39 @@ fn collapse_enum(schema: &mut JsonObject) {
     }
 }
 
-/// Refuses unknown members in every object. A `shared` schema describes only a
-/// part of its object.
-fn close(schema: &mut Value, shared: bool, shares_definitions: bool) {
-    let Value::Object(schema) = schema else { return };
-    let count = |keywords: &[&str]| keywords.iter().filter(|k| schema.contains_key(**k)).count();
-    let parts = count(&["properties", "allOf", "anyOf", "oneOf", "$ref"]);
-    let open = count(&["additionalProperties", "unevaluatedProperties", "patternProperties"]) > 0;
-    if schema.contains_key("properties") && !shared && !open {
-        let keyword = if parts == 1 { "additionalProperties" } else { "unevaluatedProperties" };
-        schema.insert(keyword.into(), false.into());
+/// Keeps unknown members out of every object.
+struct Closer {
+    /// Whether they are dropped, and not refused.
+    drops_unknown: bool,
+    shares_definitions: bool,
+}
+
+impl Closer {
+    /// A `shared` schema describes only a part of its object.
+    fn close(&self, schema: &mut Value, shared: bool) {
+        let Value::Object(schema) = schema else { return };
+        let count =
+            |keywords: &[&str]| keywords.iter().filter(|k| schema.contains_key(**k)).count();
+        let parts = count(&["properties", "allOf", "anyOf", "oneOf", "$ref"]);
+        let open =
+            count(&["additionalProperties", "unevaluatedProperties", "patternProperties"]) > 0;
+        if schema.contains_key("properties") && !shared && !open {
+            let keyword = match parts {
+                _ if self.drops_unknown => DROPS_UNKNOWN,
+                1 => "additionalProperties",
+                _ => "unevaluatedProperties",
+            };
+            schema.insert(keyword.into(), self.drops_unknown.into());
+        }
+        children(schema, &mut |keyword, _, child| {
+            let shared = match keyword {
+                "anyOf" | "oneOf" => shared || parts > 1,
+                "$defs" | "definitions" => self.shares_definitions,
+                _ => matches!(keyword, "allOf" | "not" | "if" | "then" | "else"),
+            };
+            self.close(child, shared);
+        });
     }
-    children(schema, &mut |keyword, _, child| {
-        let shared = match keyword {
-            "anyOf" | "oneOf" => shared || parts > 1,
-            "$defs" | "definitions" => shares_definitions,
-            _ => matches!(keyword, "allOf" | "not" | "if" | "then" | "else"),
-        };
-        close(child, shared, shares_definitions);
-    });
 }
 
 /// Calls `visit` with every object schema, the innermost first.

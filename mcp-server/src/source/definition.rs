@@ -14,6 +14,7 @@ use mcplane_core::{
     },
     wire,
 };
+use mcplane_schema::{Checker, Origin};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -21,9 +22,11 @@ use serde_json::{Value, json};
 use crate::{
     Error, Request, Result, Route,
     route::Ready,
-    schema::{self, Checker},
+    schema::{Checked, Reading},
     state::State,
 };
+
+const INVALID: &str = "Invalid arguments";
 
 /// The four lists that a server has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -172,6 +175,8 @@ pub(crate) struct Access {
 /// What enforces a definition's schemas. Each part is made when it is first needed.
 #[derive(Default)]
 pub(crate) struct Checkers {
+    /// Whether the schemas are another server's, whose unknown keywords are then ignored.
+    pub is_foreign: bool,
     pub input: OnceLock<Result<Checker, String>>,
     pub output: OnceLock<Result<Option<Checker>, String>>,
     /// The arguments that HTTP requests repeat in headers.
@@ -227,7 +232,8 @@ impl Definition {
             Kind::Template => json::decode(text).map(Offer::Template),
             Kind::Prompt => json::decode(text).map(Offer::Prompt),
         };
-        let checkers = Checkers { output: Ok(None).into(), ..Checkers::default() };
+        let checkers =
+            Checkers { is_foreign: true, output: Ok(None).into(), ..Checkers::default() };
         let definition =
             Self::new(offer.map_err(Error::internal)?, Access::default(), Arc::new(checkers));
         let _ = definition.0.listed.set(wire::Listed::written(text, definition.tool()));
@@ -324,9 +330,16 @@ impl Definition {
             .map_err(|problem| Error::internal(format!("{noun} `{}`: {problem}", self.id())))
     }
 
+    fn compile(&self, schema: &Value) -> Result<Checker, String> {
+        Checker::new(
+            schema,
+            if self.0.checkers.is_foreign { Origin::Foreign } else { Origin::HandWritten },
+        )
+    }
+
     pub(crate) fn input(&self) -> Result<&Checker> {
         self.usable(self.0.checkers.input.get_or_init(|| {
-            Checker::new(&match self.item() {
+            self.compile(&match self.item() {
                 Item::Tool(tool) => tool.input_schema.clone().into(),
                 Item::Prompt(prompt) => {
                     let arguments = prompt.arguments.iter().flatten();
@@ -341,7 +354,7 @@ impl Definition {
     pub(crate) fn output(&self) -> Result<&Option<Checker>> {
         self.usable(self.0.checkers.output.get_or_init(|| {
             let schema = self.tool().and_then(|tool| tool.output_schema.clone());
-            schema.map(|schema| Checker::new(&schema.into())).transpose()
+            schema.map(|schema| self.compile(&schema.into())).transpose()
         }))
     }
 
@@ -351,22 +364,30 @@ impl Definition {
         self.usable(self.0.checkers.mirrors.get_or_init(all))
     }
 
-    /// Converts and checks arguments whose JSON text is `size` bytes long.
-    pub(crate) fn admit(&self, mut arguments: JsonObject, size: usize) -> Result<Value> {
+    /// Converts and checks the JSON text of a tool's or a prompt's arguments.
+    pub(crate) fn check_arguments(&self, text: &str) -> Result<Checked<'_>> {
         let checker = self.input()?;
-        if let Item::Prompt(prompt) = self.item() {
+        let mut decoded = checker.decode(Arguments::object(text)?);
+        if let (Item::Prompt(prompt), Value::Object(arguments)) = (self.item(), &mut decoded.0) {
             // Hosts show a field for each argument, and send the ones that were left blank too.
             let listed = || prompt.arguments.iter().flatten();
             let is_optional =
-                |name| listed().any(|it| it.name == name && it.required != Some(true));
-            arguments.retain(|name, value| *value != "" || !is_optional(name.clone()));
+                |name: &str| listed().any(|it| it.name == name && it.required != Some(true));
+            arguments.retain(|name, value| *value != "" || !is_optional(name));
+            checker.unpad(arguments);
         }
-        if self.tool().is_none() {
-            checker.unpad(&mut arguments);
-        }
-        let mut arguments = arguments.into();
-        let problems = checker.admit(&mut arguments, size);
-        if problems.is_empty() { Ok(arguments) } else { Err(schema::invalid_arguments(&problems)) }
+        Ok(Checked::new(checker, INVALID, decoded, text.len()))
+    }
+
+    /// Converts and checks the variables of a template in a URI of `size` bytes.
+    pub(crate) fn check_variables(
+        &self,
+        mut variables: JsonObject,
+        size: usize,
+    ) -> Result<Checked<'_>> {
+        let checker = self.input()?;
+        checker.unpad(&mut variables);
+        Ok(Checked::new(checker, INVALID, (variables.into(), Vec::new()), size))
     }
 
     /// Holds a tool to the output schema that it published.
@@ -380,7 +401,7 @@ impl Definition {
         };
         match &checker.check(content, size)[..] {
             [] => Ok(()),
-            problems => Err(Error::internal(schema::report(&heading(), problems))),
+            problems => Err(Error::internal(mcplane_schema::report(&heading(), problems))),
         }
     }
 }
@@ -416,12 +437,16 @@ impl Arguments {
     /// Converts them, checks them against the definition that the source found, and reads them as
     /// a `T`. If the definition has [`arguments::<T>`](Definition::arguments), the caller gets the same
     /// conversions and refusals as from a `#[tool]` or `#[prompt]` function.
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        let admit = || match &self.definition {
-            Some(definition) => definition.admit(Self::members(&self.json)?, self.json.len()),
-            None => Self::members(&self.json).map(Value::from),
+    pub fn parse<T: DeserializeOwned + 'static>(&self) -> Result<T> {
+        let Some(definition) = &self.definition else {
+            let refusal = |error| Error::invalid_arguments(format!("{INVALID}: {error}"));
+            return serde_path_to_error::deserialize(&mut json::Reader::exact(&self.json))
+                .map_err(refusal);
         };
-        schema::read(admit()?).map_err(|unreadable| unreadable.explain(admit, schema::reads::<T>))
+        let Reading { read, reads } = Reading::exact();
+        let check = || definition.check_arguments(&self.json);
+        let again = || check().map(|checked| checked.value).unwrap_or_default();
+        check()?.read(read, reads, again).map_err(Error::invalid_arguments)
     }
 
     /// The JSON text that the client sent, for a source that checks it in another way or passes it on.
@@ -432,11 +457,6 @@ impl Arguments {
     fn object(json: &str) -> Result<&str> {
         let refusal = || RpcError::invalid_params("`arguments` must be an object").into();
         Some(json).filter(|json| json.starts_with('{')).ok_or_else(refusal)
-    }
-
-    pub(crate) fn members(json: &str) -> Result<JsonObject> {
-        serde_json::from_str(Self::object(json)?)
-            .map_err(|error| Error::invalid_arguments(format!("Invalid arguments: {error}")))
     }
 }
 

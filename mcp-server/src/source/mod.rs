@@ -24,7 +24,6 @@ pub(crate) use self::{
     definition::{Access, Checkers, Offer, Rule},
     mounted::{DynSource, SourceEntry},
 };
-pub use crate::schema::Schema;
 use crate::{
     Context, Error, IntoPromptResult, IntoResourceResult, IntoToolResult, Response, Result,
     dispatch,

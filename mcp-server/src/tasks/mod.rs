@@ -8,6 +8,7 @@ mod record;
 mod runner;
 
 use mcplane_core::{
+    json,
     jsonrpc::Field,
     method,
     types::{JsonObject, RpcError, Task, TaskStatus},
@@ -17,7 +18,7 @@ use serde_json::json;
 use self::record::Record;
 pub(crate) use self::runner::Runners;
 use crate::{
-    Context, Error, Json, Request, Result, Route,
+    Context, Error, Request, Response, Result, Route,
     route::{Extension, Runner},
     server::Shared,
 };
@@ -32,7 +33,7 @@ pub(crate) fn extension() -> Extension {
 }
 
 fn methods() -> Vec<Route> {
-    let handler = async |ctx: Context, ()| {
+    let handler = |ctx: Context| async move {
         answer(ctx.round.shared(), ctx.request()).await.map_err(|error| match error.of_store() {
             // Each of these requests may be sent again.
             Some(_) => {
@@ -43,7 +44,7 @@ fn methods() -> Vec<Route> {
         })
     };
     let names = [method::GET_TASK, method::UPDATE_TASK, method::CANCEL_TASK];
-    names.map(|name| Route::method(name, handler).allow_unknown().built_in()).into()
+    names.map(|name| Route::built_in(name, handler)).into()
 }
 
 impl Route {
@@ -73,17 +74,17 @@ impl Route {
     }
 }
 
-async fn answer(shared: &Shared, request: &Request) -> Result<Json<Option<Task>>> {
+async fn answer(shared: &Shared, request: &Request) -> Result<Response> {
     request.require_extension(Task::EXTENSION)?;
     let id = request.named_target("taskId")?;
     // Another caller's task is refused like one that does not exist.
     let is_theirs = |record: &Record| record.owner.is(request.caller());
     let record = match request.method() {
         method::UPDATE_TASK => {
-            let responses = request.field(Field::InputResponses).map(serde_json::from_str);
-            let Some(Ok::<JsonObject, _>(responses)) = responses else {
-                return Err(RpcError::invalid_params("`inputResponses` must be an object").into());
-            };
+            let text = request.field(Field::InputResponses).unwrap_or("null");
+            let responses: JsonObject = json::exact(text).map_err(|error| {
+                RpcError::invalid_params(format!("`inputResponses` must be an object: {error}"))
+            })?;
             Record::change(shared, id, |record| {
                 is_theirs(record) && record.take_answers(&responses)
             })
@@ -106,7 +107,7 @@ async fn answer(shared: &Shared, request: &Request) -> Result<Json<Option<Task>>
         // Its runner would notice within a second anyway.
         #[cfg(feature = "http")]
         let _ = shared.tell_replicas(crate::replica::Message::Task(id.to_owned())).await;
-        return Ok(Json(None));
+        return Response::from_json(request, "{}");
     }
-    Ok(Json(Some(record.into_task())))
+    Response::from_json(request, json::text(&record.into_task()))
 }

@@ -73,7 +73,7 @@ impl Record {
     ) -> Result<Option<Self>> {
         let (store, key) = (&shared.store, key(id));
         while let Some(stored) = store.get(&key).await.map_err(Error::store)? {
-            let mut record: Self = serde_json::from_slice(&stored).map_err(Error::internal)?;
+            let mut record: Self = mcplane_core::json::parse(&stored).map_err(Error::internal)?;
             if record.format != FORMAT {
                 return Err(Error::internal(format!(
                     "a task has the unknown format {}",

@@ -66,3 +66,41 @@ async fn an_address_that_cannot_be_used_is_named() {
         );
     }
 }
+
+/// It runs itself as a child, which serves until its first SIGTERM and then sends itself another.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn signals_do_what_they_did_once_serving_has_ended() {
+    use std::os::unix::process::ExitStatusExt;
+
+    use rustix::process::{Signal, getpid, kill_process};
+    use tokio::signal::unix::{SignalKind, signal};
+
+    const ROLE: &str = "MCPLANE_TEST_SIGNALS";
+    if let Ok(role) = std::env::var(ROLE) {
+        let mut own = (role == "handles").then(|| signal(SignalKind::terminate()).unwrap());
+        let server = || mcplane::Server::builder("test", "1").build().unwrap();
+        let terminate = || kill_process(getpid(), Signal::TERM).unwrap();
+        for _ in 0..2 {
+            let serve = || server().serve_http("127.0.0.1:0");
+            let (first, second, ()) = tokio::join!(biased; serve(), serve(), async { terminate() });
+            first.and(second).unwrap();
+        }
+        println!("served");
+        if let Some(own) = &mut own {
+            own.recv().await;
+        }
+        terminate();
+        match &mut own {
+            Some(own) => return own.recv().await.unwrap(),
+            None => std::future::pending().await,
+        }
+    }
+    for (role, ending) in [("leaves", Some(Signal::TERM.as_raw())), ("handles", None)] {
+        let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
+        child.args(["signals_do_what_they_did", "--nocapture"]).env(ROLE, role).kill_on_drop(true);
+        let output = wire::bounded(child.output()).await.unwrap();
+        assert_says(String::from_utf8_lossy(&output.stdout), &["served"]);
+        assert_eq!((output.status.signal(), output.status.success()), (ending, ending.is_none()));
+    }
+}

@@ -23,6 +23,23 @@ fn a_stdio_server_needs_at_most_sixty_crates() {
 }
 
 #[test]
+fn a_server_or_client_changes_no_behaviour_of_a_shared_crate() {
+    let changes = |features: &str| {
+        let tree = cargo(&format!(
+            "tree --offline --edges normal --prefix none --format {{f}} --package mcplane --features {features}"
+        ));
+        let all =
+            ["preserve_order", "float_roundtrip", "arbitrary_precision", "socks", "system-proxy"];
+        Vec::from_iter(
+            all.into_iter().filter(|it| tree.split([',', '\n', ' ']).any(|on| on == *it)),
+        )
+    };
+    let features = "apps,auth,axum,browser,client,embeddings,fancy-regex,otel,redis,skills";
+    assert_eq!(changes(features), [""; 0]);
+    assert!(changes("host").contains(&"preserve_order"));
+}
+
+#[test]
 fn the_core_has_no_tokio() {
     let crates = dependencies("mcplane-core");
     assert!(crates.iter().any(|name| name.starts_with("serde ")));

@@ -129,10 +129,10 @@ async fn every_wrong_field_is_named_with_its_path_and_what_was_expected() {
 }
 
 #[tokio::test]
-async fn what_only_the_type_can_refuse_is_named_too() {
+async fn a_string_that_breaks_its_format_is_named_too() {
     assert_says(
         refused(json!({ "query": "", "address": "nowhere" })).await,
-        &["`address`", "invalid IP"],
+        &["`address`", "expected an IP address"],
     );
     assert_says(
         refused(json!({ "query": "", "filter": [[1, 2], true] })).await,
@@ -199,7 +199,7 @@ async fn recursive_flattened_and_defaulted_types_lose_nothing_either() {
         for (arguments, phrase) in [
             (json!({ "tree": { "kids": [{ "kidz": [] }] } }), "`tree.kids[0].kidz`: unknown"),
             (json!({ "labelled": { "label": "a", "kind": "circle", "radius": 1, "side": 2 } }), "`labelled.side`: unknown"),
-            (json!({ "ratio": 1e300 }), "`ratio`: expected at most"),
+            (json!({ "ratio": 1e300 }), "`ratio`: expected a number that a 32-bit float holds"),
             (json!({ "counts": { "x": 1 } }), "expected a name that matches"),
         ] {
             assert_says(client.call::<Value>("odd", arguments).await.unwrap_err(), &[phrase]);

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use chrono::NaiveDate;
 use mcplane::{
-    Era, Route, cloning,
+    Era, Route,
     prelude::*,
     protocol::{CompleteParams, PartialArgument, Reference, Resource, Tool},
     testing,
@@ -48,7 +48,7 @@ async fn a_form_carries_formats_and_an_unfit_answer_is_asked_for_again_with_the_
             );
             assert_eq!(
                 questions[2].message,
-                "When?\n\nThe last answer could not be used:\n- `contact`: missing; expected string"
+                "When?\n\nThe last answer could not be used:\n- `contact`: missing; expected an email address such as name@example.com"
             );
         },
     )
@@ -150,7 +150,7 @@ async fn walk(ctx: Context, items: Vec<u8>) {
 async fn the_short_forms_compile_and_work() {
     let server = || {
         let region = String::from("eu");
-        let region = Route::tool(Tool::named("region"), cloning(async move |_, ()| region));
+        let region = Route::tool(Tool::named("region"), async move |_, ()| region);
         serving(routes![person, walk]).mount(region).state(Names(vec!["ada", "bo"]))
     };
     testing::both_eras(server, async |client, _| {

@@ -258,3 +258,76 @@ async fn a_caller_comes_from_the_request_and_never_from_its_arguments() {
     let listed = client.request::<Value>("resources/list", json!({})).meta("caller", "ann");
     assert_eq!(listed.await.unwrap()["resources"][0]["name"], "ann");
 }
+
+/// Find a customer.
+#[tool]
+#[deprecated(since = "2.0.0", note = "use `search`.")]
+async fn find() -> usize {
+    7
+}
+
+#[tokio::test]
+async fn a_deprecated_tool_says_what_to_use_instead() {
+    let (client, _) = testing::connect(&serving(routes![find]).build().unwrap(), Era::Modern).await;
+    let description = client.list_tools().await.unwrap()[0].description.clone();
+    assert_eq!(description.unwrap(), "Deprecated: use `search`.\n\nFind a customer.");
+    assert_eq!(client.call::<usize>("find", ()).await.unwrap(), 7);
+}
+
+#[tokio::test]
+async fn only_gemini_cli_gets_structured_content_beside_a_number() {
+    for (name, expected) in [("gemini-cli-mcp-client", Some(json!({}))), ("other", None)] {
+        let mut wire = Wire::to(&serving(routes![find]).build().unwrap());
+        let mut greeting = wire::initialize("2025-06-18");
+        greeting["params"]["clientInfo"]["name"] = name.into();
+        wire.ask(&greeting).await;
+        let response = wire.ask(&wire::request(1, "tools/call", json!({ "name": "find" }))).await;
+        assert_eq!(response["result"].get("structuredContent"), expected.as_ref());
+    }
+}
+
+#[tool(replay)]
+async fn ship(ctx: Context, shipments: &std::sync::atomic::AtomicU8) -> Result<u8> {
+    ctx.approve("Ship it?").await?;
+    let count = shipments.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+    ctx.progress(1, 1).await;
+    ctx.confirm("Send a receipt?").await?;
+    Ok(count)
+}
+
+#[tokio::test]
+async fn a_context_stays_usable_after_an_approval() {
+    let server = serving(routes![ship]).state(std::sync::atomic::AtomicU8::new(0));
+    let (client, user) = testing::connect(&server.build().unwrap(), Era::Modern).await;
+    user.accept().accept();
+    assert_eq!(client.call::<u8>("ship", ()).await.unwrap(), 1);
+}
+
+mod beside_axum {
+    use axum::{Json, Router, routing::post};
+    use mcplane::prelude::*;
+
+    #[tool]
+    pub async fn sizes() -> Json<Vec<u8>> {
+        Json(vec![1])
+    }
+
+    pub fn app() -> Router {
+        Router::new().route("/echo", post(async |body: mcplane::Json<Vec<u8>>| body))
+    }
+}
+
+#[tokio::test]
+async fn either_json_serves_a_tool_and_an_axum_handler() {
+    let server = serving(routes![beside_axum::sizes]).build().unwrap();
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let site = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(
+        axum::serve(listener, beside_axum::app().merge(server.axum_router("/mcp"))).into_future(),
+    );
+
+    let client = crate::client().connect_http(format!("{site}/mcp")).await.unwrap();
+    assert_eq!(client.call_tool("sizes", ()).await.unwrap().structured_content, Some(json!([1])));
+    let echo = mcplane_tests::http::post(&format!("{site}/echo"), &json!([2]));
+    assert_eq!(send(echo).await.1, json!([2]));
+}

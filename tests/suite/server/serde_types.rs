@@ -188,31 +188,30 @@ async fn edit_openly(edit: Edit) -> String {
 }
 
 #[tokio::test]
-async fn aliases_and_nulls_hold_inside_flattened_structs_and_tagged_enums() {
-    let edits = json!([
-        { "who": null, "do": "Give" },
-        { "do": "Find", "n": "7", "filter": { "all": [{ "Equals": { "key": "a", "value": "1" } }] } },
-    ]);
-    assert_says(
-        answer(routes![edit], json!({ "n": "5", "sort": "asc", "edits": edits })).await,
-        &[
-            "5 Some(Ascending) [Assign { to: Some(None) }, Search {",
-            r#"And([Equals { field: "a", value: 1 }]), paging: Paging { limit: 7,"#,
-        ],
+async fn the_aliases_of_a_flattened_parameter_are_checked_like_their_real_names() {
+    assert_eq!(
+        answer(routes![edit], json!({ "n": "5", "sort": "asc" })).await,
+        "5 Some(Ascending) []"
     );
-    for (arguments, problem) in [
-        (json!({ "n": 51 }), "`limit`: expected at most 50"),
-        (json!({ "n": 1, "srot": "asc" }), "`srot`: unknown"),
-        (json!({ "n": 1, "sort": "up" }), "`sort`: unknown"),
-        (
-            json!({ "n": 1, "edits": [{ "do": "Give", "who": "x" }] }),
-            "`edits[0].to`: expected at least 2",
-        ),
-    ] {
-        assert_says(answer(routes![edit], arguments).await, &[problem]);
-    }
-    let short = json!({ "edit": { "do": "Assign", "who": "x", "more": 1 } });
-    assert_says(answer(routes![edit_openly], short).await, &["`edit.to`: expected at least 2"]);
+    assert_says(answer(routes![edit], json!({ "n": 51 })).await, &["`limit`: expected at most 50"]);
+}
+
+#[tokio::test]
+async fn an_alias_inside_a_tagged_enum_is_an_unknown_name() {
+    let assign = json!({ "do": "Assign", "who": "x" });
+    let refusal = answer(routes![edit], json!({ "n": 1, "edits": [assign] })).await;
+    assert_says(refusal, &["`edits[0].who`: unknown"]);
+    // Its type would take it, though it breaks the rule of its real name.
+    assert_eq!(
+        answer(routes![edit_openly], json!({ "edit": assign })).await,
+        "Assign { to: None }"
+    );
+}
+
+#[tokio::test]
+async fn null_holds_inside_a_tagged_enum() {
+    let arguments = json!({ "limit": 1, "edits": [{ "to": null, "do": "Assign" }] });
+    assert_eq!(answer(routes![edit], arguments).await, "1 None [Assign { to: Some(None) }]");
 
     let schema = schema(routes![edit]).await;
     let assign = &schema["properties"]["edits"]["items"]["oneOf"][0];
@@ -265,10 +264,13 @@ async fn a_typo_deep_in_a_recursive_enum_is_named_with_its_path() {
             json!({ "op": "befor" }),
             r#".op`: expected one of "and", "or", "before"; did you mean "before"?"#,
         ),
-        (json!({ "op": "before", "title": "a" }), ".day`: missing; expected string"),
+        (
+            json!({ "op": "before", "title": "a" }),
+            ".day`: missing; expected a date such as 2026-12-31",
+        ),
         (
             json!({ "op": "before", "title": "a", "day": "soon" }),
-            ".day`: input contains invalid characters",
+            ".day`: expected a date such as 2026-12-31",
         ),
     ] {
         assert_eq!(
@@ -295,7 +297,10 @@ async fn a_bad_date_in_a_flattened_struct_is_named() {
     for field in ["made", "from", "until"] {
         let mut arguments = json!({ "label": "soon", "from": "2026-01-01", "until": "2026-01-02", "made": "2026-01-03" });
         arguments[field] = json!("soon");
-        assert_says(answer(routes![report], arguments).await, &[&format!("- `{field}`: input")]);
+        assert_says(
+            answer(routes![report], arguments).await,
+            &[&format!("- `{field}`: expected a date")],
+        );
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use mcplane_schema::{Document, Keywords};
 use serde_json::{Value, json};
 
 use super::text::{Names, pascal};
@@ -57,9 +58,9 @@ pub struct Definition {
 
 /// The schema that a type is a part of.
 #[derive(Clone, Copy)]
-struct Scope<'a> {
+struct Scope<'a, 'd> {
     /// What its references start at.
-    root: &'a Value,
+    document: &'d Document<'a>,
     owner: &'a str,
     is_input: bool,
     depth: usize,
@@ -82,25 +83,21 @@ pub struct Types<'a> {
     known: HashMap<(*const Value, bool), Type>,
 }
 
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 fn description(schema: &Value) -> &str {
     schema["description"].as_str().unwrap_or_default()
 }
 
 fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    schema["properties"].as_object().into_iter().flatten().filter(|(_, it)| **it != false)
+    schema.named_schemas().filter(|(_, it)| **it != false)
 }
 
 /// The values that a schema lists.
 fn values(schema: &Value) -> &[Value] {
-    schema.get("const").map_or(items(&schema["enum"]), std::slice::from_ref)
+    schema.get("const").map_or(schema.list("enum"), std::slice::from_ref)
 }
 
 fn branches(schema: &Value) -> &[Value] {
-    items(schema.get("anyOf").unwrap_or(&schema["oneOf"]))
+    schema.list(if schema.get("anyOf").is_some() { "anyOf" } else { "oneOf" })
 }
 
 /// The JSON types that a schema states or implies.
@@ -123,37 +120,31 @@ fn kinds(schema: &Value) -> Vec<&str> {
     kinds
 }
 
-fn target<'a>(reference: &str, root: &'a Value) -> Option<&'a Value> {
-    root.pointer(
-        &percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?,
-    )
-}
-
 /// Adds each form that a value of `schema` may have. `None` if they are unknown, or too many.
 fn choices<'a>(
     (schema, name): (&'a Value, Option<&'a str>),
-    root: &'a Value,
+    document: &Document<'a>,
     steps: &mut usize,
     all: &mut Vec<Choice<'a>>,
 ) -> Option<()> {
     *steps = steps.checked_sub(1)?;
     let has_fields = properties(schema).next().is_some();
     all.extend((schema["nullable"] == true).then_some(Choice { schema, kind: "null", name }));
-    if let Some(reference) = schema["$ref"].as_str() {
-        let target = target(reference, root).filter(|_| !has_fields)?;
+    if let Some(reference) = schema.reference() {
+        let target = document.resolve(reference).filter(|_| !has_fields)?;
         let name = reference.rsplit_once('/').map(|(_, last)| last);
-        return choices((target, name), root, steps, all);
+        return choices((target, name), document, steps, all);
     }
     // Beside properties, branches that only say what is required are rules and no shapes.
     let is_rule =
         |it: &Value| ["properties", "$ref", "allOf"].iter().all(|key| it.get(key).is_none());
-    match (items(&schema["allOf"]), branches(schema)) {
+    match (schema.list("allOf"), branches(schema)) {
         (parts, branches) if has_fields && parts.iter().chain(branches).all(is_rule) => {}
         ([], []) => {}
         _ if has_fields => return None,
-        ([one], []) => return choices((one, name), root, steps, all),
+        ([one], []) => return choices((one, name), document, steps, all),
         ([], branches) => {
-            return branches.iter().try_for_each(|it| choices((it, None), root, steps, all));
+            return branches.iter().try_for_each(|it| choices((it, None), document, steps, all));
         }
         _ => return None,
     }
@@ -165,12 +156,12 @@ fn choices<'a>(
 
 /// The reference that `schema` is, apart from a null, and what that leads to. It takes a step that
 /// [`choices`] takes, so it cannot go round in a circle where that has ended.
-fn referent<'a>(schema: &'a Value, root: &'a Value) -> Option<(&'a str, &'a Value)> {
-    let all = branches(schema).iter().chain(items(&schema["allOf"]));
+fn referent<'a>(schema: &'a Value, document: &Document<'a>) -> Option<(&'a str, &'a Value)> {
+    let all = branches(schema).iter().chain(schema.list("allOf"));
     let mut others = all.filter(|it| kinds(it) != ["null"]);
-    let lone = || others.next().filter(|_| others.next().is_none())?["$ref"].as_str();
-    let reference = schema["$ref"].as_str().or_else(lone)?;
-    Some((reference, target(reference, root)?))
+    let lone = || others.next().filter(|_| others.next().is_none())?.reference();
+    let reference = schema.reference().or_else(lone)?;
+    Some((reference, document.resolve(reference)?))
 }
 
 fn can_be_variant(word: &str) -> bool {
@@ -186,7 +177,7 @@ fn integer(schema: &Value) -> &'static str {
 
 /// The text that a required property of an object must have, by which a union's objects are told apart.
 fn tags(schema: &Value) -> impl Iterator<Item = (&str, &str)> {
-    items(&schema["required"]).iter().filter_map(|name| {
+    schema.list("required").iter().filter_map(|name| {
         match values(&schema["properties"][name.as_str()?]) {
             [Value::String(tag)] if can_be_variant(tag) => Some((name.as_str()?, &**tag)),
             _ => None,
@@ -204,7 +195,7 @@ fn are_distinct(choices: &[Choice<'_>]) -> bool {
                 own["properties"].get(name).is_some() && other["properties"].get(name).is_none()
             };
             other["additionalProperties"] == false
-                && items(&own["required"]).iter().filter_map(Value::as_str).any(is_own)
+                && own.list("required").iter().filter_map(Value::as_str).any(is_own)
         };
         tags(a.schema)
             .any(|(name, tag)| tags(b.schema).any(|(same, other)| name == same && tag != other))
@@ -256,10 +247,15 @@ impl<'a> Types<'a> {
                 .or_insert(whole),
             false => whole,
         };
-        self.convert(schema, &format!("{owner} {role}"), Scope { root, owner, is_input, depth: 0 })
+        let document = &Document::new(root);
+        self.convert(
+            schema,
+            &format!("{owner} {role}"),
+            Scope { document, owner, is_input, depth: 0 },
+        )
     }
 
-    fn name(&mut self, own: Option<&str>, wish: &str, scope: Scope<'_>) -> String {
+    fn name(&mut self, own: Option<&str>, wish: &str, scope: Scope<'_, '_>) -> String {
         let name = match own.map(pascal) {
             Some(own) if self.names.is_free(&own) => own,
             Some(own) => pascal(&format!("{} {own}", scope.owner)),
@@ -268,11 +264,11 @@ impl<'a> Types<'a> {
         self.names.take(&name)
     }
 
-    fn convert(&mut self, mut schema: &'a Value, wish: &str, mut scope: Scope<'a>) -> Type {
+    fn convert(&mut self, mut schema: &'a Value, wish: &str, mut scope: Scope<'a, '_>) -> Type {
         scope.depth += 1;
         let mut all = Vec::new();
         if scope.depth > DEEPEST
-            || choices((schema, None), scope.root, &mut { MOST_CHOICES }, &mut all).is_none()
+            || choices((schema, None), scope.document, &mut { MOST_CHOICES }, &mut all).is_none()
         {
             return Type::Any;
         }
@@ -280,7 +276,8 @@ impl<'a> Types<'a> {
         all.retain(|it| it.kind != "null");
         // A union is known by the definition that it is, under whichever reference it is met.
         let mut own_name = None;
-        while let Some((reference, target)) = referent(schema, scope.root).filter(|_| all.len() > 1)
+        while let Some((reference, target)) =
+            referent(schema, scope.document).filter(|_| all.len() > 1)
         {
             (schema, own_name) = (target, reference.rsplit_once('/').map(|(_, last)| last));
         }
@@ -292,14 +289,14 @@ impl<'a> Types<'a> {
         if is_nullable && kind != Type::Any { Type::Nullable(Box::new(kind)) } else { kind }
     }
 
-    fn define(&mut self, name: &str, schema: &Value, shape: Shape, scope: Scope<'_>) -> Type {
+    fn define(&mut self, name: &str, schema: &Value, shape: Shape, scope: Scope<'_, '_>) -> Type {
         let docs = description(schema).to_owned();
         self.definitions
             .push((name.to_owned(), Definition { docs, shape, is_input: scope.is_input }));
         Type::Named(name.to_owned())
     }
 
-    fn single(&mut self, choice: &Choice<'a>, wish: &str, scope: Scope<'a>) -> Type {
+    fn single(&mut self, choice: &Choice<'a>, wish: &str, scope: Scope<'a, '_>) -> Type {
         let Choice { schema, kind, name } = *choice;
         // A schema of several types is known only as the whole union.
         let is_alone = kinds(schema).iter().filter(|it| **it != "null").count() == 1;
@@ -347,9 +344,9 @@ impl<'a> Types<'a> {
         note(self, kind)
     }
 
-    fn fields(&mut self, schema: &'a Value, stem: &str, scope: Scope<'a>) -> Vec<Field> {
+    fn fields(&mut self, schema: &'a Value, stem: &str, scope: Scope<'a, '_>) -> Vec<Field> {
         let required: HashSet<_> =
-            items(&schema["required"]).iter().filter_map(Value::as_str).collect();
+            schema.list("required").iter().filter_map(Value::as_str).collect();
         let mut all: Vec<_> = properties(schema).map(|(name, it)| (&**name, it)).collect();
         let undescribed = required.iter().filter(|name| schema["properties"].get(name).is_none());
         all.extend(undescribed.map(|name| (*name, &Value::Null)));
@@ -382,7 +379,7 @@ impl<'a> Types<'a> {
         schema: &'a Value,
         all: &[Choice<'a>],
         (own_name, wish): (Option<&str>, &str),
-        scope: Scope<'a>,
+        scope: Scope<'a, '_>,
     ) -> Type {
         let key = (&raw const *schema, scope.is_input);
         if let Some(known) = self.known.get(&key) {

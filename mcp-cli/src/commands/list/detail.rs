@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use mcplane::protocol::{Prompt, Tool};
+use mcplane_schema::{Document, Keywords};
 use serde_json::{Value, json};
 
 use super::effect;
@@ -34,14 +35,10 @@ const BOUNDS: [(&str, &str); 11] = [
 ];
 
 struct Fields<'a> {
-    root: &'a Value,
+    document: Document<'a>,
     /// The references that lead to the field that is being shown.
     open: HashSet<&'a str>,
     left: usize,
-}
-
-fn forms(schema: &Value) -> impl Iterator<Item = &Value> {
-    ["oneOf", "anyOf"].into_iter().filter_map(|it| schema[it].as_array()).flatten()
 }
 
 fn has_members(schema: &Value) -> bool {
@@ -52,18 +49,17 @@ fn has_members(schema: &Value) -> bool {
 
 impl<'a> Fields<'a> {
     fn new(root: &'a Value) -> Self {
-        Self { root, open: HashSet::from(["#"]), left: MOST_FIELDS }
+        Self { document: Document::new(root), open: HashSet::from(["#"]), left: MOST_FIELDS }
     }
 
     /// What a reference points to, or the schema itself.
     fn target(&self, schema: &'a Value) -> &'a Value {
-        let pointer = schema["$ref"].as_str().and_then(|it| it.strip_prefix('#'));
-        pointer.and_then(|it| self.root.pointer(it)).unwrap_or(schema)
+        self.document.target(schema).unwrap_or(schema)
     }
 
     /// The one schema that a wrapper holds beside null, or else the target.
     fn core(&self, schema: &'a Value) -> &'a Value {
-        let parts = forms(schema).chain(schema["allOf"].as_array().into_iter().flatten());
+        let parts = schema.branches_and_parts();
         match Vec::from_iter(parts.filter(|it| it["type"] != "null"))[..] {
             [only] => self.target(only),
             _ => self.target(schema),
@@ -76,8 +72,8 @@ impl<'a> Fields<'a> {
         let mut kinds = Vec::from_iter(values::types(schema).into_iter().map(str::to_owned));
         if depth < 3 && schema["type"] == "array" && schema["items"].is_object() {
             return format!("list of {}", self.kind(&schema["items"], depth + 1));
-        } else if depth < 3 && schema["type"].is_null() && forms(schema).next().is_some() {
-            kinds = forms(schema).take(20).map(|it| self.kind(it, depth + 1)).collect();
+        } else if depth < 3 && schema["type"].is_null() && schema.branches().next().is_some() {
+            kinds = schema.branches().take(20).map(|it| self.kind(it, depth + 1)).collect();
         }
         let mut seen = HashSet::new();
         kinds.retain(|it| seen.insert(it.clone()));
@@ -122,7 +118,7 @@ impl<'a> Fields<'a> {
             self.left -= 1;
             return Ok(output::prose(2 * depth, "… (--json shows the rest)")?);
         }
-        if let Some(reference) = schema["$ref"].as_str() {
+        if let Some(reference) = schema.reference() {
             self.left -= 1;
             if self.open.insert(reference) {
                 self.inside(self.target(schema), depth, steps + 1)?;
@@ -131,8 +127,8 @@ impl<'a> Fields<'a> {
                 output::prose(2 * depth, "… (the same fields again)")?;
             }
         }
-        let required = values::required(schema);
-        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+        let required = HashSet::<_>::from_iter(schema.required());
+        for (name, field) in schema.named_schemas() {
             (self.left > 0)
                 .then(|| self.field(name, field, required.contains(&**name), depth))
                 .transpose()?;
@@ -140,10 +136,10 @@ impl<'a> Fields<'a> {
         if schema["additionalProperties"].get("type").is_some() && self.left > 0 {
             self.field("(any name)", &schema["additionalProperties"], false, depth)?;
         }
-        for part in schema["allOf"].as_array().into_iter().flatten().chain(schema.get("items")) {
+        for part in schema.list("allOf").iter().chain(schema.get("items")) {
             self.inside(part, depth, steps + 1)?;
         }
-        match &Vec::from_iter(forms(schema).filter(|it| has_members(it)))[..] {
+        match &Vec::from_iter(schema.branches().filter(|it| has_members(it)))[..] {
             [only] => self.inside(only, depth, steps + 1),
             all => all.iter().zip(1..).take(self.left).try_for_each(|(form, number)| {
                 self.field(&format!("(form {number})"), form, false, depth)

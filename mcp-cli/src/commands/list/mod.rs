@@ -7,6 +7,7 @@ use mcplane::{
     protocol::{Prompt, Resource, ResourceTemplate, Tool},
     skills::Skill,
 };
+use mcplane_schema::Keywords;
 use serde_json::json;
 use wildmatch::WildMatch;
 
@@ -18,7 +19,6 @@ use crate::{
     session::Session,
     size::Size,
     table::{Cell, Table},
-    values,
 };
 
 /// A terminal gets a list of more rows than this summarised, and sees this many of them.
@@ -37,7 +37,7 @@ fn effect(tool: &Tool) -> (Tone, &'static str) {
 
 fn arguments(tool: &Tool) -> String {
     let schema = json!(tool.input_schema);
-    let required = values::required(&schema);
+    let required = std::collections::HashSet::<_>::from_iter(schema.required());
     let argument = |(name, field): (&String, _)| {
         let mark = if required.contains(name.as_str()) { "" } else { "?" };
         format!("{name}{mark}: {}", detail::kind_of(field, &schema))

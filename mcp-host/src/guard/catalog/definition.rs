@@ -10,7 +10,8 @@ use mcplane_core::{
     types::{Prompt, Resource, ResourceTemplate, Tool},
 };
 use mcplane_runtime::task::lock;
-use mcplane_server::source::{self, Schema};
+use mcplane_schema::Schema;
+use mcplane_server::source;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
@@ -167,7 +168,7 @@ impl<T: Item> Definition<T> {
 impl Definition<Tool> {
     fn schema(&self, at: usize) -> Option<&Result<Schema, String>> {
         let schema = || [Some(&self.item.input_schema), self.item.output_schema.as_ref()][at];
-        self.schemas[at].get_or_init(|| schema().map(|it| Schema::new(&json!(it)))).as_ref()
+        self.schemas[at].get_or_init(|| schema().map(|it| Schema::foreign(&json!(it)))).as_ref()
     }
 
     pub(in crate::guard) fn input(&self) -> Result<&Schema, &str> {

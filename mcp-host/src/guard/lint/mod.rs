@@ -7,18 +7,16 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use mcplane_client::Client;
 use mcplane_core::{
     json::{one_line, quote},
-    schema::children,
     types::{JsonObject, Tool},
 };
 use mcplane_model::Violation;
-use mcplane_server::source::Schema;
+use mcplane_schema::{Document, Schema, children, pointer::step};
 use mcplane_skills::ClientExt;
 use serde_json::{Value, json};
 
 pub use self::problem::{Code, Problem, Severity};
 use super::{
     Finding, is_page, names,
-    pins::step,
     scan::{scan_definition, scan_json},
 };
 use crate::error::Result;
@@ -64,36 +62,6 @@ fn located_subschemas(schema: &mut JsonObject, visit: &mut dyn FnMut(&str, &str,
             visit(name.unwrap_or(keyword), &(step(keyword) + &last.unwrap_or_default()), inner);
         }
     });
-}
-
-/// The references that no inlining could remove, because they lead into a cycle.
-fn endless_references(root: &JsonObject) -> HashSet<String> {
-    fn collect(schema: &mut Value, owner: &str, edges: &mut Vec<(String, String)>) {
-        let Value::Object(schema) = schema else { return };
-        edges
-            .extend(schema.get("$ref").and_then(Value::as_str).map(|it| (owner.into(), it.into())));
-        located_subschemas(schema, &mut |_, path, inner| {
-            let is_definition =
-                owner == "#" && (path.starts_with("/$defs/") || path.starts_with("/definitions/"));
-            collect(inner, &if is_definition { format!("#{path}") } else { owner.into() }, edges);
-        });
-    }
-    let mut edges = Vec::new();
-    collect(&mut json!(root), "#", &mut edges);
-    let (mut open, mut users) = (HashMap::<&str, usize>::new(), HashMap::<&str, Vec<&str>>::new());
-    for (owner, target) in &edges {
-        *open.entry(owner).or_default() += 1;
-        users.entry(target).or_default().push(owner);
-    }
-    // What refers to nothing can be inlined, and then so can what refers only to that.
-    let mut plain = Vec::from_iter(users.keys().copied().filter(|it| !open.contains_key(it)));
-    while let Some(target) = plain.pop() {
-        for owner in users.remove(target).unwrap_or_default() {
-            open.entry(owner).and_modify(|left| *left -= 1);
-            plain.extend((open[owner] == 0).then_some(owner));
-        }
-    }
-    users.into_keys().map(str::to_owned).collect()
 }
 
 #[derive(Default)]
@@ -159,12 +127,13 @@ impl Lint {
             ("inputSchema", Some(&tool.input_schema)),
             ("outputSchema", tool.output_schema.as_ref()),
         ] {
-            if let Some(Err(cause)) = schema.map(|schema| Schema::new(&json!(schema))) {
+            if let Some(Err(cause)) = schema.map(|schema| Schema::foreign(&json!(schema))) {
                 let fix = "Make it valid JSON Schema, with no reference to another document.";
                 self.add_at(Code::InvalidSchema, &member(name), &quote(&cause), fix);
             }
         }
-        self.schema(&input, json!(tool.input_schema), &endless_references(&tool.input_schema));
+        let schema = json!(tool.input_schema);
+        self.schema(&input, schema.clone(), &Document::new(&schema).endless_references());
     }
 
     async fn views(&mut self, client: &Client, tools: &[Tool]) {
@@ -253,7 +222,7 @@ impl Lint {
         }
     }
 
-    fn schema(&mut self, place: &Place<'_>, schema: Value, endless: &HashSet<String>) {
+    fn schema(&mut self, place: &Place<'_>, schema: Value, endless: &HashSet<&str>) {
         let Value::Object(mut schema) = schema else {
             let what = "some hosts drop every tool when a schema is `true` or `false`";
             self.add_at(Code::BooleanSchema, place, what, "Write an object with a `type`.");

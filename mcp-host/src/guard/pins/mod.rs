@@ -15,6 +15,7 @@ use std::{
 use mcplane_client::Client;
 use mcplane_core::{json, types::JsonObject};
 use mcplane_runtime::secrets::Secrets;
+use mcplane_schema::pointer::step;
 use mcplane_skills::Skill;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -87,11 +88,6 @@ pub(crate) struct Pin {
 pub(crate) type Pins = BTreeMap<String, Arc<Pin>>;
 
 const INSTRUCTIONS: &str = "/instructions";
-
-/// One step of a JSON Pointer.
-pub(super) fn step(name: &str) -> String {
-    format!("/{}", name.replace('~', "~0").replace('/', "~1"))
-}
 
 /// The JSON Pointer of a tool, prompt or view in its pin.
 fn pointer(kind: Kind, name: &str) -> String {

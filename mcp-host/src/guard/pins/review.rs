@@ -254,14 +254,17 @@ impl Review {
     }
 
     fn can_exempt(&self, member: &str) -> bool {
-        let unescape = |name: &str| name.replace("~1", "/").replace("~0", "~");
         match member.splitn(4, '/').collect::<Vec<_>>()[..] {
             ["", "instructions"] => self.pin.instructions.is_some(),
             ["", list @ ("tools" | "prompts"), name, rest] if rest != "name" => {
                 let list = self.pin.list(if list == "tools" { Kind::Tool } else { Kind::Prompt });
-                list.get(&unescape(name)).and_then(|it| it.pointer(&format!("/{rest}"))).is_some()
+                list.get(&mcplane_schema::pointer::name(name))
+                    .and_then(|it| it.pointer(&format!("/{rest}")))
+                    .is_some()
             }
-            ["", "views", uri, "content"] => self.pin.list(Kind::View).contains_key(&unescape(uri)),
+            ["", "views", uri, "content"] => {
+                self.pin.list(Kind::View).contains_key(&mcplane_schema::pointer::name(uri))
+            }
             _ => false,
         }
     }

@@ -2,21 +2,28 @@
 
 use std::{cmp::Ordering, fmt::Write};
 
-use mcplane_core::{json, suggest::nearest};
+use mcplane_core::{
+    json::{self, Step},
+    suggest::nearest,
+};
 use serde_json::Value;
 
-use super::graph::{Graph, Node, NodeId, Rule, Types, Unit};
+use crate::{
+    decimal,
+    graph::{Graph, Node, NodeId, Rule, Types, Unit},
+    number::Float,
+};
 
 /// How many problems one report lists.
-pub(super) const MOST_PROBLEMS: usize = 100;
+pub const MOST_PROBLEMS: usize = 100;
 /// How many choices, names or forms one problem lists.
-pub(super) const MOST_NAMED: usize = 20;
+pub(crate) const MOST_NAMED: usize = 20;
 /// The length after which a report lists no more problems.
 const REPORT_BYTES: usize = 6000;
 
 /// One thing that is wrong, and where.
 #[derive(Debug)]
-pub(crate) struct Problem {
+pub struct Problem {
     path: String,
     message: String,
 }
@@ -26,8 +33,20 @@ impl Problem {
         Self { path, message: cut(message, 1000) }
     }
 
-    pub(super) fn is_at(&self, path: &str) -> bool {
-        self.path == path
+    /// A problem with the value that `steps` lead to.
+    pub fn at(steps: &[Step], message: String) -> Self {
+        Self::new(render(steps), message)
+    }
+
+    /// Whether both are about the same value.
+    pub fn has_path_of(&self, other: &Self) -> bool {
+        self.path == other.path
+    }
+
+    /// Whether it is about the value that `steps` lead to, or about a part of that.
+    pub fn is_within(&self, steps: &[Step]) -> bool {
+        let rest = self.path.strip_prefix(&render(steps));
+        steps.is_empty() || rest.is_some_and(|it| it.is_empty() || it.starts_with(['.', '[']))
     }
 }
 
@@ -41,11 +60,11 @@ impl std::fmt::Display for Problem {
 }
 
 /// A heading, then each problem on its own line.
-pub(crate) fn report(heading: &str, problems: &[Problem]) -> String {
+pub fn report(heading: &str, problems: &[Problem]) -> String {
     format!("{heading}:\n{}", lines(problems))
 }
 
-pub(super) fn lines(problems: &[Problem]) -> String {
+pub(crate) fn lines(problems: &[Problem]) -> String {
     let mut text = String::new();
     let mut rest = problems.iter();
     while text.len() < REPORT_BYTES
@@ -62,7 +81,7 @@ pub(super) fn lines(problems: &[Problem]) -> String {
 
 /// Where a value lies, as a list that lives on the stack.
 #[derive(Clone, Copy)]
-pub(super) enum Path<'a> {
+pub(crate) enum Path<'a> {
     Root,
     Member(&'a Path<'a>, &'a str),
     Item(&'a Path<'a>, usize),
@@ -70,17 +89,30 @@ pub(super) enum Path<'a> {
 
 impl Path<'_> {
     pub fn render(&self) -> String {
-        let is_plain = |name: &str| {
-            (1..=64).contains(&name.len())
-                && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-')
-        };
         match self {
             Self::Root => String::new(),
-            Self::Member(Self::Root, name) if is_plain(name) => (*name).to_owned(),
-            Self::Member(parent, name) if is_plain(name) => format!("{}.{name}", parent.render()),
-            Self::Member(parent, name) => format!("{}[{}]", parent.render(), json::quote(name)),
+            Self::Member(parent, name) => with_member(parent.render(), name),
             Self::Item(parent, index) => format!("{}[{index}]", parent.render()),
         }
+    }
+}
+
+fn render(steps: &[Step]) -> String {
+    steps.iter().fold(String::new(), |path, step| match step {
+        Step::Member(name) => with_member(path, name),
+        Step::Item(index) => format!("{path}[{index}]"),
+    })
+}
+
+fn with_member(path: String, name: &str) -> String {
+    let is_plain = (1..=64).contains(&name.len())
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-');
+    if !is_plain {
+        format!("{path}[{}]", json::quote(name))
+    } else if path.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{path}.{name}")
     }
 }
 
@@ -103,7 +135,7 @@ fn cut(mut text: String, bytes: usize) -> String {
     text
 }
 
-pub(super) fn unknown_member(graph: &Graph, id: NodeId, name: &str) -> String {
+pub(crate) fn unknown_member(graph: &Graph, id: NodeId, name: &str) -> String {
     let known = || graph.0[id].properties.iter().map(|(name, _)| name.as_str());
     if let Some((_, real)) = graph.0[id].aliases.iter().find(|(alias, _)| alias == name) {
         return format!("is another name for `{real}`; give only one of them");
@@ -121,7 +153,7 @@ pub(super) fn unknown_member(graph: &Graph, id: NodeId, name: &str) -> String {
 }
 
 /// What to say of a value that is none of `values`.
-pub(super) fn choice(values: &[Value], value: &Value) -> String {
+pub(crate) fn choice(values: &[Value], value: &Value) -> String {
     let known = values.iter().filter_map(Value::as_str).filter(|_| values.len() > 1);
     let meant = value.as_str().and_then(|wrong| nearest(wrong, known));
     let hint = meant.map(|meant| format!("; did you mean {}?", Value::from(meant)));
@@ -136,7 +168,7 @@ fn one_of(values: &[Value]) -> String {
 
 /// The branches of a union that `value` comes nearest to, judged by its own members and no deeper.
 /// If it names a variant that does not exist, the error says so, with the member at fault.
-pub(super) fn nearest_branches<'a>(
+pub(crate) fn nearest_branches<'a>(
     graph: &'a Graph,
     branches: &[NodeId],
     value: &'a Value,
@@ -179,10 +211,13 @@ pub(super) fn nearest_branches<'a>(
 }
 
 /// What a node takes. Null goes unmentioned where anything else will do, as in published schemas.
-pub(super) fn expectation(graph: &Graph, id: NodeId) -> String {
+pub(crate) fn expectation(graph: &Graph, id: NodeId) -> String {
     let node = &graph.0[id];
     if let Some(values) = node.choices() {
         return one_of(values);
+    }
+    if let Some(format) = node.format {
+        return format.expected.to_owned();
     }
     let names = node.reach.names().filter(|name| *name != "null" || node.reach == Types::NULL);
     match names.collect::<Vec<_>>().join(" or ") {
@@ -191,7 +226,7 @@ pub(super) fn expectation(graph: &Graph, id: NodeId) -> String {
     }
 }
 
-pub(super) fn found(value: &Value) -> String {
+pub(crate) fn found(value: &Value) -> String {
     match value {
         Value::String(_) => "a string".to_owned(),
         Value::Array(_) => "an array".to_owned(),
@@ -201,7 +236,7 @@ pub(super) fn found(value: &Value) -> String {
 }
 
 /// What a rule asks for, as words that follow "expected".
-pub(super) fn rule(rule: &Rule) -> String {
+pub(crate) fn rule(rule: &Rule) -> String {
     match rule {
         Rule::Values(choices) => one_of(&choices.values),
         Rule::Bound { limit, beyond, exclusive } => match (beyond, exclusive) {
@@ -220,6 +255,15 @@ pub(super) fn rule(rule: &Rule) -> String {
             format!("at {side} {limit} {unit}{}", if *limit == 1 { "" } else { "s" })
         }
         Rule::MultipleOf(step) => format!("a multiple of {step}"),
+        Rule::Float(Float::Single) => {
+            "a number that a 32-bit float holds exactly, with up to 6 significant digits".to_owned()
+        }
+        Rule::Float(Float::Double) => {
+            "a number that a 64-bit float holds exactly, with up to 15 significant digits"
+                .to_owned()
+        }
+        Rule::Format(format) => format.expected.to_owned(),
+        Rule::ShortDecimal => format!("at most {} digits", decimal::MOST_DIGITS),
         Rule::Pattern(pattern) => format!("a string that matches {pattern}"),
         Rule::Unique => "no repeated items".to_owned(),
         Rule::Contains { least: 1, most: u64::MAX, .. } => {

@@ -3,19 +3,19 @@
 use mcplane_core::{json, types::JsonObject};
 use serde_json::Value;
 
-use super::{
+use crate::{
     check::{Judge, weight},
     graph::{Graph, NodeId, Rule, Types},
     number,
 };
 
 /// Converts what it can in `value`, whose JSON text is `size` bytes long.
-pub(super) fn apply(graph: &Graph, value: &mut Value, size: usize) {
+pub(crate) fn apply(graph: &Graph, value: &mut Value, size: usize) {
     convert(&mut Judge::new(graph, size), 0, value);
 }
 
 /// Drops the zeros that pad a number, as in a date, from members that can only be sent as text.
-pub(super) fn unpad(graph: &Graph, members: &mut JsonObject) {
+pub(crate) fn unpad(graph: &Graph, members: &mut JsonObject) {
     for (name, member) in members {
         if let Some(id) = graph.0[0].property(name)
             && !graph.0[id].reach.has(Types::STRING)
@@ -35,13 +35,18 @@ fn convert(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
     }
     if let Value::String(text) = value
         && is_parsed
-        && let Ok(inner) = json::parse::<Value>(&*text)
+        && let Ok(inner) = json::exact::<Value>(text)
         && !inner.is_null()
         && node.reach.has(Types::of(&inner))
-        && json::wide_integer(text).is_none()
         && judge.depth() + depth(&inner) <= DEEPEST
     {
         *value = inner;
+    }
+    // `decimal::quote_numbers` has left only those of which a union had to decide what they are.
+    if let Value::Number(number) = value
+        && node.is_decimal()
+    {
+        *value = number.to_string().into();
     }
     if let Value::Number(float) = value
         && !node.reach.has(Types::FRACTION)
@@ -57,11 +62,18 @@ fn convert(judge: &mut Judge<'_>, id: NodeId, value: &mut Value) {
         match value {
             Value::String(text) if text == alias => text.clone_from(name),
             Value::Object(members) if !members.contains_key(name) => {
-                let member = members.shift_remove(alias);
-                members.extend(member.map(|member| (name.clone(), member)));
+                if let Some(member) = json::remove(members, alias) {
+                    members.insert(name.clone(), member);
+                }
             }
             _ => {}
         }
+    }
+    if let Value::Object(members) = value
+        && node.drops_unknown
+    {
+        let parts = judge.graph.alternatives(vec![id]);
+        members.retain(|name, _| parts.iter().any(|part| part.may_have(name)));
     }
     judge.step(|judge| {
         inside(judge, id, value);

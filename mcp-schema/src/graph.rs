@@ -6,15 +6,20 @@ use std::{
     sync::Arc,
 };
 
+use mcplane_core::json::Step;
 use serde_json::{Number, Value};
 
-use super::{number, pattern::Pattern};
+use crate::{
+    format::{self, Format},
+    number::{self, Float},
+    pattern::Pattern,
+};
 
-pub(super) type NodeId = usize;
+pub(crate) type NodeId = usize;
 
 /// A set of JSON types.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Types(u8);
+pub(crate) struct Types(u8);
 
 impl Types {
     pub const NAMES: [&str; 7] =
@@ -78,7 +83,7 @@ impl Default for Types {
 
 /// One schema.
 #[derive(Default)]
-pub(super) struct Node {
+pub(crate) struct Node {
     /// What its `type` keyword admits.
     pub types: Types,
     /// What can pass it at all, its unions and constants considered.
@@ -97,6 +102,10 @@ pub(super) struct Node {
     pub drops_nulls: bool,
     /// Whether null is passed on all the same, where this is the schema of such a member.
     pub keeps_null: bool,
+    /// Whether a member that it does not declare is left out.
+    pub drops_unknown: bool,
+    /// The format that a string must have.
+    pub format: Option<&'static Format>,
     /// The real name of each alias of a member or a variant.
     pub aliases: Vec<(String, String)>,
     pub prefix: Vec<NodeId>,
@@ -106,13 +115,13 @@ pub(super) struct Node {
 
 /// What a length counts.
 #[derive(Clone, Copy)]
-pub(super) enum Unit {
+pub(crate) enum Unit {
     Characters,
     Items,
     Members,
 }
 
-pub(super) enum Rule {
+pub(crate) enum Rule {
     Values(Choices),
     /// A number must not lie on this side of the limit, nor on it if that is `exclusive`.
     Bound {
@@ -126,6 +135,11 @@ pub(super) enum Rule {
         unit: Unit,
     },
     MultipleOf(Number),
+    /// A number must be one that this type holds.
+    Float(Float),
+    Format(&'static Format),
+    /// A decimal must have no more digits than its type keeps.
+    ShortDecimal,
     Pattern(Arc<Pattern>),
     Unique,
     Contains {
@@ -154,10 +168,10 @@ pub(super) enum Rule {
 }
 
 /// Up to this many names or values are searched one by one.
-pub(super) const FEW: usize = 8;
+pub(crate) const FEW: usize = 8;
 
 /// The values of an `enum` or `const`.
-pub(super) struct Choices {
+pub(crate) struct Choices {
     pub values: Vec<Value>,
     /// Their canonical texts, if there are more than a few.
     texts: HashSet<String>,
@@ -200,13 +214,40 @@ impl Node {
         })
     }
 
+    pub fn is_decimal(&self) -> bool {
+        self.format.is_some_and(|format| format.name == format::DECIMAL)
+    }
+
+    /// The schemas that it refers to or is made of, and the branches of its unions.
+    pub fn delegates(&self) -> impl Iterator<Item = NodeId> {
+        self.rules
+            .iter()
+            .flat_map(|rule| match rule {
+                Rule::Also(other) => std::slice::from_ref(other),
+                Rule::Union { branches, .. } => branches,
+                _ => &[],
+            })
+            .copied()
+    }
+
+    /// The schema of the member that is called `name`, or has that for an alias.
+    pub fn member(&self, name: &str) -> Option<NodeId> {
+        let alias = self.aliases.iter().find(|(alias, _)| alias == name);
+        self.property(alias.map_or(name, |(_, real)| real)).or(self.additional)
+    }
+
+    /// Whether it may have a schema for the member `name`.
+    pub fn may_have(&self, name: &str) -> bool {
+        self.member(name).is_some() || !self.patterns.is_empty()
+    }
+
     pub fn item(&self, index: usize) -> Option<NodeId> {
         self.prefix.get(index).copied().or(self.items)
     }
 }
 
 /// The nodes of a schema, the root first.
-pub(super) struct Graph(pub Vec<Node>);
+pub(crate) struct Graph(pub Vec<Node>);
 
 impl Graph {
     /// A node, and those that it refers to or is made of, a few steps deep.
@@ -218,6 +259,29 @@ impl Graph {
                 .find_map(|rule| if let Rule::Also(id) = rule { Some(&self.0[*id]) } else { None })
         };
         std::iter::successors(Some(&self.0[id]), next).take(4)
+    }
+
+    /// These nodes and all that they delegate to. It is for derived schemas, and counts no steps.
+    pub fn alternatives(&self, mut ids: Vec<NodeId>) -> Vec<&Node> {
+        let mut next = 0;
+        while let Some(&id) = ids.get(next) {
+            for other in self.0[id].delegates() {
+                if !ids.contains(&other) {
+                    ids.push(other);
+                }
+            }
+            next += 1;
+        }
+        ids.into_iter().map(|id| &self.0[id]).collect()
+    }
+
+    /// The nodes that may apply one step inside a value to which any of `nodes` may apply.
+    pub fn inside(&self, nodes: &[&Node], step: &Step) -> Vec<&Node> {
+        let inner = nodes.iter().filter_map(|node| match step {
+            Step::Member(name) => node.member(name),
+            Step::Item(index) => node.item(*index),
+        });
+        self.alternatives(inner.filter(|id| self.0[*id].reach != Types::NONE).collect())
     }
 
     /// The member of `value` that marks it as another variant than the branch `id`, and the constant

@@ -2,26 +2,27 @@
 
 use std::collections::HashSet;
 
-use mcplane_core::types::JsonObject;
-use serde_json::Value;
+use mcplane_core::{json, types::JsonObject};
+use serde_json::{Number, Value};
 
-use super::{
+use crate::{
+    decimal,
     explain::{self, MOST_PROBLEMS, Path, Problem},
     graph::{FEW, Graph, Node, NodeId, Rule, Types, Unit},
     number,
     pattern::Pattern,
 };
 
-pub(super) const TOO_COMPLEX: &str = "the value is too complex to check";
+pub(crate) const TOO_COMPLEX: &str = "the value is too complex to check";
 /// How deep schemas may be entered: a few for each level that a value may nest.
 const DEPTH: usize = 512;
 /// The steps that the patterns of one check may take, beside those for each byte of the value.
-pub(super) const PATTERN_STEPS: usize = 20_000_000;
+pub(crate) const PATTERN_STEPS: usize = 20_000_000;
 /// The steps that putting a problem into words counts as.
 const WORDING: usize = 200;
 
 /// Everything that is wrong with `value`, whose JSON text is `size` bytes long.
-pub(super) fn problems(graph: &Graph, value: &Value, size: usize) -> Vec<Problem> {
+pub(crate) fn problems(graph: &Graph, value: &Value, size: usize) -> Vec<Problem> {
     let mut judge = Judge::new(graph, size);
     if judge.passes(0, value) && !judge.is_spent() {
         return Vec::new();
@@ -30,11 +31,11 @@ pub(super) fn problems(graph: &Graph, value: &Value, size: usize) -> Vec<Problem
     judge.node(0, value, Path::Root);
     match judge.problems.take() {
         Some(problems) if !problems.is_empty() && !judge.is_spent() => problems,
-        _ => vec![Problem::new(String::new(), TOO_COMPLEX.into())],
+        _ => vec![Problem::at(&[], TOO_COMPLEX.into())],
     }
 }
 
-pub(super) struct Judge<'a> {
+pub(crate) struct Judge<'a> {
     pub graph: &'a Graph,
     /// Steps left. Recursive unions can take time exponential in a value's depth.
     fuel: usize,
@@ -246,6 +247,14 @@ impl<'a> Judge<'a> {
                         || judge.node(*schema, item, Path::Item(&path, index))
                 });
             }
+            (Rule::Bound { .. } | Rule::MultipleOf(_), Value::String(text))
+                if self.graph.0[id].is_decimal() =>
+            {
+                // One that is no number breaks its format.
+                let number =
+                    json::exact_number(text).or_else(|| Number::from_f64(text.parse().ok()?));
+                number.is_none_or(|number| holds_alone(rule, &number.into()))
+            }
             (Rule::Pattern(pattern), Value::String(text)) => self.matches(pattern, text),
             (Rule::Also(other), _) => return self.node(*other, value, path),
             (Rule::If { condition, then, otherwise }, _) => {
@@ -365,7 +374,7 @@ enum Part<'a> {
 }
 
 /// About how many steps it takes to read all of `value`.
-pub(super) fn weight(value: &Value) -> usize {
+pub(crate) fn weight(value: &Value) -> usize {
     match value {
         Value::String(text) => 1 + text.len() / 64,
         Value::Array(items) => 1 + items.iter().map(weight).sum::<usize>(),
@@ -379,9 +388,8 @@ pub(super) fn weight(value: &Value) -> usize {
 /// The steps that a rule takes itself, apart from the schemas and patterns that it leads to.
 fn cost(rule: &Rule, value: &Value) -> usize {
     match (rule, value) {
-        (Rule::Values(_) | Rule::Unique, _) | (Rule::Length { .. }, Value::String(_)) => {
-            weight(value)
-        }
+        (Rule::Values(_) | Rule::Unique, _)
+        | (Rule::Length { .. } | Rule::Format(_), Value::String(_)) => weight(value),
         (Rule::Depends(_, others), _) => 1 + others.len() / 4,
         _ => 1,
     }
@@ -405,6 +413,9 @@ fn holds_alone(rule: &Rule, value: &Value) -> bool {
             (length as u64).cmp(limit) != *beyond
         }
         (Rule::MultipleOf(step), Value::Number(number)) => number::is_multiple(number, step),
+        (Rule::Float(float), Value::Number(number)) => float.holds(number),
+        (Rule::Format(format), Value::String(text)) => (format.fits)(text),
+        (Rule::ShortDecimal, Value::String(text)) => decimal::is_short(text),
         (Rule::Unique, Value::Array(items)) => {
             let mut seen = HashSet::new();
             items.iter().all(|item| seen.insert(number::canonical(item)))

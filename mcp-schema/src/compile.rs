@@ -1,20 +1,19 @@
 //! Compiles a JSON Schema of any draft into a [`Graph`], in time and memory that are linear in its
 //! size, and with no recursion.
 
-use std::{
-    cmp::Ordering,
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
+use std::{cmp::Ordering, collections::HashMap, sync::Arc};
 
-use mcplane_core::json::quote;
+use mcplane_core::{json::quote, suggest::nearest};
 use serde_json::{Number, Value};
 
-use super::{
+use crate::{
+    Document,
+    document::{id_of, is_draft},
+    format,
     graph::{Choices, FEW, Graph, Node, NodeId, Rule, Types, Unit},
-    number,
+    marks,
+    number::{self, Float},
     pattern::{MOST_STATES, Pattern},
-    reading,
 };
 
 /// Keywords that ask for nothing, or that are read with another.
@@ -46,65 +45,72 @@ const ANNOTATIONS: &[&str] = &[
     "else",
 ];
 
-/// What a schema is compiled for.
+/// The keywords that are most often misspelt, for a suggestion.
+const COMMON: &[&str] = &[
+    "type",
+    "properties",
+    "required",
+    "additionalProperties",
+    "items",
+    "enum",
+    "pattern",
+    "format",
+    "minimum",
+    "maximum",
+    "minLength",
+    "maxLength",
+    "minItems",
+    "maxItems",
+    "description",
+];
+
+/// Where a schema comes from, which decides how it is read.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mode {
+pub enum Origin {
+    /// The server's author has written it, so an unknown keyword is a typing error.
     HandWritten,
-    /// Rust's integer formats stand for their ranges.
-    Derived,
-    /// Only to find an obstacle. Patterns are not built.
-    Survey,
+    /// Somebody else has, and unknown keywords are ignored.
+    Foreign,
+    /// It has the fields of a form, whose formats are enforced.
+    Form,
+    /// It is derived from the type of a handler's arguments. Formats are enforced, those of Rust's numbers
+    /// too, and [`marks`] are obeyed.
+    Arguments,
+    /// It is derived from the type of a result.
+    Result,
 }
 
 /// What a reference to a draft's own schema stands for.
 static ANY_SCHEMA: Value = Value::Bool(true);
 
 struct Compiler<'a> {
-    root: &'a Value,
-    mode: Mode,
+    document: Document<'a>,
+    origin: Origin,
+    /// Whether it only looks for an obstacle, and builds no patterns.
+    is_survey: bool,
     /// Whether the keywords beside a `$ref` count for nothing, as they did before draft-07.
     is_old: bool,
     /// The schema with an `$id` that the current one lies in.
     base: &'a Value,
-    /// The schemas with an id or an anchor, once a reference has needed them.
-    named: Option<HashMap<String, &'a Value>>,
     /// The schema of each node, with its base.
     schemas: Vec<(&'a Value, &'a Value)>,
     ids: HashMap<*const Value, NodeId>,
     patterns: HashMap<&'a str, Arc<Pattern>>,
     pattern_room: usize,
-    obstacle: Option<String>,
 }
 
 impl Graph {
-    /// The graph, and the first thing in the schema that it does not enforce.
-    pub fn compile(root: &Value, mode: Mode) -> (Self, Option<String>) {
-        let draft = root.get("$schema").and_then(Value::as_str).unwrap_or_default();
-        let is_old = ["draft-03", "draft-04", "draft-06"].iter().any(|old| draft.contains(old));
-        let (named, schemas, ids, patterns, obstacle) = Default::default();
-        let mut compiler = Compiler {
-            root,
-            mode,
-            is_old,
-            base: root,
-            named,
-            schemas,
-            ids,
-            patterns,
-            pattern_room: MOST_STATES,
-            obstacle,
-        };
-        let mut nodes = Vec::new();
-        compiler.node(root);
-        while let Some(&(schema, base)) = compiler.schemas.get(nodes.len()) {
-            let has_id = id_of(schema).is_some_and(|id| !id.starts_with('#'));
-            compiler.base = if has_id { schema } else { base };
-            nodes.push(compiler.build(schema));
-        }
-        let mut graph = Self(nodes);
+    /// The graph, or the first thing in the schema that it could not enforce.
+    pub fn compile(root: &Value, origin: Origin) -> Result<Self, String> {
+        let mut graph = Self(Compiler::new(root, origin).nodes()?);
         graph.index();
         graph.find_reaches();
-        (graph, compiler.obstacle)
+        Ok(graph)
+    }
+
+    /// Looks only for such a thing in a foreign schema, and not in its patterns.
+    pub fn survey(root: &Value) -> Result<(), String> {
+        Compiler { is_survey: true, ..Compiler::new(root, Origin::Foreign) }.nodes().map(drop)
     }
 
     fn index(&mut self) {
@@ -141,40 +147,10 @@ impl Graph {
                 });
             } else if !std::mem::replace(&mut is_seen[id], true) {
                 open.push((id, true));
-                let parts = node.rules.iter().flat_map(|rule| match rule {
-                    Rule::Also(other) => std::slice::from_ref(other),
-                    Rule::Union { branches, .. } => branches,
-                    _ => &[],
-                });
-                open.extend(parts.map(|part| (*part, false)));
+                open.extend(node.delegates().map(|part| (part, false)));
             }
         }
     }
-}
-
-fn id_of(schema: &Value) -> Option<&str> {
-    schema.get("$id").or_else(|| schema.get("id"))?.as_str()
-}
-
-/// The last part of an address. No document is fetched, so that is enough to find one in the schema.
-fn file_name(uri: &str) -> &str {
-    uri.trim_end_matches('#').rsplit('/').next().unwrap_or_default()
-}
-
-/// The schemas that have an id or an anchor, by each name that they go by. The outermost wins.
-fn named_schemas(root: &Value) -> HashMap<String, &Value> {
-    let (mut named, mut open) = (HashMap::new(), VecDeque::from([root]));
-    while let Some(value) = open.pop_front() {
-        let ids = id_of(value).into_iter().flat_map(|id| [id.trim_end_matches('#'), file_name(id)]);
-        let anchors =
-            ["$anchor", "$dynamicAnchor"].into_iter().filter_map(|it| value.get(it)?.as_str());
-        for name in ids.map(str::to_owned).chain(anchors.map(|anchor| format!("#{anchor}"))) {
-            named.entry(name).or_insert(value);
-        }
-        open.extend(value.as_array().into_iter().flatten());
-        open.extend(value.as_object().into_iter().flat_map(|members| members.values()));
-    }
-    named
 }
 
 /// A count, which may be written as `2.0`.
@@ -184,7 +160,47 @@ fn count(value: &Value) -> Option<u64> {
         .or_else(|| value.as_f64().filter(|it| *it >= 0.0 && it.fract() == 0.0).map(|it| it as u64))
 }
 
+/// Says why a keyword cannot be enforced.
+fn obstacle(keyword: &str, value: &Value) -> String {
+    let advice = match nearest(keyword, COMMON.iter().copied()) {
+        Some(meant) if meant != keyword => format!("; did you mean `{meant}`?"),
+        _ if keyword.starts_with("pattern") && !cfg!(feature = "fancy-regex") => {
+            ". Look-around and Unicode classes need mcplane's `fancy-regex` feature".to_owned()
+        }
+        _ => String::new(),
+    };
+    let keyword = keyword.escape_debug().to_string();
+    format!("the keyword `{keyword:.60}` with the value {}{advice}", quote(&value.to_string()))
+}
+
 impl<'a> Compiler<'a> {
+    fn new(root: &'a Value, origin: Origin) -> Self {
+        let draft = root.get("$schema").and_then(Value::as_str).unwrap_or_default();
+        Self {
+            document: Document::new(root),
+            origin,
+            is_survey: false,
+            is_old: ["draft-03", "draft-04", "draft-06"].iter().any(|old| draft.contains(old)),
+            base: root,
+            schemas: Vec::new(),
+            ids: HashMap::new(),
+            patterns: HashMap::new(),
+            pattern_room: MOST_STATES,
+        }
+    }
+
+    fn nodes(mut self) -> Result<Vec<Node>, String> {
+        let mut nodes = Vec::new();
+        self.node(self.document.root());
+        while let Some(&(schema, base)) = self.schemas.get(nodes.len()) {
+            let has_id = id_of(schema).is_some_and(|id| !id.starts_with('#'));
+            self.base = if has_id { schema } else { base };
+            let node = self.build(schema);
+            nodes.push(node.map_err(|cause| format!("its schema cannot be enforced: {cause}"))?);
+        }
+        Ok(nodes)
+    }
+
     /// The id of a schema's node, which is built in its turn.
     fn node(&mut self, schema: &'a Value) -> NodeId {
         *self.ids.entry(schema).or_insert_with(|| {
@@ -193,9 +209,8 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn build(&mut self, schema: &'a Value) -> Node {
-        let mut node = Node { drops_nulls: self.mode == Mode::Derived, ..Node::default() };
-        let shown = |value: &Value| quote(&value.to_string());
+    fn build(&mut self, schema: &'a Value) -> Result<Node, String> {
+        let mut node = Node { drops_nulls: self.origin == Origin::Arguments, ..Node::default() };
         match schema {
             Value::Bool(true) => {}
             Value::Bool(false) => node.types = Types::NONE,
@@ -203,59 +218,58 @@ impl<'a> Compiler<'a> {
                 let only_refers = self.is_old && keywords.contains_key("$ref");
                 for (keyword, value) in keywords.iter().filter(|it| !only_refers || it.0 == "$ref")
                 {
-                    if self.keyword(&mut node, schema, keyword, value).is_none() {
-                        self.obstacle.get_or_insert_with(|| {
-                            format!(
-                                "the keyword `{:.60}` with the value {}",
-                                keyword.escape_debug().to_string(),
-                                shown(value)
-                            )
-                        });
-                    }
+                    self.keyword(&mut node, schema, keyword, value)
+                        .ok_or_else(|| obstacle(keyword, value))?;
                 }
             }
             other => {
-                self.obstacle.get_or_insert_with(|| {
-                    format!("{} stands where a schema should", shown(other))
-                });
+                return Err(format!("{} stands where a schema should", quote(&other.to_string())));
             }
         }
-        node
+        Ok(node)
     }
 
     fn reference(&mut self, reference: &str) -> Option<NodeId> {
-        let (address, fragment) = reference.split_once('#').unwrap_or((reference, ""));
-        let fragment = percent_encoding::percent_decode_str(fragment).decode_utf8().ok()?;
-        let (root, base) = (self.root, self.base);
-        let mut named =
-            |name: &str| self.named.get_or_insert_with(|| named_schemas(root)).get(name).copied();
-        let document = match address {
-            "" => base,
-            _ if let Some(found) = named(address) => found,
-            _ if address.contains("://json-schema.org/") => return Some(self.node(&ANY_SCHEMA)),
-            _ => named(file_name(address))?,
+        let Some(target) = self.document.resolve_from(self.base, reference) else {
+            return is_draft(reference).then(|| self.node(&ANY_SCHEMA));
         };
-        let target = match fragment.is_empty() || fragment.starts_with('/') {
-            true => document
-                .pointer(&fragment)
-                .or_else(|| root.pointer(&fragment).filter(|_| address.is_empty())),
-            false => named(&format!("#{fragment}")),
-        };
-        self.base = document;
-        let target = target.map(|target| self.node(target));
-        self.base = base;
-        target
+        let own_base = std::mem::replace(&mut self.base, target.base);
+        let node = self.node(target.schema);
+        self.base = own_base;
+        Some(node)
     }
 
     fn pattern(&mut self, text: &'a str) -> Option<Arc<Pattern>> {
         if !self.patterns.contains_key(text) {
-            let pattern = match self.mode {
-                Mode::Survey => Pattern::unbuilt(text),
-                _ => Pattern::new(text, &mut self.pattern_room)?,
+            let pattern = if self.is_survey {
+                Pattern::unbuilt(text)
+            } else {
+                Pattern::new(text, &mut self.pattern_room)?
             };
             self.patterns.insert(text, Arc::new(pattern));
         }
         self.patterns.get(text).cloned()
+    }
+
+    /// Adds what `format` asks for. In a schema that is written by hand, it only annotates.
+    fn format(&self, node: &mut Node, schema: &Value, name: &str) {
+        if matches!(self.origin, Origin::Arguments | Origin::Form) {
+            node.format = format::named(name);
+            node.rules.extend(node.format.map(Rule::Format));
+            node.rules.extend(Float::of_format(name).map(Rule::Float));
+            if node.is_decimal() && schema.get(marks::ANY_PRECISION).is_none() {
+                node.rules.push(Rule::ShortDecimal);
+            }
+        }
+        if self.origin == Origin::Arguments {
+            let sides = [("minimum", Ordering::Less), ("maximum", Ordering::Greater)];
+            let limits = number::range_of(name).into_iter().flat_map(<[Number; 2]>::from);
+            for (limit, (stated, beyond)) in limits.zip(sides) {
+                if schema.get(stated).is_none() {
+                    node.rules.push(Rule::Bound { limit, beyond, exclusive: false });
+                }
+            }
+        }
     }
 
     fn list(&mut self, schemas: &'a Value) -> Option<Vec<NodeId>> {
@@ -368,27 +382,19 @@ impl<'a> Compiler<'a> {
             }
             "items" => node.items = Some(self.node(value)),
             "allOf" | "extends" => node.rules.extend(self.list(value)?.into_iter().map(Rule::Also)),
-            "format" => {
-                let range =
-                    number::range_of(value.as_str()?).filter(|_| self.mode == Mode::Derived);
-                let sides = [("minimum", Ordering::Less), ("maximum", Ordering::Greater)];
-                let limits = range.into_iter().flat_map(<[Number; 2]>::from);
-                for (limit, (stated, beyond)) in limits.zip(sides) {
-                    if schema.get(stated).is_none() {
-                        node.rules.push(Rule::Bound { limit, beyond, exclusive: false });
-                    }
-                }
-            }
+            "format" => self.format(node, schema, value.as_str()?),
             "uniqueItems" => {}
-            reading::KEEPS_NULL if self.mode == Mode::Derived => node.keeps_null = true,
-            reading::ALIASES if self.mode == Mode::Derived => {
+            marks::KEEPS_NULL if self.origin == Origin::Arguments => node.keeps_null = true,
+            marks::DROPS_UNKNOWN if self.origin == Origin::Arguments => node.drops_unknown = true,
+            marks::ALIASES if self.origin == Origin::Arguments => {
                 for (alias, name) in value.as_object()? {
                     node.aliases.push((alias.clone(), name.as_str()?.to_owned()));
                 }
             }
             _ if keyword.starts_with("x-") || ANNOTATIONS.contains(&keyword) => {}
-            // Without the feature, a keyword that nobody knows is taken for its author's typing error.
-            _ if cfg!(feature = "jsonschema") && keyword != "disallow" => {}
+            // Draft-03 has this rule, so it may not be ignored.
+            "disallow" => return None,
+            _ if self.origin == Origin::Foreign => {}
             _ => return None,
         }
         Some(())

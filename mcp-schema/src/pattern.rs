@@ -5,9 +5,9 @@
 use std::fmt;
 
 /// How many states all the patterns of one schema may have. A state takes some 100 bytes to run.
-pub(super) const MOST_STATES: usize = 200_000;
+pub(crate) const MOST_STATES: usize = 200_000;
 
-pub(super) struct Pattern {
+pub(crate) struct Pattern {
     text: String,
     /// The most steps that one byte can take: the states that can be alive at once, by their weight.
     width: usize,
@@ -19,18 +19,18 @@ enum Engine {
     None,
     Linear(regex_lite::Regex),
     /// Knows lookaround, back references and Unicode classes.
-    #[cfg(feature = "jsonschema")]
+    #[cfg(feature = "fancy-regex")]
     Full {
-        validator: Box<jsonschema::Validator>,
+        regex: Box<fancy_regex::Regex>,
         /// The same with more backtracks, made when the first long text comes.
-        for_long_texts: std::sync::OnceLock<Option<Box<jsonschema::Validator>>>,
+        for_long_texts: std::sync::OnceLock<Option<Box<fancy_regex::Regex>>>,
         size: usize,
         reads_again: bool,
     },
 }
 
 /// About how many states a pattern has, once its counted repetitions are written out.
-pub(super) fn states(pattern: &str) -> usize {
+pub(crate) fn states(pattern: &str) -> usize {
     let (mut outer, mut total, mut last) = (Vec::new(), 1_usize, 0_usize);
     let mut rest = pattern;
     while let Some(first) = rest.chars().next() {
@@ -111,7 +111,7 @@ impl Pattern {
         let once = self.width.saturating_mul(length + 1);
         match self.engine {
             // From each place in the text the rest may be read again, though far more quickly.
-            #[cfg(feature = "jsonschema")]
+            #[cfg(feature = "fancy-regex")]
             Engine::Full { reads_again: true, .. } => once
                 .saturating_mul(1 + length / 32)
                 .saturating_add(BACKTRACKS.min(once.saturating_mul(length))),
@@ -123,50 +123,51 @@ impl Pattern {
         match &self.engine {
             Engine::None => false,
             Engine::Linear(regex) => regex.is_match(text),
-            #[cfg(feature = "jsonschema")]
+            #[cfg(feature = "fancy-regex")]
             Engine::Full { for_long_texts, size, reads_again: false, .. }
                 if text.len() > BACKTRACKS / 4 =>
             {
                 for_long_texts
-                    .get_or_init(|| validator(&self.text, *size, LONG_BACKTRACKS))
+                    .get_or_init(|| fancy(&self.text, *size, LONG_BACKTRACKS))
                     .as_ref()
-                    .is_some_and(|validator| validator.is_valid(&text.into()))
+                    .is_some_and(|regex| regex.is_match(text).unwrap_or(false))
             }
-            #[cfg(feature = "jsonschema")]
-            Engine::Full { validator, .. } => validator.is_valid(&text.into()),
+            #[cfg(feature = "fancy-regex")]
+            Engine::Full { regex, .. } => regex.is_match(text).unwrap_or(false),
         }
     }
 }
 
-#[cfg(feature = "jsonschema")]
+#[cfg(feature = "fancy-regex")]
 const BACKTRACKS: usize = 20_000;
 /// A negative lookahead takes one at each character.
-#[cfg(feature = "jsonschema")]
+#[cfg(feature = "fancy-regex")]
 const LONG_BACKTRACKS: usize = 1_000_000;
 
-#[cfg(feature = "jsonschema")]
-fn validator(text: &str, size: usize, backtracks: usize) -> Option<Box<jsonschema::Validator>> {
-    let limits = jsonschema::PatternOptions::fancy_regex()
+#[cfg(feature = "fancy-regex")]
+fn fancy(text: &str, size: usize, backtracks: usize) -> Option<Box<fancy_regex::Regex>> {
+    // A schema's pattern is JavaScript's, in which `\d` and its kin are ASCII.
+    let regex = fancy_regex::RegexBuilder::new(&jsonschema_regex::to_rust_regex(text).ok()?)
         .backtrack_limit(backtracks)
-        .size_limit(size * 1024)
-        .dfa_size_limit(256 << 10);
-    let schema = serde_json::json!({ "pattern": text });
-    jsonschema::options().with_pattern_options(limits).build(&schema).ok().map(Box::new)
+        .delegate_size_limit(size * 1024)
+        .delegate_dfa_size_limit(256 << 10)
+        .build();
+    regex.ok().map(Box::new)
 }
 
-#[cfg(feature = "jsonschema")]
+#[cfg(feature = "fancy-regex")]
 fn full(text: &str, states: usize, room: &mut usize) -> Option<Engine> {
     /// This engine is large in itself, and a Unicode class is some hundred states.
     const BASE: usize = 2000;
     let size = BASE + if has_unicode_class(text) { states * 200 } else { states };
     *room = room.checked_sub(size)?;
-    let (validator, for_long_texts) = (validator(text, size, BACKTRACKS)?, Default::default());
-    Some(Engine::Full { validator, for_long_texts, size, reads_again: reads_again(text) })
+    let (regex, for_long_texts) = (fancy(text, size, BACKTRACKS)?, Default::default());
+    Some(Engine::Full { regex, for_long_texts, size, reads_again: reads_again(text) })
 }
 
 /// Whether a pattern has a back reference, or a lookaround that may read far and is not right after
 /// its opening `^`.
-#[cfg(feature = "jsonschema")]
+#[cfg(feature = "fancy-regex")]
 fn reads_again(pattern: &str) -> bool {
     let (mut depth, mut is_in_class, mut has_choice, mut looks) = (0_usize, false, false, false);
     // Where the next of the opening lookarounds would start.
@@ -204,7 +205,7 @@ fn reads_again(pattern: &str) -> bool {
     looks && has_choice
 }
 
-#[cfg(not(feature = "jsonschema"))]
+#[cfg(not(feature = "fancy-regex"))]
 fn full(_: &str, _: usize, _: &mut usize) -> Option<Engine> {
     None
 }

@@ -3,7 +3,7 @@
 use proptest::{collection, prelude::*, sample::select, test_runner::RngSeed};
 use serde_json::{Value, json};
 
-use super::{Checker, check, compile::Mode, graph::Graph};
+use crate::{Checker, Document, Origin, Schema, check};
 
 const NAMES: [&str; 3] = ["a", "b", "ab"];
 
@@ -114,11 +114,10 @@ proptest! {
 
     #[test]
     fn verdicts_agree_with_jsonschema(schema in any_schema(), values in collection::vec(any_value(), 12)) {
-        let (graph, obstacle) = Graph::compile(&schema, Mode::HandWritten);
-        prop_assert_eq!(obstacle, None);
+        let checker = Checker::new(&schema, Origin::HandWritten).unwrap();
         let oracle = jsonschema::validator_for(&schema).unwrap();
         for value in values {
-            let problems = check::problems(&graph, &value, 100);
+            let problems = checker.check(&value, 100);
             prop_assert_eq!(problems.is_empty(), oracle.is_valid(&value), "{} {:?}", value, problems);
             prop_assert!(problems.iter().all(|problem| !problem.to_string().contains("too complex")));
         }
@@ -126,7 +125,7 @@ proptest! {
 
     #[test]
     fn a_valid_value_is_converted_to_an_equal_one(schema in any_schema(), values in collection::vec(any_value(), 12)) {
-        let checker = Checker::new(&schema).unwrap();
+        let checker = Checker::new(&schema, Origin::HandWritten).unwrap();
         for value in values.into_iter().filter(|value| checker.check(value, 100).is_empty()) {
             let mut converted = value.clone();
             prop_assert!(checker.admit(&mut converted, 100).is_empty());
@@ -144,25 +143,45 @@ fn a_schema_that_loops_or_explodes_is_given_up_on() {
         json!({ "not": { "$ref": "#" } }),
         json!({ "anyOf": [branch, branch] }),
     ] {
-        let problems = Checker::new(&schema).unwrap().admit(&mut nested.clone(), 200);
+        let problems =
+            Checker::new(&schema, Origin::HandWritten).unwrap().admit(&mut nested.clone(), 200);
         assert_eq!(problems[0].to_string(), "the value is too complex to check");
     }
 }
 
 #[test]
-fn a_keyword_beyond_the_checker_is_refused_or_left_to_jsonschema() {
-    let checker = Checker::new(&json!({ "type": "string", "pattern": "^(?!x)" }));
-    if cfg!(feature = "jsonschema") {
-        let checker = checker.unwrap();
-        assert!(
-            checker.check(&json!("a"), 3).is_empty() && !checker.check(&json!("x"), 3).is_empty()
-        );
+fn look_around_is_enforced_or_refused() {
+    let schema = Schema::new(&json!({ "type": "string", "pattern": r"^(?!x)\w" }));
+    if cfg!(feature = "fancy-regex") {
+        let schema = schema.unwrap();
+        let verdicts = ["a", "x", "é"].map(|text| schema.check(&json!(text)).is_ok());
+        assert_eq!(verdicts, [true, false, false]);
     } else {
-        assert!(
-            checker.is_err_and(|obstacle| obstacle.contains("`pattern`")
-                && obstacle.contains("`jsonschema` feature"))
-        );
+        assert!(schema.unwrap_err().contains("`fancy-regex` feature"));
     }
+}
+
+#[test]
+fn a_misspelt_keyword_is_refused_unless_the_schema_is_foreign() {
+    let schema = json!({ "properties": { "size": { "maximun": 5, "x-unit": "kg" } } });
+    assert!(Schema::new(&schema).unwrap_err().contains("did you mean `maximum`?"));
+    assert!(Schema::foreign(&schema).is_ok());
+}
+
+#[test]
+fn only_references_that_lead_into_a_cycle_are_endless() {
+    let to = |reference: &str| json!({ "$ref": reference });
+    let schema = json!({
+        "properties": { "a": to("#/$defs/name"), "b": to("#/$defs/forest") },
+        "$defs": {
+            "name": to("#text"),
+            "text": { "$anchor": "text", "type": "string" },
+            "forest": { "items": to("#tree") },
+            "tree": { "$anchor": "tree", "items": to("#/$defs/tre%65") },
+        },
+    });
+    let endless = Document::new(&schema).endless_references();
+    assert_eq!(endless, ["#/$defs/forest", "#tree", "#/$defs/tre%65"].into());
 }
 
 #[test]
@@ -202,25 +221,25 @@ fn older_drafts_and_every_kind_of_reference_are_understood() {
             json!("a"),
         ),
     ] {
-        let checker = Checker::new(&schema).unwrap();
+        let checker = Checker::new(&schema, Origin::HandWritten).unwrap();
         assert!(
             checker.check(&good, 20).is_empty() && !checker.check(&bad, 20).is_empty(),
             "{schema}"
         );
     }
     for reference in ["#/$defs/none", "#none", "https://example.com/other.json"] {
-        assert!(super::Schema::flaw(&json!({ "$ref": reference })).unwrap().contains(reference));
+        assert!(Schema::flaw(&json!({ "$ref": reference })).unwrap().contains(reference));
     }
 }
 
 #[test]
 fn a_pattern_has_a_bounded_cost() {
     let verdict = |pattern: &str, length| {
-        super::Schema::new(&json!({ "pattern": pattern }))?.check(&"a".repeat(length).into())
+        Schema::new(&json!({ "pattern": pattern }))?.check(&"a".repeat(length).into())
     };
     assert_eq!(verdict("^[a-z]{1,10000}$", 10_000), Ok(()));
     assert_eq!(verdict("^(?:[a-z]{4})*$", 100_000), Ok(()));
-    if cfg!(feature = "jsonschema") {
+    if cfg!(feature = "fancy-regex") {
         assert_eq!(verdict(r"^(?!\s*$)(?=.*a).+", 1_000_000), Ok(()));
         assert_eq!(verdict("^((?!<script).)*$", 100_000), Ok(()));
         assert!(verdict("^(?:(?=.*a).)*$", 100_000).unwrap_err().contains("too complex"));
@@ -234,7 +253,7 @@ fn a_pattern_has_a_bounded_cost() {
 }
 
 /// The slowest inputs of the fuzz target `schema_graph`, without the definitions that nothing refers to.
-#[cfg(feature = "jsonschema")]
+#[cfg(feature = "fancy-regex")]
 #[test]
 fn a_costly_pattern_in_a_schema_that_loops_runs_only_a_few_times() {
     use super::pattern::{MOST_STATES, Pattern};
@@ -250,12 +269,14 @@ fn a_costly_pattern_in_a_schema_that_loops_runs_only_a_few_times() {
         let cost = Pattern::new(pattern, &mut { MOST_STATES }).unwrap().cost(length);
         assert!(check::PATTERN_STEPS / cost <= most_runs, "{pattern}: {cost}");
         let schema = json!({ "pattern": pattern, "oneOf": [root, root], "not": root });
-        let problems = Checker::new(&schema).unwrap().admit(&mut "a".repeat(length).into(), length);
+        let problems = Checker::new(&schema, Origin::HandWritten)
+            .unwrap()
+            .admit(&mut "a".repeat(length).into(), length);
         assert_eq!(problems[0].to_string(), check::TOO_COMPLEX);
     }
     // Ordinary uses of such a class still take long texts.
     for (pattern, length) in [(r"^\p{L}+$", 1_000_000), (r"^[\p{L} ]{1,200}$", 200)] {
-        let schema = super::Schema::new(&json!({ "pattern": pattern })).unwrap();
+        let schema = Schema::new(&json!({ "pattern": pattern })).unwrap();
         assert_eq!(schema.check(&"a".repeat(length).into()), Ok(()));
     }
 }
@@ -263,20 +284,20 @@ fn a_costly_pattern_in_a_schema_that_loops_runs_only_a_few_times() {
 #[test]
 fn a_refusal_is_short_and_a_wide_schema_takes_no_more_steps_than_it_is_given() {
     let values: Vec<_> = (0..20_000).map(|n| format!("choice-{n}")).collect();
-    let schema = super::Schema::new(&json!({ "items": { "enum": values } })).unwrap();
+    let schema = Schema::new(&json!({ "items": { "enum": values } })).unwrap();
     assert_eq!(schema.check(&json!(values)), Ok(()));
     let refusal = schema.check(&json!(vec!["other"; 100])).unwrap_err();
     assert!(refusal.len() < 8000 && refusal.contains("and 19980 more"), "{refusal}");
 
     let fields: Value =
         values.iter().map(|name| (name.clone(), json!({ "type": "integer" }))).collect();
-    let schema = super::Schema::new(&json!({ "properties": fields, "required": values })).unwrap();
+    let schema = Schema::new(&json!({ "properties": fields, "required": values })).unwrap();
     assert_eq!(schema.admit(&mut values.iter().map(|name| (name.clone(), "1")).collect()), Ok(()));
 }
 
 #[test]
 fn json_in_a_string_cannot_smuggle_in_more_than_it_shows() {
-    let schema = super::Schema::new(&json!({ "type": "object" })).unwrap();
+    let schema = Schema::new(&json!({ "type": "object" })).unwrap();
     let smuggler = json!({ "$serde_json::private::RawValue": "{}" });
     assert!(
         schema.admit(&mut json!("{}")).is_ok()

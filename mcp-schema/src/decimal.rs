@@ -1,0 +1,69 @@
+//! Keeps every digit of a decimal.
+//!
+//! A decimal is published as a string, but models often send a number. That number must not pass through
+//! a float, so it is put in quotes while the arguments are still text.
+
+use std::{borrow::Cow, ops::Range};
+
+use mcplane_core::json::{Fault, Scanner, Step};
+
+use crate::graph::{Graph, Node, Types};
+
+/// What `rust_decimal` keeps of any number. It rounds a longer one in silence.
+pub(crate) const MOST_DIGITS: usize = 28;
+
+/// Whether a decimal has at most [`MOST_DIGITS`], before and after its point.
+pub(crate) fn is_short(text: &str) -> bool {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let whole = whole.trim_start_matches(['-', '0']).len() as i64;
+    let fraction = fraction.trim_end_matches('0').len() as i64;
+    let shift = exponent.parse::<i16>().map_or(0, i64::from);
+    (whole + shift).max(0) + (fraction - shift).max(0) <= MOST_DIGITS as i64
+}
+
+/// `text` with quotes around each number that can only be meant as a decimal.
+pub(crate) fn quote_numbers<'a>(graph: &Graph, text: &'a str) -> Cow<'a, str> {
+    let mut places = Vec::new();
+    let root = graph.alternatives(vec![0]);
+    if find(graph, &root, &mut Scanner::new(text, usize::MAX), &mut places).is_err() {
+        return text.into();
+    }
+    let (mut quoted, mut copied) = (String::new(), 0);
+    for place in places {
+        quoted.extend([&text[copied..place.start], "\"", &text[place.clone()], "\""]);
+        copied = place.end;
+    }
+    if copied == 0 { text.into() } else { (quoted + &text[copied..]).into() }
+}
+
+/// Consumes a value to which any of `nodes` may apply.
+fn find(
+    graph: &Graph,
+    nodes: &[&Node],
+    scanner: &mut Scanner<'_>,
+    places: &mut Vec<Range<usize>>,
+) -> Result<(), Fault> {
+    match scanner.peek() {
+        _ if nodes.is_empty() => scanner.skip(),
+        Some(b'{') => scanner.object(|scanner, name| {
+            find(graph, &graph.inside(nodes, &Step::Member(name.to_owned())), scanner, places)
+        }),
+        Some(b'[') => {
+            let mut count = 0;
+            scanner.array(|scanner| {
+                count += 1;
+                find(graph, &graph.inside(nodes, &Step::Item(count - 1)), scanner, places)
+            })
+        }
+        Some(b'-' | b'0'..=b'9') => {
+            let place = scanner.span(Scanner::skip)?;
+            let takes_numbers = |node: &&Node| node.reach.has(Types::INTEGER.or(Types::FRACTION));
+            if nodes.iter().any(|node| node.is_decimal()) && !nodes.iter().any(takes_numbers) {
+                places.push(place);
+            }
+            Ok(())
+        }
+        _ => scanner.skip(),
+    }
+}

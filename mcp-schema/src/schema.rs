@@ -1,0 +1,71 @@
+//! The checker as programs use it.
+
+use serde_json::Value;
+
+use crate::{Checker, Origin, Problem, check::TOO_COMPLEX, explain};
+
+/// A compiled JSON Schema of any draft. It is for a source that checks arguments or results itself.
+///
+/// The schema may be a stranger's. Compiling it takes time and memory in proportion to its size, and
+/// a value that would take too long to check is refused. No `$ref` is ever fetched.
+///
+/// ```
+/// use mcplane::{serde_json::json, source::Schema};
+///
+/// let schema = Schema::new(&json!({ "properties": { "size": { "type": "integer" } } }))?;
+/// let mut arguments = json!({ "size": "5" });
+/// assert!(schema.check(&arguments).is_err());
+///
+/// // `admit` first converts the string, which loses nothing.
+/// schema.admit(&mut arguments)?;
+/// assert_eq!(arguments["size"], 5);
+/// # Ok::<_, mcplane::Error>(())
+/// ```
+pub struct Schema(Checker);
+
+impl Schema {
+    /// Compiles `schema`, or says what in it cannot be enforced. A keyword that no draft defines is
+    /// taken for a typing error, unless it begins with `x-`.
+    pub fn new(schema: &Value) -> Result<Self, String> {
+        Checker::new(schema, Origin::HandWritten).map(Self)
+    }
+
+    /// Like [`new`](Self::new), for a schema that you cannot mend. It ignores unknown keywords.
+    pub fn foreign(schema: &Value) -> Result<Self, String> {
+        Checker::new(schema, Origin::Foreign).map(Self)
+    }
+
+    /// What [`foreign`](Self::foreign) would refuse in `schema`, apart from its patterns. It is far quicker.
+    pub fn flaw(schema: &Value) -> Option<String> {
+        Checker::flaw(schema)
+    }
+
+    /// Checks `value` as it is. The error has a line for each problem.
+    pub fn check(&self, value: &Value) -> Result<(), String> {
+        verdict(&self.0.check(value, value.to_string().len()))
+    }
+
+    /// Whether `value` fits, or `None` if it is too complex to check.
+    pub fn fits(&self, value: &Value) -> Option<bool> {
+        let problems = self.0.check(value, value.to_string().len());
+        problems
+            .first()
+            .is_none_or(|it| it.to_string() != TOO_COMPLEX)
+            .then_some(problems.is_empty())
+    }
+
+    /// Converts what was sent in the wrong form, as a tool's arguments are converted, and then checks.
+    pub fn admit(&self, value: &mut Value) -> Result<(), String> {
+        verdict(&self.0.admit(value, value.to_string().len()))
+    }
+}
+
+fn verdict(problems: &[Problem]) -> Result<(), String> {
+    if problems.is_empty() { Ok(()) } else { Err(explain::lines(problems)) }
+}
+
+impl std::fmt::Debug for Schema {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Schema").finish_non_exhaustive()
+    }
+}
