@@ -128,7 +128,7 @@ class GenerateContent:
     def results(self) -> list[str]:
         parts = [part for turn in self.body["contents"] for part in turn["parts"]]
         responses = [it["functionResponse"]["response"] for it in parts if "functionResponse" in it]
-        return [it["output"] if "output" in it else it["error"] for it in responses]
+        return [it.get("output", it.get("error", "")) for it in responses]
 
     def reply(self, call: Call | None) -> Reply:
         if call:

@@ -56,7 +56,7 @@ pub(super) fn simplify(schema: &mut JsonObject) {
         json::remove(schema, "format");
     }
     if is_decimal {
-        schema.insert("pattern".into(), r"^-?[0-9]+(\.[0-9]+)?$".into());
+        describe_decimal(schema);
     }
     if schema.get("additionalProperties") == Some(&Value::Bool(true)) {
         json::remove(schema, "additionalProperties");
@@ -77,6 +77,25 @@ pub(super) fn simplify(schema: &mut JsonObject) {
         }
         let items = if kinds.len() == 1 { kinds.remove(0) } else { json!({ "anyOf": kinds }) };
         schema.insert("items".into(), items);
+    }
+}
+
+/// Hosts warn of a number's rules on a string, so those of a decimal are put into words.
+fn describe_decimal(schema: &mut JsonObject) {
+    const RULES: [(&str, &str); 5] = [
+        ("minimum", "At least"),
+        ("exclusiveMinimum", "More than"),
+        ("maximum", "At most"),
+        ("exclusiveMaximum", "Less than"),
+        ("multipleOf", "A multiple of"),
+    ];
+    schema.insert("pattern".into(), r"^-?[0-9]+(\.[0-9]+)?$".into());
+    for (keyword, words) in RULES {
+        if let Some(limit) = json::remove(schema, keyword) {
+            let own = schema.get("description").and_then(Value::as_str).unwrap_or_default();
+            let description = format!("{own} {words} {limit}.");
+            schema.insert("description".into(), description.trim_start().into());
+        }
     }
 }
 

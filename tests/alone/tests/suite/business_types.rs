@@ -55,7 +55,7 @@ async fn a_decimal_is_held_to_its_bounds_and_precision() {
 #[tokio::test]
 async fn a_decimal_is_published_as_one_type() {
     let tools = client(routes![pay]).await.list_tools().await.unwrap();
-    let expected = json!({ "type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$", "minimum": 0 });
+    let expected = json!({ "type": "string", "pattern": r"^-?[0-9]+(\.[0-9]+)?$", "description": "At least 0." });
     assert_eq!(tools[0].input_schema["properties"]["amount"], expected);
 }
 
