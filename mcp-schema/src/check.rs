@@ -6,7 +6,6 @@ use mcplane_core::{json, types::JsonObject};
 use serde_json::{Number, Value};
 
 use crate::{
-    decimal,
     explain::{self, MOST_PROBLEMS, Path, Problem},
     graph::{FEW, Graph, Node, NodeId, Rule, Types, Unit},
     number,
@@ -247,10 +246,16 @@ impl<'a> Judge<'a> {
                         || judge.node(*schema, item, Path::Item(&path, index))
                 });
             }
-            (Rule::Bound { .. } | Rule::MultipleOf(_), Value::String(text))
+            // A decimal that is no number breaks its format, and not these two rules.
+            (Rule::Bound { limit, beyond, exclusive }, Value::String(text))
                 if self.graph.0[id].is_decimal() =>
             {
-                // One that is no number breaks its format.
+                let limit = json::Digits::parse(&limit.to_string());
+                json::Digits::parse(text).zip(limit).is_none_or(|(number, limit)| {
+                    number.cmp(&limit) != *beyond && !(*exclusive && number == limit)
+                })
+            }
+            (Rule::MultipleOf(_), Value::String(text)) if self.graph.0[id].is_decimal() => {
                 let number =
                     json::exact_number(text).or_else(|| Number::from_f64(text.parse().ok()?));
                 number.is_none_or(|number| holds_alone(rule, &number.into()))
@@ -415,7 +420,9 @@ fn holds_alone(rule: &Rule, value: &Value) -> bool {
         (Rule::MultipleOf(step), Value::Number(number)) => number::is_multiple(number, step),
         (Rule::Float(float), Value::Number(number)) => float.holds(number),
         (Rule::Format(format), Value::String(text)) => (format.fits)(text),
-        (Rule::ShortDecimal, Value::String(text)) => decimal::is_short(text),
+        (Rule::ShortDecimal, Value::String(text)) => {
+            json::Digits::parse(text).is_none_or(|number| number.fits_a_decimal())
+        }
         (Rule::Unique, Value::Array(items)) => {
             let mut seen = HashSet::new();
             items.iter().all(|item| seen.insert(number::canonical(item)))

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     MOST_PROBLEMS, Origin, Problem, check, coerce, decimal,
+    format::Format,
     graph::{Graph, Node},
 };
 
@@ -70,8 +71,17 @@ impl Checker {
 
     /// The format of the string at `path`, as words that follow "expected".
     pub fn format_at(&self, path: &[Step]) -> Option<&'static str> {
+        self.format(path).map(|format| format.expected)
+    }
+
+    /// The name of that format, such as `uuid`.
+    pub fn format_name_at(&self, path: &[Step]) -> Option<&'static str> {
+        self.format(path).map(|format| format.name)
+    }
+
+    fn format(&self, path: &[Step]) -> Option<&'static Format> {
         let root = self.graph.alternatives(vec![0]);
         let nodes = path.iter().fold(root, |nodes, step| self.graph.inside(&nodes, step));
-        nodes.iter().find_map(|node| Some(node.format?.expected))
+        nodes.iter().find_map(|node| node.format)
     }
 }

@@ -9,19 +9,6 @@ use mcplane_core::json::{Fault, Scanner, Step};
 
 use crate::graph::{Graph, Node, Types};
 
-/// What `rust_decimal` keeps of any number. It rounds a longer one in silence.
-pub(crate) const MOST_DIGITS: usize = 28;
-
-/// Whether a decimal has at most [`MOST_DIGITS`], before and after its point.
-pub(crate) fn is_short(text: &str) -> bool {
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let whole = whole.trim_start_matches(['-', '0']).len() as i64;
-    let fraction = fraction.trim_end_matches('0').len() as i64;
-    let shift = exponent.parse::<i16>().map_or(0, i64::from);
-    (whole + shift).max(0) + (fraction - shift).max(0) <= MOST_DIGITS as i64
-}
-
 /// `text` with quotes around each number that can only be meant as a decimal.
 pub(crate) fn quote_numbers<'a>(graph: &Graph, text: &'a str) -> Cow<'a, str> {
     let mut places = Vec::new();

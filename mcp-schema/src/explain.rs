@@ -9,7 +9,6 @@ use mcplane_core::{
 use serde_json::Value;
 
 use crate::{
-    decimal,
     graph::{Graph, Node, NodeId, Rule, Types, Unit},
     number::Float,
 };
@@ -263,7 +262,9 @@ pub(crate) fn rule(rule: &Rule) -> String {
                 .to_owned()
         }
         Rule::Format(format) => format.expected.to_owned(),
-        Rule::ShortDecimal => format!("at most {} digits", decimal::MOST_DIGITS),
+        Rule::ShortDecimal => {
+            format!("at most {} digits", mcplane_core::json::Digits::OF_A_DECIMAL)
+        }
         Rule::Pattern(pattern) => format!("a string that matches {pattern}"),
         Rule::Unique => "no repeated items".to_owned(),
         Rule::Contains { least: 1, most: u64::MAX, .. } => {

@@ -111,10 +111,7 @@ fn is_time_with_offset(text: &str) -> bool {
 }
 
 fn is_decimal(text: &str) -> bool {
-    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-    let unsigned = mantissa.strip_prefix('-').unwrap_or(mantissa);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "0"));
-    is_digits(whole) && is_digits(fraction) && exponent.parse::<i16>().is_ok()
+    mcplane_core::json::Digits::parse(text).is_some()
 }
 
 fn is_email(text: &str) -> bool {

@@ -90,6 +90,8 @@ pub(crate) struct Terms {
     pub log_level: Option<LogLevel>,
     /// The parameters of the session's `initialize`. Without them the request speaks for itself.
     pub handshake: Option<Arc<str>>,
+    /// Whether every result of a tool must have structured content.
+    pub needs_structured_content: bool,
     /// Whether one request holds all the rounds of its call.
     pub holds_all_rounds: bool,
     /// The long-lived connection that it came on. A request over HTTP has none.

@@ -99,7 +99,7 @@ impl Raw {
         }
         wire::raw_result(&mut result, &self.method, revision, self.wraps);
         if self.method == method::CALL_TOOL
-            && wire::needs_structured_content(revision, || request.client_info())
+            && request.call.terms.needs_structured_content
             && result.get("structuredContent").is_none()
         {
             result.set("structuredContent", "{}");

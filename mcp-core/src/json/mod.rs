@@ -1,5 +1,6 @@
 //! Reads parts of a JSON text, and decodes or shows them.
 
+mod decimal;
 mod escape;
 mod number;
 mod raw;
@@ -11,6 +12,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use self::scanner::plain_run;
 pub use self::{
+    decimal::Digits,
     escape::{is_invisible, one_line, printable, quote, visible},
     number::{InexactNumber, Step, exact_f32, exact_f64, exact_number, inexact_numbers},
     raw::{RawObject, ambiguity, items, map_strings, pretty, wide_integer},

@@ -3,7 +3,7 @@
 //! `serde_json` rounds a long number in silence, and can miss the nearest float by a bit. Its features
 //! would mend that, but Cargo turns them on for the whole of an author's program.
 
-use std::borrow::Cow;
+use std::{any::type_name, borrow::Cow};
 
 use serde::de::{
     self, DeserializeSeed, Error as _, IgnoredAny, IntoDeserializer, Visitor,
@@ -12,7 +12,7 @@ use serde::de::{
 use serde_json::{Error, Result};
 
 use super::{
-    Fault, InexactNumber, RESERVED_NAME, Scanner, exact_f32, exact_f64, exact_number,
+    Digits, Fault, InexactNumber, RESERVED_NAME, Scanner, exact_f32, exact_f64, exact_number,
     scanner::{RESERVED, Result as Scanned},
 };
 
@@ -95,6 +95,9 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
             Some(b'"') => visit_text(self.scan(Scanner::text)?, visitor),
             Some(b'{') => Entries::read(self, b'{', b'}', |members| visitor.visit_map(members)),
             Some(b'[') => Entries::read(self, b'[', b']', |items| visitor.visit_seq(items)),
+            Some(b'-' | b'0'..=b'9') if is_decimal::<V::Value>() => {
+                visit_text(self.scan(Scanner::raw)?.into(), visitor)
+            }
             Some(b'-' | b'0'..=b'9') => {
                 let number = self.number()?;
                 match (number.as_u64(), number.as_i64(), number.as_f64()) {
@@ -164,7 +167,23 @@ impl<'de> de::Deserializer<'de> for &mut Reader<'de> {
     }
 }
 
+const RUST_DECIMAL: &str = "rust_decimal::decimal::Decimal";
+
+/// serde has no way for a decimal to ask for the digits of a number, so it would take whatever a float has
+/// made of those.
+fn is_decimal<T>() -> bool {
+    [RUST_DECIMAL, "bigdecimal::BigDecimal"].contains(&type_name::<T>())
+}
+
 fn visit_text<'de, V: Visitor<'de>>(text: Cow<'de, str>, visitor: V) -> Result<V::Value> {
+    if type_name::<V::Value>() == RUST_DECIMAL
+        && Digits::parse(&text).is_some_and(|number| !number.fits_a_decimal())
+    {
+        let most = Digits::OF_A_DECIMAL;
+        return Err(Error::custom(format_args!(
+            "the number {text:.60} has over {most} digits, and would be rounded"
+        )));
+    }
     match text {
         Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
         Cow::Owned(text) => visitor.visit_string(text),

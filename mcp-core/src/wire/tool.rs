@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Era, Revision, json,
-    types::{Implementation, JsonObject, Tool},
+    types::{JsonObject, Tool},
 };
 
 /// Whether legacy peers get the tool's output inside `{"result": …}`.
@@ -52,15 +52,12 @@ fn move_references(schema: &mut JsonObject) {
     }
 }
 
-/// Whether a client needs structured content in every result of a tool, even if that is empty.
+/// Whether a legacy client needs structured content in every result of a tool, even if that is empty.
 ///
 /// Where a result has none, Gemini CLI reads its text as JSON and puts that there. It then refuses the
 /// result unless that is an object, although the tool has acted. It shows its model only the text.
-pub fn needs_structured_content<'a>(
-    revision: Revision,
-    client: impl FnOnce() -> Option<&'a Implementation>,
-) -> bool {
-    revision.era() == Era::Legacy && client().is_some_and(|it| it.name == "gemini-cli-mcp-client")
+pub fn needs_structured_content(client_name: &str) -> bool {
+    client_name == "gemini-cli-mcp-client"
 }
 
 pub(super) fn structured(content: &mut Option<Value>, revision: Revision, wrapped: bool) {

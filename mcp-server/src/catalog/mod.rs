@@ -1,6 +1,7 @@
 //! What a server offers, as one caller finds it: the one rule for what it may list and use.
 
 mod registry;
+mod spelling;
 mod templates;
 
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -14,6 +15,7 @@ use mcplane_core::{
 
 use self::registry::{Checked, Registry};
 pub(crate) use self::registry::{Offered, Owner};
+use self::spelling::plain_spelling;
 use crate::{
     Error, Item, Request, Result, Router,
     asking::{self, Round},
@@ -184,6 +186,9 @@ impl Catalog {
         if is_guarded && self.is_hidden_once_decoded(round, id)? {
             return Ok(None);
         }
+        if is_guarded && is_hidden_without_query(round, &found, id) {
+            return Ok(None);
+        }
         let plain = is_guarded.then(|| plain_spelling(&found, id)).filter(|plain| plain != id);
         let Some(plain) = plain else { return Ok(Some(found)) };
         // The plain spelling can have an owner of its own, as `doc://secret` has beside `doc://{name}`.
@@ -278,17 +283,14 @@ async fn find_in(owner: Owner, round: &Round, kind: Kind, id: &str) -> Result<Op
     Ok(Some(found))
 }
 
-/// The URI as a rule's author would write it. `record://%32` and `record://02` reach the same
-/// handler with the same number as `record://2`, so they must not get past a rule on that.
-fn plain_spelling(found: &Found, uri: &str) -> String {
-    let uri = uri_template::normalise(uri);
-    let Found::Route(entry, variables) = found else { return uri };
-    let Some(template) = &entry.template else { return uri };
-    let checked = entry.definition.check_variables(variables.clone(), uri.len());
-    let read = checked.map(|checked| checked.value).unwrap_or_default();
-    let converted = |name: &str| {
-        let value = read.get(name).filter(|value| Some(*value) != variables.get(name))?;
-        Some(value.as_str().map_or_else(|| value.to_string(), str::to_owned))
+/// A template's query only chooses a form of what its path names, so a rule on that holds for every form.
+fn is_hidden_without_query(round: &Round, found: &Found, uri: &str) -> bool {
+    let Found::Route(entry, _) = found else { return false };
+    let is_hidden = |uri: &str| {
+        let path = uri.split_once('?').map(|(path, _)| path);
+        let is_instance = |path: &&str| entry.template.iter().any(|it| it.matches(path).is_some());
+        path.filter(is_instance)
+            .is_some_and(|path| !is_visible(round, &entry.definition, Kind::Resource, path))
     };
-    template.respell(&uri, converted).unwrap_or(uri)
+    is_hidden(uri) || is_hidden(&plain_spelling(found, uri))
 }

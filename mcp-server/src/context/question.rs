@@ -179,16 +179,17 @@ impl<Stage> Context<Stage> {
     fn form<T: 'static>(
         &self,
         message: String,
-        schema: Result<SchemaObject, String>,
+        schema: Result<schema::form::FormSchema, String>,
         read: fn(&Checker, &str) -> Result<T, String>,
     ) -> Question<'_, Answer<T>> {
-        let checker = schema.clone().and_then(|it| Checker::new(&it.into(), Origin::Form));
+        let checker = schema.as_ref().map_err(String::clone);
+        let checker = checker.and_then(|it| Checker::new(&it.enforced, Origin::Form));
         let read: Result<Reader<_>, _> = match checker {
             Err(obstacle) => Err(ContextError::internal(format!("a form is unusable: {obstacle}"))),
             Ok(checker) => Ok(Box::new(move |answer| outcome(answer, |it| read(&checker, it)))),
         };
-        let request =
-            ElicitParams::new(message).requested_schema(schema.unwrap_or_default()).into();
+        let shown = schema.map(|it| it.shown).unwrap_or_default();
+        let request = ElicitParams::new(message).requested_schema(shown).into();
         Question { round: &self.round, request, key: None, read }
     }
 
@@ -292,6 +293,7 @@ impl<Stage> Context<Stage> {
     where
         Stage: MayAsk,
     {
+        let schema: SchemaObject = schema.into();
         self.form(message.into(), Ok(schema.into()), filled_in)
     }
 

@@ -37,6 +37,7 @@ pub(crate) struct Handshake {
     pub handshake: Arc<str>,
     pub log_level: Mutex<LogLevel>,
     pub watcher: Watcher,
+    needs_structured_content: bool,
 }
 
 impl Handshake {
@@ -68,7 +69,16 @@ impl Handshake {
             (Watcher::new(server.shared().subscribers.clone()), server.offered());
         let lists = [Change::Tools, Change::Prompts, Change::Resources];
         lists.into_iter().filter(|list| offered.covers(list)).for_each(|list| watcher.watch(list));
-        Self { revision, handshake, log_level: Mutex::new(LogLevel::Info), watcher }
+        let client_name = json::member(&handshake, "clientInfo")
+            .and_then(|info| json::string(json::member(info, "name")?));
+        Self {
+            revision,
+            needs_structured_content: client_name
+                .is_some_and(|name| wire::needs_structured_content(&name)),
+            handshake,
+            log_level: Mutex::new(LogLevel::Info),
+            watcher,
+        }
     }
 
     pub fn terms(&self) -> Terms {
@@ -77,6 +87,7 @@ impl Handshake {
             revision: self.revision,
             log_level,
             handshake,
+            needs_structured_content: self.needs_structured_content,
             holds_all_rounds: true,
             connection: None,
             has_mirrors: wire::has_routing_headers(self.revision),

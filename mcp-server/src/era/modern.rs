@@ -67,6 +67,7 @@ fn plain_terms(revision: Revision) -> Terms {
         revision,
         log_level: None,
         handshake: None,
+        needs_structured_content: false,
         holds_all_rounds: false,
         connection: None,
         has_mirrors: wire::has_routing_headers(revision),

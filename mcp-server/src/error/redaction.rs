@@ -9,7 +9,16 @@ use regex_lite::{Captures, Regex};
 const LONGEST_MESSAGE: usize = 32 << 10;
 
 /// A password in a URL that does not begin as a port does, with digits up to a `?` or a `"`.
-const NOT_A_PORT: &str = r#"[0-9]*[^0-9/@?"\s][^/@\s]*"#;
+const NOT_A_PORT: &str = r#"[0-9]*[^0-9/@?"\s][^@\s]*"#;
+
+/// A credential that is known by its name, as settings, headers, JSON and `Debug` write it. The group that
+/// matches comes before the secret.
+const NAMED: &str = concat!(
+    r#"(?i)((?:password|passwd|pwd|secret|api[_-]?key|(?:access|refresh|auth)[_-]?token)["']?(?:=|: *))"#,
+    r#"(?:"(?:[^"\\]|\\.)*"|'[^']*')"#,
+    r"|(authorization: *(?:bearer|basic) +|x-api-key: *)[\w.~+/=-]+",
+    r"|(; *pwd=|^pwd=)[^;\s]+",
+);
 
 /// Whether `text` has a stretch that no phrase has, but most keys do.
 fn looks_random(text: &str) -> bool {
@@ -36,6 +45,8 @@ fn is_secret(before: &str, found: &Captures<'_>) -> bool {
 pub(super) fn redact(message: &str) -> String {
     static PATTERN: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(&shapes(NOT_A_PORT)).expect("the patterns are valid"));
+    static BY_NAME: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(NAMED).expect("the pattern is valid"));
 
     let (mut text, mut ellipsis) = (message, "");
     if text.len() > LONGEST_MESSAGE {
@@ -44,7 +55,8 @@ pub(super) fn redact(message: &str) -> String {
         text = start.rsplit_once(char::is_whitespace).map_or("", |(whole_words, _)| whole_words);
         ellipsis = " …";
     }
-    let redacted = PATTERN.replace_all(text, |found: &Captures<'_>| {
+    let text = BY_NAME.replace_all(text, format!("${{1}}${{2}}${{3}}{MARK}"));
+    let redacted = PATTERN.replace_all(&text, |found: &Captures<'_>| {
         let start = found.get(0).map_or(0, |all| all.start());
         if !is_secret(&text[..start], found) {
             return found[0].to_owned();
@@ -67,6 +79,13 @@ mod tests {
             ("host=db password=swordfish port=1", "host=db password=[redacted] port=1"),
             ("GET /a?access_token=abc&b=1", "GET /a?access_token=[redacted]&b=1"),
             ("sent Bearer 0123456789abcdefgh", "sent Bearer [redacted]"),
+            ("at pg://app:ab/cd@db/main", "at pg://app:[redacted]@db/main"),
+            (r#"{"password":"a\"b","port":1}"#, r#"{"password":[redacted],"port":1}"#),
+            (r#"Db { password: "a b" }"#, "Db { password: [redacted] }"),
+            ("password='a b c' port=1", "password=[redacted] port=1"),
+            ("Server=db;Pwd=swordfish;", "Server=db;Pwd=[redacted];"),
+            ("Authorization: Basic dXNlcjpwYXNz", "Authorization: Basic [redacted]"),
+            ("x-api-key: abcdef012345", "x-api-key: [redacted]"),
             ("the key sk-proj-a1B2c3D4e5F6g7H8", "the key [redacted]"),
         ] {
             assert_eq!(redact(message), shown);

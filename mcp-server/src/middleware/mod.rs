@@ -60,11 +60,11 @@ pub trait Middleware: Send + Sync + 'static {
 
 impl<M, F> Middleware for M
 where
-    M: Fn(Request, Next) -> F + Send + Sync + 'static,
+    M: FnOnce(Request, Next) -> F + Clone + Send + Sync + 'static,
     F: Future<Output = Result<Response>> + Send,
 {
     fn call(&self, request: Request, next: Next) -> impl Future<Output = Result<Response>> + Send {
-        self(request, next)
+        self.clone()(request, next)
     }
 }
 

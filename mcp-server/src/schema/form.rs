@@ -4,7 +4,7 @@ use mcplane_core::{
     json,
     types::{JsonObject, SchemaObject},
 };
-use mcplane_schema::marks::ORDER;
+use mcplane_schema::{DECIMAL, marks::ORDER};
 use serde_json::{Value, json};
 
 use super::{publish, shape};
@@ -12,13 +12,27 @@ use super::{publish, shape};
 /// The formats that the protocol gives the strings of a form.
 const FORMATS: [&str; 4] = ["date", "date-time", "email", "uri"];
 
-/// The `requestedSchema` of a form whose fields are those of a struct.
-pub(crate) fn derive(fields: shape::Input) -> Result<SchemaObject, String> {
+/// The schemas of one form.
+pub(crate) struct FormSchema {
+    /// Its `requestedSchema`.
+    pub shown: SchemaObject,
+    /// What an answer is checked against. It also has the rules of a decimal, which a form cannot show.
+    pub enforced: Value,
+}
+
+impl From<SchemaObject> for FormSchema {
+    fn from(shown: SchemaObject) -> Self {
+        Self { enforced: shown.clone().into(), shown }
+    }
+}
+
+/// The form whose fields are those of a struct.
+pub(crate) fn derive(fields: shape::Input) -> Result<FormSchema, String> {
     let mut schema = fields.annotated();
-    shape::upward(&mut schema, &mut |schema| {
-        publish::drop_null(schema);
-        publish::simplify(schema);
-    });
+    shape::upward(&mut schema, &mut publish::drop_null);
+    let mut decimals = publish::into_object(schema["properties"].clone());
+    decimals.retain(|_, field| field["format"] == DECIMAL);
+    shape::upward(&mut schema, &mut publish::simplify);
     let mut fields = publish::into_object(schema["properties"].take());
     if let Some((name, _)) = fields.iter().find(|(_, field)| field["type"] == "object") {
         return Err(format!("its field `{name}` is an object, and forms are flat"));
@@ -43,7 +57,11 @@ pub(crate) fn derive(fields: shape::Input) -> Result<SchemaObject, String> {
             form[keyword] = names.clone();
         }
     }
-    Ok(SchemaObject::ordered_by(form, ORDER))
+    let mut form = FormSchema::from(SchemaObject::ordered_by(form, ORDER));
+    for (name, field) in decimals {
+        form.enforced["properties"][name] = field;
+    }
+    Ok(form)
 }
 
 /// Shows each documented variant under its title, or else the first line of its docs.

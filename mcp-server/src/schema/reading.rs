@@ -76,7 +76,7 @@ fn from_text<T: DeserializeOwned + 'static>(value: Value) -> Result<T, Unreadabl
 
 /// A value that has been converted and checked.
 pub(crate) struct Checked<'a> {
-    checker: &'a Checker,
+    pub checker: &'a Checker,
     /// What the list of its problems is headed with.
     heading: &'static str,
     pub value: Value,

@@ -87,6 +87,7 @@ pub(crate) fn output(source: Source) -> Value {
     let mut schema = generate(source, SchemaSettings::draft2020_12().for_serialize());
     upward(&mut schema, &mut order_by_required);
     upward(&mut schema, &mut collapse_enum);
+    upward(&mut schema, &mut allow_exponent);
     if schema["type"] == "object" && schema.get("properties").is_none() {
         schema["properties"] = json!({});
     }
@@ -103,11 +104,23 @@ fn order_by_required(schema: &mut JsonObject) {
     }
 }
 
+/// How the patterns begin that schemars gives to decimals.
+const DECIMAL_PATTERN: &str = r"^-?\d+(\.\d+)?";
+
+/// A very large or small `BigDecimal` is written with an exponent, which schemars does not expect.
+fn allow_exponent(schema: &mut JsonObject) {
+    if schema.keyword("pattern").as_str().and_then(|it| it.strip_suffix('$'))
+        == Some(DECIMAL_PATTERN)
+    {
+        schema.insert("pattern".into(), format!(r"{DECIMAL_PATTERN}([eE][-+]?\d+)?$").into());
+    }
+}
+
 /// schemars describes a decimal as a string with a pattern or a number, and some model APIs refuse a list
 /// of types. It becomes a string with a format, to which the checker converts a number.
 fn name_decimal(schema: &mut JsonObject) {
     let has_pattern =
-        schema.keyword("pattern").as_str().is_some_and(|it| it.starts_with(r"^-?\d+(\.\d+)?"));
+        schema.keyword("pattern").as_str().is_some_and(|it| it.starts_with(DECIMAL_PATTERN));
     if has_pattern && schema.type_names().take(2).eq(["string", "number"]) {
         let is_optional = schema.type_names().any(|name| name == "null");
         let kind = if is_optional { json!(["string", "null"]) } else { json!("string") };

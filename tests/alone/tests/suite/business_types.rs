@@ -163,3 +163,84 @@ async fn a_file_that_is_too_large_or_names_a_path_is_refused() {
         assert_says(answer(routes![copy], &json!({ "file": file }).to_string()).await, problem);
     }
 }
+
+#[tool]
+async fn price(#[schemars(range(min = 0.01, max = 999.99))] amount: Decimal) -> String {
+    amount.to_string()
+}
+
+#[tokio::test]
+async fn a_bound_counts_the_last_digit_of_a_decimal() {
+    for amount in ["999.990000000000000001", "0.00999999999999999999"] {
+        assert_says(
+            answer(routes![price], &format!(r#"{{"amount":{amount}}}"#)).await,
+            "expected at",
+        );
+    }
+    assert_eq!(answer(routes![price], r#"{"amount":999.990}"#).await, "999.990");
+}
+
+#[derive(Form)]
+struct Discount {
+    #[schemars(range(min = 0, max = 100))]
+    percent: Decimal,
+}
+
+#[tool]
+async fn discount(ctx: Context) -> Result<String> {
+    Ok(format!("{:?}", ctx.elicit::<Discount>("How much?").await?.accepted().map(|it| it.percent)))
+}
+
+#[tokio::test]
+async fn a_form_asks_again_for_a_decimal_that_does_not_fit() {
+    let server = Server::builder("shop", "1").mount(routes![discount]).build().unwrap();
+    for wrong in ["-5", "500", "0.12345678901234567890123456789012"] {
+        let (client, user) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+        user.fill(json!({ "percent": wrong }));
+        user.fill(json!({ "percent": "12.50" }));
+        assert_eq!(client.call::<String>("discount", ()).await.unwrap(), "Some(12.50)");
+    }
+}
+
+#[tool]
+async fn repeat(text: String) -> String {
+    text
+}
+
+#[tokio::test]
+async fn a_client_reads_a_decimal_whole_or_not_at_all() {
+    let client = client(routes![repeat]).await;
+    let read =
+        async |text: &str| client.call::<[Decimal; 1]>("repeat", json!({ "text": text })).await;
+    for number in ["0.12345678901234567890123", "19.90"] {
+        assert_eq!(read(&format!("[{number}]")).await.unwrap()[0].to_string(), number);
+    }
+    for list in ["[1e-30]", "[1.2345678901234e-20]", r#"["0.12345678901234567890123456789012"]"#] {
+        assert!(read(list).await.is_err(), "{list}");
+    }
+}
+
+#[resource("tenant://{id}/{amount}/{+path}{?full}")]
+async fn ledger(id: Uuid, amount: Decimal, path: String, full: Option<bool>) -> String {
+    format!("{id} {amount} {path} {full:?}")
+}
+
+#[tokio::test]
+async fn no_spelling_of_a_variable_gets_past_a_visibility_rule() {
+    const HIDDEN: &str = "tenant://aaaaaaaa-0000-0000-0000-000000000000/2/a/b";
+    let server = Server::builder("books", "1").mount(routes![ledger]);
+    let server = server.visibility(|request, _| request.target() != Some(HIDDEN)).build().unwrap();
+    let (client, _) = mcplane::testing::connect(&server, mcplane::Era::Modern).await;
+    for (part, spelling) in [
+        ("aaaaaaaa", "AAAAAAAA"),
+        ("-0000-0000-0000-", "000000000000"),
+        ("/2/", "/02.0/"),
+        ("/a/b", "/a//b"),
+        ("/a/b", "/./a/./b"),
+        ("/a/b", "/a//b?full=true"),
+    ] {
+        let uri = HIDDEN.replace(part, spelling);
+        assert!(client.read_resource(&uri).await.is_err(), "{uri}");
+        assert!(client.read_resource(&uri.replace("/b", "/c")).await.is_ok(), "{uri}");
+    }
+}
