@@ -10,14 +10,14 @@ use jsonc_parser::{
     cst::{CstInputValue, CstObject, CstRootNode},
 };
 use mcplane::protocol::JsonObject;
-use mcplane_runtime::text_file;
+use mcplane_support::file::{self, Access};
+use mcplane_support::text_file;
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, TableLike};
 
 use crate::{
     args::Application,
     failure::{Failure, Result},
-    files::{self, Access},
 };
 
 fn folder_in(variable: &str) -> Option<PathBuf> {
@@ -275,7 +275,7 @@ impl HostFile {
                 .fault("another program has written it meanwhile; close the host, and try again"));
         }
         let bytes = text_file::encode_like(&self.original, &self.text);
-        files::replace(&self.path, &bytes, Access::Private).map_err(|error| self.fault(error))
+        file::replace(&self.path, &bytes, Access::Private).map_err(|error| self.fault(error))
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
 
 use mcplane::host::Config;
 use mcplane_core::json::visible;
-use mcplane_runtime::text_file;
+use mcplane_support::text_file;
 use sha2::{Digest, Sha256};
 
 use crate::{

@@ -104,7 +104,8 @@ impl Inbox {
         let params = &notification.params;
         let outcome = match &*notification.method {
             method::PROGRESS => params.parse().map(|progress| self.progress(progress)),
-            method::LOG => params.parse().map(|message| self.handler.log(message)),
+            method::LOG => json::decode(&json::quote_inexact_numbers(params.get()))
+                .map(|message| self.handler.log(message)),
             method::ACKNOWLEDGED | method::CANCELLED => {
                 return subscription::steer(&self.listeners, &notification);
             }

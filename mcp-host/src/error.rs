@@ -5,7 +5,7 @@ use std::{io, sync::Arc};
 use mcplane_client::ClientError;
 use mcplane_core::json::printable;
 use mcplane_model::ModelError;
-use mcplane_runtime::{ConfigError, secrets::Secrets};
+use mcplane_support::{ConfigError, secrets::Secrets};
 
 /// Why a host did not do something. A server's text in it is escaped when it is displayed.
 #[derive(Debug, thiserror::Error)]

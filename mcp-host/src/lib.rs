@@ -14,7 +14,7 @@ mod results;
 mod upstream;
 
 pub use mcplane_model::Violation;
-pub use mcplane_runtime::{ConfigError, secrets::redact};
+pub use mcplane_support::{ConfigError, secrets::redact};
 
 pub use self::{
     agent::{Agent, Event},

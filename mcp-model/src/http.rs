@@ -16,10 +16,10 @@ use mcplane_core::{
     sse,
     types::JsonObject,
 };
-use mcplane_runtime::{
+use mcplane_runtime::task::BoxFuture;
+use mcplane_support::{
     ConfigError,
     secrets::{Secrets, is_secret_name},
-    task::BoxFuture,
 };
 use mcplane_web::Network;
 use reqwest::{

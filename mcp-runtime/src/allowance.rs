@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::task::{after, lock};
+use crate::task::lock;
 
 /// How many keys have an allowance of their own. Beyond that, newcomers share one.
 const KEYS: usize = 10_000;
@@ -15,31 +15,43 @@ pub struct Allowance {
     period: Duration,
     /// The share of the period that one request uses up.
     cost: Duration,
-    /// The moment at which each key has its whole allowance again, and the last sweep of those.
-    whole_at: Mutex<(HashMap<Option<u64>, Instant>, Instant)>,
+    /// Moments are counted from this one, since a period may end later than any `Instant`.
+    start: Instant,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Debug, Default)]
+struct Counts {
+    /// The moment at which each key has its whole allowance again.
+    whole_at: HashMap<Option<u64>, Duration>,
+    last_sweep: Duration,
 }
 
 impl Allowance {
     /// Creates one.
     pub fn new(requests: u32, period: Duration) -> Self {
+        // Twice this still fits a `Duration`.
+        let period = period.min(Duration::from_secs(u64::MAX / 4));
         let cost = period.checked_div(requests).unwrap_or(Duration::MAX);
-        Self { period, cost, whole_at: Mutex::new((HashMap::new(), Instant::now())) }
+        Self { period, cost, start: Instant::now(), counts: Mutex::default() }
     }
 
     /// Counts a request, or says how many milliseconds it must wait.
     pub fn take(&self, mut key: Option<u64>) -> Result<(), u64> {
-        let (now, (whole_at, swept)) = (Instant::now(), &mut *lock(&self.whole_at));
-        if whole_at.len() >= KEYS && now - *swept >= Duration::from_secs(1) {
+        let Counts { whole_at, last_sweep } = &mut *lock(&self.counts);
+        let now = self.start.elapsed();
+        if whole_at.len() >= KEYS && now - *last_sweep >= Duration::from_secs(1) {
             whole_at.retain(|_, whole| *whole > now);
-            *swept = now;
+            *last_sweep = now;
         }
         if whole_at.len() >= KEYS && !whole_at.contains_key(&key) {
             key = None;
         }
         let whole = whole_at.entry(key).or_insert(now);
-        let later = after((*whole).max(now), self.cost);
+        let later = (*whole).max(now).saturating_add(self.cost);
         if later - now > self.period {
-            return Err((later - now - self.period).as_micros().div_ceil(1000) as u64);
+            let wait = (later - now - self.period).as_micros().div_ceil(1000);
+            return Err(wait.try_into().unwrap_or(u64::MAX));
         }
         *whole = later;
         Ok(())
@@ -47,9 +59,16 @@ impl Allowance {
 
     /// Gives back a request that another limit has refused.
     pub fn give_back(&self, key: Option<u64>) {
-        lock(&self.whole_at)
-            .0
-            .entry(key)
-            .and_modify(|whole| *whole = whole.checked_sub(self.cost).unwrap_or(*whole));
+        if let Some(whole) = lock(&self.counts).whole_at.get_mut(&key) {
+            *whole = whole.saturating_sub(self.cost);
+        }
+    }
+}
+
+#[test]
+fn a_period_of_any_length_limits() {
+    for period in [Duration::from_secs(9_999_999_999), Duration::MAX] {
+        let allowance = Allowance::new(3, period);
+        assert_eq!((0..10).filter(|_| allowance.take(None).is_ok()).count(), 3);
     }
 }

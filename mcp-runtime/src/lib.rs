@@ -5,11 +5,8 @@
 mod admission;
 pub mod allowance;
 mod changes;
-#[cfg(feature = "settings")]
-mod config_error;
-pub mod credentials;
-pub mod file;
 pub mod framing;
+mod latch;
 mod limits;
 pub mod lines;
 #[cfg(feature = "otel")]
@@ -17,21 +14,16 @@ mod otel;
 mod outbox;
 mod peer;
 mod scheduler;
-#[cfg(feature = "settings")]
-pub mod secrets;
 mod session;
 pub mod task;
 pub mod telemetry;
-#[cfg(feature = "settings")]
-pub mod text_file;
 mod transport;
 mod warnings;
 
-#[cfg(feature = "settings")]
-pub use self::config_error::ConfigError;
 pub use self::{
     admission::{Batch, Inbound, Running, Ticket},
     changes::ChangeQueue,
+    latch::{Latch, SetOnDrop},
     limits::Limits,
     outbox::{Outbox, Outgoing},
     peer::{Exchange, ExchangeError, Peer, Pending},

@@ -349,7 +349,10 @@ impl<'a> Compiler<'a> {
             "type" => {
                 let names = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
                 let add = |all: Types, name| Some(all.or(Types::named(name)?));
-                node.types = names.iter().try_fold(Types::NONE, add)?;
+                // OpenAPI 3.0 has no type `null`, and many servers still write their schemas as it does.
+                let is_nullable = self.origin == Origin::Foreign && schema["nullable"] == true;
+                let start = if is_nullable { Types::NULL } else { Types::NONE };
+                node.types = names.iter().try_fold(start, add)?;
             }
             "properties" => {
                 for (name, schema) in value.as_object()? {

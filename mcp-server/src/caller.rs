@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
 use mcplane_core::types::JsonObject;
+use mcplane_runtime::Latch;
 use serde::{Deserialize, Serialize};
 
 /// Who a request comes from, according to credentials that have been checked.
@@ -31,6 +32,7 @@ struct Facts {
     scopes: Vec<String>,
     claims: JsonObject,
     expiry: Option<SystemTime>,
+    revocation: Option<Latch>,
 }
 
 impl Caller {
@@ -45,6 +47,7 @@ impl Caller {
             scopes: Vec::new(),
             claims: JsonObject::new(),
             expiry: None,
+            revocation: None,
         };
         Self(Arc::new(facts)).with_identity(|_| {})
     }
@@ -145,6 +148,20 @@ impl Caller {
     /// When the credentials expire, if they do.
     pub fn expiry(&self) -> Option<SystemTime> {
         self.0.expiry
+    }
+
+    /// Has its streams end once `revocation` is set, as they do when its credentials expire.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_revocation(mut self, revocation: Latch) -> Self {
+        Arc::make_mut(&mut self.0).revocation = Some(revocation);
+        self
+    }
+
+    /// What is set when its credentials are taken away, if they can be.
+    #[doc(hidden)]
+    pub fn revocation(&self) -> Option<&Latch> {
+        self.0.revocation.as_ref()
     }
 }
 

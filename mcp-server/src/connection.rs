@@ -13,7 +13,7 @@ use mcplane_core::{
     method,
 };
 use mcplane_runtime::{
-    Handler, Handling, Peer, Side, Transport,
+    Handler, Handling, Peer, SetOnDrop, Side, Transport,
     task::{BoxFuture, after, lock},
 };
 use tokio::{
@@ -101,6 +101,8 @@ impl Server {
 struct Connection {
     server: Server,
     id: ConnectionId,
+    /// Absent on standard streams.
+    end: Option<SetOnDrop>,
     legacy: Mutex<Option<Legacy>>,
     closing: watch::Sender<bool>,
     /// Limits the legacy calls that run again after their answers.
@@ -127,6 +129,7 @@ impl Connection {
         Self {
             server,
             id,
+            end: (id != ConnectionId::Stdio).then(SetOnDrop::default),
             resumed_places: Arc::new(Semaphore::new(places)),
             legacy: Mutex::default(),
             closing: watch::Sender::new(false),
@@ -146,7 +149,8 @@ impl Connection {
     }
 
     fn new_request(&self, incoming: Incoming, terms: Terms, peer: &Peer) -> Request {
-        Request::new(incoming, Terms { connection: Some(self.id), ..terms }, peer.clone())
+        let session = self.end.as_ref().map(|end| end.0.clone());
+        Request::new(incoming, Terms { connection: Some(self.id), session, ..terms }, peer.clone())
     }
 
     fn closing(&self) -> impl Future<Output = ()> + use<> {
@@ -184,7 +188,7 @@ impl Connection {
     }
 
     fn initialize(&self, incoming: &Incoming) -> Result<Vec<u8>, Box<RpcError>> {
-        let (session, response) = legacy::Handshake::open(&self.server, incoming)?;
+        let (session, response) = legacy::Handshake::open(&self.server, incoming, None)?;
         *lock(&self.legacy) = Some(Legacy { session: Arc::new(session), forwarder: None });
         Ok(response)
     }

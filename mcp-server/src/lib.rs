@@ -64,6 +64,7 @@ pub use self::{
     source::Item,
     stdio::guard_stdio,
     store::{MemoryStore, Store},
+    subscribers::Subscriber,
 };
 #[cfg(feature = "http")]
 pub use self::{

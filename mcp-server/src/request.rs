@@ -21,7 +21,7 @@ use mcplane_core::{
     types::{ClientCapabilities, Implementation, LogLevel, RequestId, RpcError},
     wire,
 };
-use mcplane_runtime::{Peer, task::lock};
+use mcplane_runtime::{Latch, Peer, task::lock};
 use serde_json::Value;
 
 #[cfg(feature = "http")]
@@ -96,6 +96,9 @@ pub(crate) struct Terms {
     pub holds_all_rounds: bool,
     /// The long-lived connection that it came on. A request over HTTP has none.
     pub connection: Option<ConnectionId>,
+    /// It is set when the request's session ends. Standard streams have none, since they last as long as the
+    /// process.
+    pub session: Option<Latch>,
     /// Whether HTTP headers must repeat the arguments that a tool marks.
     #[cfg_attr(not(feature = "http"), expect(dead_code))]
     pub has_mirrors: bool,
@@ -420,6 +423,12 @@ impl Request {
     /// Who makes the request, if its credentials have been checked.
     pub fn caller(&self) -> Option<&Caller> {
         self.extension()
+    }
+
+    /// What is set when its session ends, if it has one among others. Each session has its own.
+    #[doc(hidden)]
+    pub fn session(&self) -> Option<&Latch> {
+        self.call.terms.session.as_ref()
     }
 
     /// Whom its sessions, tasks and sealed state belong to; empty if nobody is known.

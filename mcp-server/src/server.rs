@@ -21,7 +21,7 @@ use crate::{
     seal::KeyRing,
     source::Kind,
     state::State,
-    subscribers::Subscribers,
+    subscribers::{Subscriber, Subscribers},
     tasks::Runners,
 };
 
@@ -65,6 +65,12 @@ impl Server {
     /// nobody wants.
     pub fn is_watched(&self, uri: &str) -> bool {
         self.shared().subscribers.is_watched(&Change::Resource(uri.to_owned()))
+    }
+
+    /// The clients of this process that watch `change`.
+    #[doc(hidden)]
+    pub fn subscribers(&self, change: &Change) -> Vec<Subscriber> {
+        self.shared().subscribers.of(change)
     }
 
     /// Tells clients that the resources of a template's lister or of a source have changed.

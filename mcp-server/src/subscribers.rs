@@ -9,11 +9,30 @@ use mcplane_core::{
     types::{Change, RequestId},
     wire,
 };
-use mcplane_runtime::{ChangeQueue, Outbox, task::lock};
+use mcplane_runtime::{ChangeQueue, Latch, Outbox, task::lock};
 
-/// The queues that watch each change, by address.
+use crate::{Caller, Request};
+
+/// One client that watches a change. It is for a proxy, whose resources differ from caller to caller.
+#[derive(Clone, Debug)]
+pub struct Subscriber {
+    /// Who asked to watch it.
+    pub caller: Option<Caller>,
+    /// As [`Request::session`] gave it.
+    pub session: Option<Latch>,
+    queue: Arc<ChangeQueue>,
+}
+
+impl Subscriber {
+    /// Tells this client alone of `change`.
+    pub fn tell(&self, change: &Change) {
+        self.queue.push(change);
+    }
+}
+
+/// Those who watch each change, by the addresses of their queues.
 #[derive(Default)]
-pub(crate) struct Subscribers(Mutex<HashMap<Change, HashMap<usize, Arc<ChangeQueue>>>>);
+pub(crate) struct Subscribers(Mutex<HashMap<Change, HashMap<usize, Subscriber>>>);
 
 impl Subscribers {
     /// Tells every subscriber that all it watches has changed.
@@ -21,7 +40,7 @@ impl Subscribers {
     pub fn publish_all(&self) {
         lock(&self.0)
             .iter()
-            .for_each(|(change, queues)| queues.values().for_each(|queue| queue.push(change)));
+            .for_each(|(change, all)| all.values().for_each(|subscriber| subscriber.tell(change)));
     }
 
     pub fn is_watched(&self, change: &Change) -> bool {
@@ -29,9 +48,13 @@ impl Subscribers {
     }
 
     pub fn publish(&self, change: &Change) {
-        for queue in lock(&self.0).get(change).into_iter().flat_map(HashMap::values) {
-            queue.push(change);
+        for subscriber in lock(&self.0).get(change).into_iter().flat_map(HashMap::values) {
+            subscriber.tell(change);
         }
+    }
+
+    pub fn of(&self, change: &Change) -> Vec<Subscriber> {
+        lock(&self.0).get(change).into_iter().flat_map(HashMap::values).cloned().collect()
     }
 }
 
@@ -51,12 +74,15 @@ impl Watcher {
         Arc::as_ptr(&self.queue).addr()
     }
 
-    pub fn watch(&self, change: Change) {
-        if lock(&self.watched).insert(change.clone()) {
-            lock(&self.subscribers.0)
-                .entry(change)
-                .or_default()
-                .insert(self.address(), self.queue.clone());
+    /// `request` is the one that asked for it, if that is known.
+    pub fn watch(&self, change: Change, request: Option<&Request>) {
+        let subscriber = Subscriber {
+            caller: request.and_then(Request::caller).cloned(),
+            session: request.and_then(Request::session).cloned(),
+            queue: self.queue.clone(),
+        };
+        if lock(&self.watched).insert(change.clone()) || request.is_some() {
+            lock(&self.subscribers.0).entry(change).or_default().insert(self.address(), subscriber);
         }
     }
 

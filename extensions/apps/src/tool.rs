@@ -56,8 +56,10 @@ pub fn view_of(tool: &Tool) -> Option<&str> {
 
 /// Whether a tool must be kept from the model, since it lists who may call it and leaves the model out.
 pub fn is_view_only(tool: &Tool) -> bool {
-    match tool.meta.as_ref().and_then(|meta| meta.get("ui")?.get("visibility")) {
-        None | Some(Value::Null) => false,
+    let Some(meta) = &tool.meta else { return false };
+    match meta.get("ui").and_then(|ui| ui.get("visibility")) {
+        // This is how ChatGPT's own apps say it.
+        None | Some(Value::Null) => meta.get("openai/visibility").is_some_and(|it| it == "private"),
         Some(Value::Array(callers)) => callers.iter().all(|caller| caller != "model"),
         Some(other) => other != "model",
     }

@@ -14,11 +14,11 @@ use mcplane_core::{
     suggest::nearest,
     types::JsonObject,
 };
-use mcplane_runtime::{
+use mcplane_server::source::Definition;
+use mcplane_support::{
     ConfigError,
     secrets::{Secrets, is_secret_name},
 };
-use mcplane_server::source::Definition;
 use mcplane_web::Network;
 use reqwest::{
     Method,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mcplane_core::json::{self, quote};
-use mcplane_runtime::{ConfigError, text_file};
+use mcplane_support::{ConfigError, text_file};
 use serde_json::Value;
 
 pub(crate) const LARGEST: usize = 128 << 20;

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use mcplane_runtime::secrets::Secrets;
+use mcplane_support::secrets::Secrets;
 use mcplane_web::Network;
 use reqwest::{
     Method, StatusCode,

@@ -20,11 +20,11 @@ mod tests;
 use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc};
 
 use mcplane_core::types::JsonObject;
-pub use mcplane_runtime::ConfigError;
 use mcplane_server::{
     Context, Error, Response, Result,
     source::{Arguments, Claims, Cursor, Definition, Kind, Page, Source},
 };
+pub use mcplane_support::ConfigError;
 
 pub use self::{builder::OpenApiBuilder, selection::Operations};
 use self::{

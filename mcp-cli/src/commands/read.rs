@@ -6,12 +6,12 @@ use mcplane::{
     host::{HostError, Kind},
     protocol::{Content, GetPromptResult, ReadResourceResult, Role},
 };
+use mcplane_support::file::{self, Access};
 use serde_json::{json, value::RawValue};
 
 use crate::{
     args::{Arguments, Inspect, Options},
     failure::{Failure, Result},
-    files::{self, Access},
     output,
     person::Person,
     session::{Session, decode},
@@ -54,7 +54,7 @@ pub async fn resource(
                 )));
             }
         };
-        files::replace(&file, &bytes, Access::Usual)
+        file::replace(&file, &bytes, Access::Usual)
             .map_err(|error| Failure::usage(format!("{file:?} cannot be written: {error}")))
     };
     options.session(&target, Person::default(), reading).await

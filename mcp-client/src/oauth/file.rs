@@ -4,12 +4,13 @@
 
 use std::{
     fs::{self, File, OpenOptions, TryLockError},
-    io::{self, Write},
+    io,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use mcplane_runtime::{file::retry_while_locked, task::BoxFuture};
+use mcplane_runtime::task::BoxFuture;
+use mcplane_support::file::{Access, replace, retry_while_locked};
 use serde_json::{Value, json};
 
 use super::{Login, TokenStore};
@@ -81,13 +82,8 @@ fn read(path: &Path) -> io::Result<Vec<Login>> {
 fn change(path: &Path, edit: impl FnOnce(&mut Vec<Login>) -> io::Result<()>) -> io::Result<()> {
     let (_alone, mut logins) = (take_lock(path, "lock")?, read(path)?);
     edit(&mut logins)?;
-    let draft = beside(path, "new");
-    let _ = fs::remove_file(&draft);
-    let mut file = private().create_new(true).open(&draft)?;
-    file.write_all(format!("{:#}\n", json!({ "format": 1, "logins": logins })).as_bytes())?;
-    file.sync_all()?;
-    drop(file);
-    retry_while_locked(|| fs::rename(&draft, path))
+    let text = format!("{:#}\n", json!({ "format": 1, "logins": logins }));
+    replace(path, text.as_bytes(), Access::Secret)
 }
 
 impl FileTokens {

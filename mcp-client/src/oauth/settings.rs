@@ -57,6 +57,12 @@ where
 }
 
 impl OAuth {
+    /// Whether a login takes a person's attention, and so must not be tried again and again.
+    #[doc(hidden)]
+    pub fn opens_browser(&self) -> bool {
+        matches!(self.flow, Flow::Browser(_))
+    }
+
     fn new(flow: Flow) -> Self {
         let (credentials, metadata_document, redirect, scopes) = Default::default();
         Self {

@@ -14,7 +14,10 @@ pub(crate) use self::scanner::plain_run;
 pub use self::{
     decimal::Digits,
     escape::{is_invisible, one_line, printable, quote, visible},
-    number::{InexactNumber, Step, exact_f32, exact_f64, exact_number, inexact_numbers},
+    number::{
+        InexactNumber, Step, exact_f32, exact_f64, exact_number, inexact_numbers,
+        quote_inexact_numbers,
+    },
     raw::{RawObject, ambiguity, items, map_strings, pretty, wide_integer},
     reader::Reader,
     scanner::{Fault, Scanner, string},

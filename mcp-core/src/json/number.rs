@@ -4,7 +4,7 @@
 //! digits again: in its shortest form, or with as many digits as the writer used. The second rule is for
 //! programs that print every float with 17 digits.
 
-use std::fmt::LowerExp;
+use std::{borrow::Cow, fmt::LowerExp};
 
 use serde_json::Number;
 
@@ -94,6 +94,20 @@ pub fn inexact_numbers(text: &str, most: usize) -> Vec<InexactNumber<'_>> {
         number.path.reverse();
     }
     search.found
+}
+
+/// `text` with quotes around each number that a [`Value`](serde_json::Value) would round. It is for errors
+/// and logs, which must neither be refused for such a number nor lose its digits.
+pub fn quote_inexact_numbers(text: &str) -> Cow<'_, str> {
+    /// Each takes a path to remember. Any further ones are rounded.
+    const MOST: usize = 10_000;
+    let (mut quoted, mut copied) = (String::new(), 0);
+    for number in inexact_numbers(text, MOST) {
+        let start = number.text.as_ptr().addr() - text.as_ptr().addr();
+        quoted.extend([&text[copied..start], "\"", number.text, "\""]);
+        copied = start + number.text.len();
+    }
+    if copied == 0 { text.into() } else { (quoted + &text[copied..]).into() }
 }
 
 /// The paths of what it finds are built on the way out, and so are backwards.

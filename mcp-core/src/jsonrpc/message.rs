@@ -199,7 +199,7 @@ impl Message {
         let (id, index) = (envelope.id.and_then(RequestId::from_raw), envelope.index);
         let Some(method) = envelope.method else {
             let outcome = match (envelope.error.filter(|raw| *raw != "null"), envelope.result) {
-                (Some(error), _) => match json::decode(error) {
+                (Some(error), _) => match json::decode(&json::quote_inexact_numbers(error)) {
                     Ok(error) => Err(error),
                     Err(_) => return refuse(r#""error" must have a code and a message"#),
                 },

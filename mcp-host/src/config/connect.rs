@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use mcplane_client::{Client, ClientBuilder, ClientError, Command, Http};
-use mcplane_runtime::{lines::Memory, secrets::Secrets};
+use mcplane_runtime::lines::Memory;
 use mcplane_server::Server;
+use mcplane_support::secrets::Secrets;
 
 use super::{ServerConfig, server::Source, variables::Place};
 use crate::{

@@ -8,7 +8,7 @@ use std::{
 
 use jsonc_parser::{ParseOptions, ast, common::Ranged};
 use mcplane_core::{json::quote, suggest::nearest};
-use mcplane_runtime::text_file;
+use mcplane_support::text_file;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use mcplane_openapi::{OpenApi, Operations};
-use mcplane_runtime::secrets::Secrets;
 use mcplane_server::Server;
+use mcplane_support::secrets::Secrets;
 
 use super::{
     ServerConfig,

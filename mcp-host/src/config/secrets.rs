@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, sync::LazyLock};
 
-use mcplane_runtime::secrets::{is_secret_name, replace_shapes};
+use mcplane_support::secrets::{is_secret_name, replace_shapes};
 use regex::Regex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};

@@ -4,12 +4,12 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use mcplane_client::oauth::OAuth;
 use mcplane_core::Revision;
+use mcplane_sandbox::Protected;
 use mcplane_server::Server;
 use serde_json::{Value, json};
 
 use super::{
-    Decision, Sandbox, login::Login, openapi::Api, restrictions::Restrictions, sandbox::Protected,
-    variables::Syntax,
+    Decision, Sandbox, login::Login, openapi::Api, restrictions::Restrictions, variables::Syntax,
 };
 use crate::ConfigError;
 

@@ -1,9 +1,9 @@
 //! Expands the placeholders of an entry, and reads its file of variables.
 
-use std::{fs, io::Read, path::PathBuf};
+use std::{fs::File, path::PathBuf};
 
 use mcplane_core::json::quote;
-use mcplane_runtime::text_file;
+use mcplane_support::text_file;
 
 use super::{LARGEST_FILE, ServerConfig, server::Setting};
 use crate::ConfigError;
@@ -67,22 +67,25 @@ impl ServerConfig {
         self.origin.as_ref().map(|origin| origin.project.clone()).unwrap_or_default().join(path)
     }
 
+    /// The same, but a path that begins with `~/` starts at the user's home folder.
+    pub(super) fn in_home_or_project(&self, path: &str) -> PathBuf {
+        match path.strip_prefix("~/").zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => self.in_project(path),
+        }
+    }
+
     fn read_file(&self, path: &str) -> Result<String, ConfigError> {
-        let in_home =
-            path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        let (path, mut bytes) = (in_home.unwrap_or_else(|| self.in_project(path)), Vec::new());
+        let path = self.in_home_or_project(path);
         let fault = |cause: &dyn std::fmt::Display| {
             self.fault(&format!("the file {path:?} cannot be read: {cause}"))
         };
         // A pipe or a device would never end.
-        match path.metadata().map_err(|error| fault(&error))? {
-            about if !about.is_file() || about.len() > LARGEST_FILE => {
-                return Err(fault(&"it is no regular file of a settings file's size"));
-            }
-            _ => fs::File::open(&path)
-                .and_then(|mut file| file.read_to_end(&mut bytes))
-                .map_err(|error| fault(&error))?,
-        };
+        if !path.metadata().map_err(|error| fault(&error))?.is_file() {
+            return Err(fault(&"it is no regular file"));
+        }
+        let bytes = File::open(&path).and_then(|file| text_file::read(file, LARGEST_FILE));
+        let bytes = bytes.map_err(|error| fault(&error))?;
         text_file::decode(&bytes).map_err(|error| fault(&error))
     }
 

@@ -393,7 +393,7 @@ impl Source for Gateway {
         self.watches.watch(ctx, uri).await
     }
 
-    fn instructions(&self) -> Option<String> {
+    fn instructions(&self, _: Option<&mcplane_server::Caller>) -> Option<String> {
         Some(self.guard.catalog().instructions()).filter(|text| !text.is_empty())
     }
 

@@ -17,7 +17,8 @@ use mcplane_core::{
     json::{self, RawObject},
     method,
 };
-use mcplane_runtime::{secrets::Secrets, task::lock};
+use mcplane_runtime::task::lock;
+use mcplane_support::secrets::Secrets;
 use serde_json::{Value, json};
 
 use super::{Request, resolve::Subject};

@@ -30,11 +30,9 @@ use std::{
 use futures_util::future::join_all;
 use mcplane_client::ClientBuilder;
 use mcplane_core::json::{self, quote};
-use mcplane_runtime::{
-    secrets::Secrets,
-    task::{BoxFuture, lock},
-};
+use mcplane_runtime::task::{BoxFuture, lock};
 use mcplane_server::Caller;
+use mcplane_support::secrets::Secrets;
 use serde_json::json;
 use tokio::{
     sync::watch,

@@ -14,9 +14,9 @@ use mcplane_core::{
     types::{Change, Tool},
     wire,
 };
-use mcplane_runtime::secrets::Secrets;
 use mcplane_server::Caller;
 use mcplane_skills::Skill;
+use mcplane_support::secrets::Secrets;
 use serde_json::json;
 
 use super::{

@@ -11,7 +11,8 @@ use mcplane_core::{
     types::{CallToolResult, CompleteResult, Content, GetPromptResult, Task, Tool},
     wire,
 };
-use mcplane_runtime::{secrets::Secrets, task::lock};
+use mcplane_runtime::task::lock;
+use mcplane_support::secrets::Secrets;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 

@@ -11,7 +11,8 @@ use std::{
 
 use futures_util::future::join_all;
 use mcplane_core::json::quote;
-use mcplane_runtime::{secrets::Secrets, task::lock};
+use mcplane_runtime::task::lock;
+use mcplane_support::secrets::Secrets;
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinSet,

@@ -22,9 +22,9 @@ use mcplane_client::{Client, ClientBuilder, ClientError};
 use mcplane_core::{json, types::LogLevel, wire};
 use mcplane_runtime::{
     Warnings,
-    secrets::Secrets,
     task::{BoxFuture, lock},
 };
+use mcplane_support::secrets::Secrets;
 use serde::de::IgnoredAny;
 use tokio::{
     sync::{Notify, watch},

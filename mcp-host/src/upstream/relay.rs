@@ -16,8 +16,9 @@ use mcplane_core::{
         Progress, Root, RpcError,
     },
 };
-use mcplane_runtime::{secrets::Secrets, task::BoxFuture};
+use mcplane_runtime::task::BoxFuture;
 use mcplane_server::Context;
+use mcplane_support::secrets::Secrets;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};

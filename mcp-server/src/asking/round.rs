@@ -253,6 +253,10 @@ impl Round {
         lock(&self.first().memory)
     }
 
+    pub fn answering_caller(&self) -> Option<crate::Caller> {
+        self.state().answered_by.as_ref()?.caller().cloned()
+    }
+
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }

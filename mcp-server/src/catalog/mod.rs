@@ -17,7 +17,7 @@ use self::registry::{Checked, Registry};
 pub(crate) use self::registry::{Offered, Owner};
 use self::spelling::plain_spelling;
 use crate::{
-    Error, Item, Request, Result, Router,
+    Caller, Error, Item, Request, Result, Router,
     asking::{self, Round},
     middleware::Layers,
     route::{Entry, paths},
@@ -132,8 +132,9 @@ impl Catalog {
     }
 
     /// The server's `own` instructions, and then those of the sources.
-    pub fn instructions(&self, own: Option<String>) -> Option<String> {
-        let all = own.into_iter().chain(self.sources().filter_map(|it| it.source().instructions()));
+    pub fn instructions(&self, own: Option<String>, caller: Option<&Caller>) -> Option<String> {
+        let of_sources = self.sources().filter_map(|it| it.source().instructions(caller));
+        let all = own.into_iter().chain(of_sources);
         all.reduce(|all, next| all + "\n\n" + &next)
     }
 

@@ -204,6 +204,12 @@ impl Context {
         self.round.relay(questions.input_requests.unwrap_or_default(), held_bytes).await
     }
 
+    /// Who has sent the last answers, with the rights that they had then.
+    #[doc(hidden)]
+    pub fn answering_caller(&self) -> Option<Caller> {
+        self.round.answering_caller()
+    }
+
     /// Whether a confirmation or a form that the client cannot show is shown in the user's browser.
     pub fn asks_in_browser(&self) -> bool {
         #[cfg(feature = "browser")]

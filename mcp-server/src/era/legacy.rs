@@ -17,11 +17,11 @@ use mcplane_core::{
     },
     wire,
 };
-use mcplane_runtime::{ExchangeError, Peer, task::lock};
+use mcplane_runtime::{ExchangeError, Peer, SetOnDrop, task::lock};
 
 use super::Answer;
 use crate::{
-    Error, Request, Result, Server,
+    Caller, Error, Request, Result, Server,
     asking::{Sequel, Suspension, Turn},
     request::{Incoming, Terms},
     response::Outcome,
@@ -38,11 +38,16 @@ pub(crate) struct Handshake {
     pub log_level: Mutex<LogLevel>,
     pub watcher: Watcher,
     needs_structured_content: bool,
+    end: SetOnDrop,
 }
 
 impl Handshake {
     /// Answers `initialize`.
-    pub fn open(server: &Server, incoming: &Incoming) -> Result<(Self, Vec<u8>), Box<RpcError>> {
+    pub fn open(
+        server: &Server,
+        incoming: &Incoming,
+        caller: Option<&Caller>,
+    ) -> Result<(Self, Vec<u8>), Box<RpcError>> {
         let invalid =
             |cause: String| RpcError::invalid_params(format!("Invalid `initialize`: {cause}"));
         if incoming.params.get().len() > HANDSHAKE_BYTES {
@@ -59,7 +64,7 @@ impl Handshake {
         let info = server.shared().info.clone();
         let mut result =
             InitializeResult::new(revision.as_str(), super::capabilities(server, revision), info);
-        result.instructions = super::instructions(server);
+        result.instructions = super::instructions(server, caller);
         let session = Self::new(server, revision, incoming.params.get().into());
         Ok((session, encode::result(&incoming.id, |out| encode::append(out, &result))))
     }
@@ -68,7 +73,10 @@ impl Handshake {
         let (watcher, offered) =
             (Watcher::new(server.shared().subscribers.clone()), server.offered());
         let lists = [Change::Tools, Change::Prompts, Change::Resources];
-        lists.into_iter().filter(|list| offered.covers(list)).for_each(|list| watcher.watch(list));
+        lists
+            .into_iter()
+            .filter(|list| offered.covers(list))
+            .for_each(|list| watcher.watch(list, None));
         let client_name = json::member(&handshake, "clientInfo")
             .and_then(|info| json::string(json::member(info, "name")?));
         Self {
@@ -78,6 +86,7 @@ impl Handshake {
             handshake,
             log_level: Mutex::new(LogLevel::Info),
             watcher,
+            end: SetOnDrop::default(),
         }
     }
 
@@ -90,6 +99,7 @@ impl Handshake {
             needs_structured_content: self.needs_structured_content,
             holds_all_rounds: true,
             connection: None,
+            session: Some(self.end.0.clone()),
             has_mirrors: wire::has_routing_headers(self.revision),
             can_hang_up: wire::has_priming_events(self.revision),
         }
@@ -144,21 +154,21 @@ impl Handshake {
                         Err(error) => break Err(error),
                     }
                 }
-                Ok(Outcome::Watch(changes)) => break self.watch(server, changes),
+                Ok(Outcome::Watch(changes)) => break self.watch(server, request, changes),
                 outcome => break outcome,
             }
         };
         super::respond(server, request, outcome)
     }
 
-    fn watch(&self, server: &Server, changes: Vec<Change>) -> Result<Outcome> {
+    fn watch(&self, server: &Server, request: &Request, changes: Vec<Change>) -> Result<Outcome> {
         let limit = server.shared().limits.watched_resources;
         for change in changes {
             if !self.watcher.has_room_for(&change, limit) {
                 let message = format!("A session may watch {limit} resources at most");
                 return Err(RpcError::invalid_params(message).into());
             }
-            self.watcher.watch(change);
+            self.watcher.watch(change, Some(request));
         }
         Ok(Outcome::Watch(Vec::new()))
     }

@@ -23,7 +23,7 @@ use mcplane_runtime::{
 };
 
 use crate::{
-    Error, Request, Result, Server,
+    Caller, Error, Request, Result, Server,
     asking::Turn,
     middleware::Next,
     request::{Incoming, Notified},
@@ -69,8 +69,8 @@ fn capabilities(server: &Server, revision: Revision) -> ServerCapabilities {
     capabilities
 }
 
-fn instructions(server: &Server) -> Option<String> {
-    server.shared().catalog.instructions(server.shared().instructions.clone())
+fn instructions(server: &Server, caller: Option<&Caller>) -> Option<String> {
+    server.shared().catalog.instructions(server.shared().instructions.clone(), caller)
 }
 
 /// The server's one entry point: a round of a request, through the middleware to its handler.

@@ -70,6 +70,7 @@ fn plain_terms(revision: Revision) -> Terms {
         needs_structured_content: false,
         holds_all_rounds: false,
         connection: None,
+        session: None,
         has_mirrors: wire::has_routing_headers(revision),
         can_hang_up: wire::has_priming_events(revision),
     }
@@ -101,7 +102,8 @@ pub(crate) async fn answer(server: &Server, request: &Request) -> Answer {
 }
 
 fn discover(server: &Server, request: &Request) -> Vec<u8> {
-    let hint = &server.shared().list_cache;
+    // A source may have other instructions for each caller.
+    let hint = super::list_hint(server);
     let identity = (meta::SERVER_INFO.to_owned(), serde_json::json!(server.shared().info));
     let mut result = DiscoverResult::new(
         super::versions(server),
@@ -110,7 +112,7 @@ fn discover(server: &Server, request: &Request) -> Vec<u8> {
     .ttl_ms(hint.ttl_ms())
     .cache_scope(hint.scope.clone())
     .meta(JsonObject::from_iter([identity]));
-    result.instructions = super::instructions(server);
+    result.instructions = super::instructions(server, request.caller());
     server.shared().stamp.result(request.id(), request.revision(), result)
 }
 
@@ -188,7 +190,7 @@ pub(crate) async fn listen(server: &Server, request: &Request, closing: impl Fut
     };
     let (id, outbox) = (request.id(), request.call.peer.outbox());
     let watcher = Watcher::new(server.shared().subscribers.clone());
-    granted.iter().for_each(|change| watcher.watch(change.clone()));
+    granted.iter().for_each(|change| watcher.watch(change.clone(), Some(request)));
     let granted = ListenParams::new(SubscriptionFilter::from_iter(granted));
     outbox.push(encode::notification(
         method::ACKNOWLEDGED,

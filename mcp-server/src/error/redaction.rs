@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use mcplane_runtime::credentials::{MARK, shapes};
+use mcplane_support::credentials::{MARK, shapes};
 use regex_lite::{Captures, Regex};
 
 /// The search blocks its thread, and no reader needs more of an error.

@@ -143,7 +143,9 @@ struct Events {
 impl EventSource for Events {
     /// A subscription just ends, so that its client opens it again.
     fn last_event(&self) -> Option<Bytes> {
-        let error = RpcError::internal("The token expired before the request had finished");
+        let error = RpcError::internal(
+            "The token expired, or was revoked, before the request had finished",
+        );
         let mut event = Vec::new();
         write_event(&mut event, None, &era::encoded(&self.id, Err(error.into())));
         (!self.listens && self.work.is_some()).then(|| event.into())

@@ -115,8 +115,8 @@ impl HttpService {
             _ => Err(Refusal::method_not_allowed("This endpoint takes POST, GET and DELETE")),
         };
         let mut response = outcome.unwrap_or_else(Into::into);
-        if let Some(expiry) = caller.as_ref().and_then(Caller::expiry) {
-            response.body_mut().end_at(expiry);
+        if let Some(caller) = &caller {
+            response.body_mut().end_with(caller);
         }
         guard::write(&self.server, caller.as_ref(), &mut response);
         origin::share_with(cors, &mut response);

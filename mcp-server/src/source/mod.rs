@@ -25,7 +25,7 @@ pub(crate) use self::{
     mounted::{DynSource, SourceEntry},
 };
 use crate::{
-    Context, Error, IntoPromptResult, IntoResourceResult, IntoToolResult, Response, Result,
+    Caller, Context, Error, IntoPromptResult, IntoResourceResult, IntoToolResult, Response, Result,
     dispatch,
 };
 
@@ -198,10 +198,10 @@ pub trait Source: Send + Sync + 'static {
         async move { Source::call_method(inner_of(self, "call_method")?, ctx).await }
     }
 
-    /// What the model should know of this source. A client gets it as it connects, after the
+    /// What the model of `caller` should know of this source. A client gets it as it connects, after the
     /// server's own instructions.
-    fn instructions(&self) -> Option<String> {
-        Source::instructions(self.inner()?)
+    fn instructions(&self, caller: Option<&Caller>) -> Option<String> {
+        Source::instructions(self.inner()?, caller)
     }
 
     /// The settings of the extensions that this source has now, by their ids. A client gets them as

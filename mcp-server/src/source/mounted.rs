@@ -14,7 +14,8 @@ use serde_json::json;
 
 use super::{Arguments, Claims, Cursor, Definition, Kind, Page, Source};
 use crate::{
-    Context, Response, Result, asking::nested, catalog::Catalog, dispatch, middleware::Layers,
+    Caller, Context, Response, Result, asking::nested, catalog::Catalog, dispatch,
+    middleware::Layers,
 };
 
 /// The routes and sources of a [`Router`](crate::Router), as one [`Source`] for another to wrap.
@@ -93,8 +94,8 @@ impl Source for Mounted {
         dispatch::source_method(&self.catalog, &ctx.round).await.map(Response)
     }
 
-    fn instructions(&self) -> Option<String> {
-        self.catalog.instructions(None)
+    fn instructions(&self, caller: Option<&Caller>) -> Option<String> {
+        self.catalog.instructions(None, caller)
     }
 
     fn extensions(&self) -> JsonObject {
@@ -137,7 +138,7 @@ pub(crate) trait DynSource: Send + Sync {
     fn watch(self: Arc<Self>, ctx: Context, uri: String) -> Work<bool>;
     fn call_method(self: Arc<Self>, ctx: Context) -> Work<Response>;
     fn tools_tag(&self, ctx: &Context) -> Option<String>;
-    fn instructions(&self) -> Option<String>;
+    fn instructions(&self, caller: Option<&Caller>) -> Option<String>;
     fn extensions(&self) -> JsonObject;
     fn is_ready(&self) -> bool;
 }
@@ -200,8 +201,8 @@ impl<S: Source> DynSource for S {
         Source::tools_tag(self, ctx)
     }
 
-    fn instructions(&self) -> Option<String> {
-        Source::instructions(self)
+    fn instructions(&self, caller: Option<&Caller>) -> Option<String> {
+        Source::instructions(self, caller)
     }
 
     fn extensions(&self) -> JsonObject {

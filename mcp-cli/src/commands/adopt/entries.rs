@@ -10,13 +10,13 @@ use mcplane::{
     host::{Config, LockFile, Review},
     protocol::JsonObject,
 };
+use mcplane_support::file::{self, Access};
 use serde_json::{Value, json};
 
 use crate::{
     args::Application,
     commands::install::{command_entry, own_program},
     failure::{Failure, Result},
-    files::{self, Access},
     host_file::HostFile,
     output, trust,
 };
@@ -258,7 +258,7 @@ impl Move {
             [(GATEWAY, Some(&entry))].into_iter().chain(names.iter().map(|it| (*it, None))),
         )?;
         let write = |path: PathBuf, bytes: &[u8]| {
-            files::replace(&path, bytes, Access::Private)
+            file::replace(&path, bytes, Access::Private)
                 .map_err(|error| self.host.fault(format!("{path:?} cannot be written: {error}")))
         };
         // The entries may hold keys, and git may have been told to ignore only the host's file.

@@ -9,7 +9,7 @@ mod types;
 use std::{fs, path::Path};
 
 use mcplane::host::LockFile;
-use mcplane_runtime::text_file;
+use mcplane_support::text_file;
 use serde::Serialize;
 use serde_json::{Value, json};
 

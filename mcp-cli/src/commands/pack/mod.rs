@@ -15,10 +15,11 @@ use zip::{CompressionMethod, ZipWriter, write::SimpleFileOptions};
 
 use self::registry::Listing;
 use super::install::is_runner;
+use mcplane_support::file::{self, Access};
+
 use crate::{
     args::{Options, Pack},
     failure::{Failure, Result},
-    files::{self, Access},
     output::{self, count},
 };
 
@@ -226,7 +227,7 @@ pub async fn run(options: &Options, pack: Pack) -> Result {
     add_start(&mut manifest, &pack, &entry_point, arguments);
     let bundle = archive(&manifest, &contents)?;
     let write = |path: &Path, bytes: &[u8]| {
-        files::replace(path, bytes, Access::Usual)
+        file::replace(path, bytes, Access::Usual)
             .map_err(|error| Failure::usage(format!("{path:?} cannot be written: {error}")))
     };
     write(&pack.output, &bundle)?;

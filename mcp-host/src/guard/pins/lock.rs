@@ -13,16 +13,20 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
-    io::{self, Write},
+    fs, io,
     path::PathBuf,
     sync::{Arc, Mutex},
-    time::SystemTime,
 };
 
 use mcplane_client::Client;
 use mcplane_core::json;
-use mcplane_runtime::{file::retry_while_locked, secrets::Secrets, task::lock, text_file};
+use mcplane_runtime::task::lock;
+use mcplane_support::{
+    file::{self, Access, retry_while_locked},
+    follow::Stamp,
+    secrets::Secrets,
+    text_file,
+};
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
@@ -33,9 +37,6 @@ use crate::{
     error::{Result, without_secrets},
     upstream::{ListKind, Lists},
 };
-
-/// Changes whenever the file does.
-pub(crate) type Stamp = (Option<SystemTime>, u64, u64);
 
 /// The file as it was last read.
 #[derive(Debug)]
@@ -129,12 +130,7 @@ impl LockFile {
     }
 
     pub(crate) fn stamp(&self) -> Option<Stamp> {
-        let about = self.0.path.metadata().ok()?;
-        #[cfg(unix)]
-        let inode = std::os::unix::fs::MetadataExt::ino(&about);
-        #[cfg(not(unix))]
-        let inode = 0;
-        Some((about.modified().ok(), about.len(), inode))
+        Stamp::of(&self.0.path)
     }
 
     fn fault(&self, kind: io::ErrorKind, cause: impl std::fmt::Display) -> io::Error {
@@ -270,17 +266,10 @@ impl LockFile {
         let mut pins = Pins::clone(&self.read_anew()?.pins);
         edit(&mut pins);
         let servers: Value = pins.iter().map(|(name, pin)| (name, json!(**pin))).collect();
-        let mut file = json!({ "format": 2 });
-        file["servers"] = json::settled(servers);
-        let text = format!("{file:#}\n");
-        let write = || {
-            let mut draft =
-                tempfile::Builder::new().make_in(folder, |name| fs::File::create_new(name))?;
-            draft.write_all(json::visible(&text).as_bytes())?;
-            draft.as_file().sync_all()?;
-            let draft = draft.into_temp_path();
-            retry_while_locked(|| fs::rename(&draft, &path))
-        };
-        Ok(write().map_err(|error| self.fault(error.kind(), error))?)
+        let mut contents = json!({ "format": 2 });
+        contents["servers"] = json::settled(servers);
+        let text = json::visible(&format!("{contents:#}\n"));
+        let written = file::replace(&path, text.as_bytes(), Access::Usual);
+        Ok(written.map_err(|error| self.fault(error.kind(), error))?)
     }
 }

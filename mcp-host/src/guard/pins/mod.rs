@@ -14,9 +14,9 @@ use std::{
 
 use mcplane_client::Client;
 use mcplane_core::{json, types::JsonObject};
-use mcplane_runtime::secrets::Secrets;
 use mcplane_schema::pointer::step;
 use mcplane_skills::Skill;
+use mcplane_support::secrets::Secrets;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -63,9 +63,10 @@ async fn initialize(
     Post { server, accepts, parts, .. }: Post,
     incoming: Incoming,
 ) -> Result<Response, Refusal> {
-    let (session, response) = legacy::Handshake::open(&server, &incoming).map_err(|error| {
-        Refusal::error(StatusCode::BAD_REQUEST, Some(incoming.id.clone()), error)
-    })?;
+    let (session, response) =
+        legacy::Handshake::open(&server, &incoming, caller(&parts)).map_err(|error| {
+            Refusal::error(StatusCode::BAD_REQUEST, Some(incoming.id.clone()), error)
+        })?;
     let id = server
         .endpoint()
         .sessions

@@ -151,7 +151,7 @@ impl HttpSession {
             record
                 .watched
                 .into_iter()
-                .for_each(|uri| self.era.watcher.watch(Change::Resource(uri)));
+                .for_each(|uri| self.era.watcher.watch(Change::Resource(uri), None));
             activity.serial = serial;
         }
         Ok(())

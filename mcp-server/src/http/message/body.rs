@@ -10,14 +10,16 @@ use std::{
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use mcplane_runtime::task::after;
+use mcplane_runtime::task::{BoxFuture, after};
 use tokio::time::{Instant, Sleep};
+
+use crate::Caller;
 
 /// Where a stream's bytes come from.
 pub(crate) trait EventSource: Send + 'static {
     fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>>;
 
-    /// What to say if the stream ends because its token has expired.
+    /// What to say if the stream ends because its token has expired or been revoked.
     fn last_event(&self) -> Option<Bytes> {
         None
     }
@@ -32,7 +34,8 @@ enum Kind {
         source: Box<dyn EventSource>,
         silence: Pin<Box<Sleep>>,
         longest_silence: Duration,
-        expiry: Option<Pin<Box<Sleep>>>,
+        /// Resolves when the credentials of its caller no longer hold.
+        expiry: Option<BoxFuture<'static, ()>>,
     },
 }
 
@@ -47,12 +50,17 @@ impl HttpBody {
         Self(Kind::Events { source: Box::new(source), silence, longest_silence, expiry: None })
     }
 
-    /// Ends a stream when its caller's credentials expire.
-    pub(crate) fn end_at(&mut self, moment: SystemTime) {
-        if let Kind::Events { expiry, .. } = &mut self.0 {
-            let left = moment.duration_since(SystemTime::now()).unwrap_or_default();
-            *expiry = Some(Box::pin(tokio::time::sleep_until(after(Instant::now(), left))));
-        }
+    /// Ends a stream when the credentials of `caller` expire or are revoked.
+    pub(crate) fn end_with(&mut self, caller: &Caller) {
+        let Kind::Events { expiry, .. } = &mut self.0 else { return };
+        let left = caller
+            .expiry()
+            .map(|moment| moment.duration_since(SystemTime::now()).unwrap_or_default());
+        let deadline = after(Instant::now(), left.unwrap_or(Duration::MAX));
+        let revocation = caller.revocation().cloned().unwrap_or_default();
+        *expiry = Some(Box::pin(async move {
+            let _ = tokio::time::timeout_at(deadline, revocation.wait()).await;
+        }));
     }
 }
 

@@ -1,20 +1,25 @@
 //! Enforces a sandbox. Landlock confines files and signals, and a seccomp filter refuses the system calls
 //! that Landlock does not look at. Neither needs root, and every descendant inherits both.
 
-use std::{collections::BTreeMap, io, os::unix::process::CommandExt, path::Path};
+use std::{
+    collections::BTreeMap,
+    io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
     RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
-use mcplane_client::Command;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
 
-use super::{Grants, modes::Handover};
+use crate::{Grants, modes::Handover};
 
 /// The first that can keep a process from signalling others. It came with Linux 6.12.
 const LANDLOCK: ABI = ABI::V6;
@@ -171,7 +176,7 @@ fn system_call_filter(grants: &Grants) -> Result<BpfProgram, seccompiler::Backen
 /// Has the child confine itself between its fork and its start.
 #[allow(unsafe_code)]
 fn confine_at_start(
-    command: &mut std::process::Command,
+    command: &mut Command,
     rules: RulesetCreated,
     filter: BpfProgram,
     mut modes: Handover,
@@ -202,33 +207,39 @@ fn confine_at_start(
     unsafe { command.pre_exec(confine) };
 }
 
-/// `has_own` says whether the entry sets a variable itself.
-pub(super) fn enforce(
-    mut command: Command,
-    grants: Grants,
-    has_own: &dyn Fn(&str) -> bool,
-) -> Result<Command, String> {
-    let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-    let temporary =
-        tempfile::Builder::new().prefix("mcplane-sandbox-").permissions(permissions).tempdir();
-    let temporary = temporary.map_err(|error| format!("it has no temporary folder: {error}"))?;
-    let rules = file_rules(&grants, temporary.path())?;
-    let filter = system_call_filter(&grants).map_err(|error| error.to_string())?;
-    // Many programs fail if they cannot look for their settings in the home folder.
-    for name in ["HOME", "TMPDIR", "TMP", "TEMP"].into_iter().filter(|name| !has_own(name)) {
-        command = command.env(name, temporary.path());
+/// Grants that are ready to be enforced. Keep it until the child has ended, since dropping it removes the
+/// child's temporary folder.
+pub struct Confinement {
+    rules: RulesetCreated,
+    filter: BpfProgram,
+    writable: Vec<PathBuf>,
+    temporary: tempfile::TempDir,
+}
+
+impl Confinement {
+    /// Prepares it, or says why this system cannot enforce `grants`.
+    pub fn new(grants: Grants) -> Result<Self, String> {
+        let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let temporary =
+            tempfile::Builder::new().prefix("mcplane-sandbox-").permissions(permissions).tempdir();
+        let temporary =
+            temporary.map_err(|error| format!("it has no temporary folder: {error}"))?;
+        let rules = file_rules(&grants, temporary.path())?;
+        let filter = system_call_filter(&grants).map_err(|error| error.to_string())?;
+        let mut writable = grants.write;
+        writable.push(temporary.path().canonicalize().map_err(|error| error.to_string())?);
+        Ok(Self { rules, filter, writable, temporary })
     }
-    let mut writable = grants.write;
-    writable.push(temporary.path().canonicalize().map_err(|error| error.to_string())?);
-    Ok(command.prepare(move |command| {
-        // The folder is removed once the child has ended and this is dropped.
-        let _kept = &temporary;
-        confine_at_start(
-            command,
-            rules.try_clone()?,
-            filter.clone(),
-            Handover::new(writable.clone())?,
-        );
+
+    /// The child's own temporary folder.
+    pub fn temporary_folder(&self) -> &Path {
+        self.temporary.path()
+    }
+
+    /// Has `command` confine itself as it starts.
+    pub fn apply(&self, command: &mut Command) -> io::Result<()> {
+        let modes = Handover::new(self.writable.clone())?;
+        confine_at_start(command, self.rules.try_clone()?, self.filter.clone(), modes);
         Ok(())
-    }))
+    }
 }
