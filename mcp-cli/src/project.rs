@@ -7,8 +7,9 @@ use mcplane::{
         ClientBuilder, Direction,
         oauth::{FileTokens, OAuth},
     },
-    host::{self, Config, Host, HostBuilder, Policy, ServerConfig},
+    host::{Config, Host, HostBuilder, LockFile, Policy, ServerConfig},
 };
+use mcplane_support::secrets::redact;
 use serde_json::Value;
 
 use crate::{
@@ -31,10 +32,23 @@ pub fn with_logins(server: ServerConfig) -> ServerConfig {
 /// A configuration, with the rules of the command line.
 pub struct Project {
     pub config: Config,
-    pub lock_path: PathBuf,
+    /// A server of the command line has none.
+    pub lock_path: Option<PathBuf>,
 }
 
 impl Project {
+    /// Fails for a server whose command, URL or sandbox is not the one that was approved.
+    pub fn may_start(&self, server: &ServerConfig) -> Result {
+        let Some(file) = self.lock_path.as_ref().map(LockFile::new) else { return Ok(()) };
+        let Some(review) = file.review_source(server)? else { return Ok(()) };
+        let differences = Vec::from_iter(review.differences.iter().map(ToString::to_string));
+        Err(Failure::found(format!(
+            "the server {:?} is not started until `mcplane lock` approves this:\n{}",
+            server.name(),
+            differences.join("\n")
+        )))
+    }
+
     pub fn server(&self, name: &str) -> Result<&ServerConfig> {
         let servers = self.config.servers.iter();
         match servers.clone().find(|server| server.name() == name) {
@@ -49,7 +63,7 @@ impl Project {
 
 pub fn trace(direction: Direction, line: &str, secrets: &[String]) {
     let mut message = mcplane_core::json::parse(line).unwrap_or_else(|_| Value::from(line));
-    host::redact(&mut message, secrets);
+    redact(&mut message, secrets);
     output::note(format!("{} {message}", if direction == Direction::Sent { "->" } else { "<-" }));
 }
 
@@ -77,7 +91,7 @@ impl Options {
         };
         let mut config = self.complete(config);
         config.warnings.drain(..).for_each(|it| output::note(format!("warning: {it}")));
-        Ok(Project { config, lock_path: path.with_file_name("mcplane.lock") })
+        Ok(Project { config, lock_path: Some(path.with_file_name("mcplane.lock")) })
     }
 
     pub fn tune(&self, client: ClientBuilder, secrets: Vec<String>) -> ClientBuilder {
@@ -96,9 +110,10 @@ impl Options {
 
     pub fn host(&self, Project { config, lock_path }: Project) -> HostBuilder {
         let secrets = config.servers.iter().flat_map(ServerConfig::secrets).collect();
-        Host::builder("mcplane", VERSION)
-            .config(config)
-            .lock_file(lock_path)
+        let host = Host::builder("mcplane", VERSION).config(config);
+        lock_path
+            .into_iter()
+            .fold(host, HostBuilder::lock_file)
             .clients(|client| self.tune(client, secrets))
     }
 }

@@ -7,9 +7,10 @@ use std::{
 
 use mcplane::{
     apps,
-    client::{Client, ClientBuilder, Command},
-    host::{self, Policy, ServerConfig},
+    client::{Client, ClientBuilder},
+    host::ServerConfig,
 };
+use mcplane_support::secrets::redact;
 use serde_json::Value;
 
 use crate::{
@@ -25,8 +26,7 @@ const LAST_LINES: usize = 20;
 pub struct Aim {
     pub server: ServerConfig,
     pub client: ClientBuilder,
-    command: Option<Command>,
-    pub policy: Policy,
+    is_typed: bool,
     /// Present for a server of the configuration.
     pub project: Option<Project>,
     pub traces: bool,
@@ -42,8 +42,7 @@ impl Options {
         Aim {
             server,
             client,
-            command: None,
-            policy: self.policy(),
+            is_typed: false,
             project: None,
             traces: self.trace,
             stderr: Arc::default(),
@@ -81,11 +80,7 @@ impl Options {
         let missing =
             || Failure::usage("name a server: -- COMMAND ARGS…, --url URL or --server NAME");
         let (program, args) = words.split_first().ok_or_else(missing)?;
-        // What the user has typed gets their whole environment, as in a shell.
-        Ok(Aim {
-            command: Some(Command::new(program).args(args)),
-            ..self.aim(ServerConfig::command("server", program))
-        })
+        Ok(Aim { is_typed: true, ..self.aim(ServerConfig::typed("server", program).args(args)) })
     }
 }
 
@@ -104,12 +99,15 @@ impl Aim {
         }
     }
 
-    async fn connect(&self, client: ClientBuilder) -> Result<Client> {
-        let keep = self.keep_stderr();
-        match &self.command {
-            Some(command) => Ok(client.spawn(command.clone().on_stderr(keep)).await?),
-            None => Ok(self.server.clone().on_stderr(keep).connect(client).await?),
-        }
+    pub fn may_start(&self) -> Result {
+        self.project
+            .as_ref()
+            .map_or(Ok(()), |project| project.may_start(project.server(self.server.name())?))
+    }
+
+    /// What a person knows the server as.
+    pub fn label(&self) -> &str {
+        if self.is_typed { "the server" } else { self.server.name() }
     }
 
     /// Connects `client`, does `work`, and waits for the server to end.
@@ -118,9 +116,10 @@ impl Aim {
         client: ClientBuilder,
         work: impl AsyncFnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
+        self.may_start()?;
         let outcome = async {
-            let name = if self.command.is_some() { "the server" } else { self.server.name() };
-            let client = progress::starting(name, self.connect(client)).await?;
+            let server = self.server.clone().on_stderr(self.keep_stderr());
+            let client = progress::starting(self.label(), server.connect(client)).await?;
             let outcome = work(&client).await;
             progress::clear();
             client.close().await;
@@ -152,6 +151,6 @@ impl Aim {
 
 fn redacted(text: &str, secrets: &[String]) -> String {
     let mut text = Value::from(text);
-    host::redact(&mut text, secrets);
+    redact(&mut text, secrets);
     text.as_str().unwrap_or_default().to_owned()
 }

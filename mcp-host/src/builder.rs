@@ -12,15 +12,22 @@ use tokio::task::JoinSet;
 
 use crate::{
     Config, ConfigError, Host, LockFile, Policy, ServerConfig, User,
+    audit::Audit,
     config::Keys,
     error::Result,
+    exit::Exit,
     gateway,
-    guard::{Audit, BUILTIN, Guard, Home, Mode},
+    names::BUILTIN,
+    pipeline::Pipeline,
     reload::Fixed,
-    upstream::ListKind,
+    servers::{Pinning, Servers},
+    upstream::{ListKind, People, Shared},
+    user::LocalUser,
 };
 
-/// How long a gateway waits for its servers before it serves.
+/// How many connections for single people a host has at most, unless it is told.
+const MOST_CONNECTIONS: usize = 128;
+/// How long a gateway waits for its unpinned servers before it serves.
 const START_TIME: Duration = Duration::from_secs(5);
 /// How deep a server's message may nest. A list is read entry by entry, so with this much room an entry
 /// that is too deep to decode costs only itself.
@@ -39,8 +46,10 @@ pub struct HostBuilder {
     fixed: Fixed,
     lock_file: Option<LockFile>,
     audit_file: Option<PathBuf>,
-    home: Home,
-    mode: Mode,
+    user: LocalUser,
+    is_pin_needed: bool,
+    idle_time: Option<Duration>,
+    max_connections: usize,
     search: Option<Search>,
     max_result: Option<usize>,
 }
@@ -49,32 +58,21 @@ impl Host {
     /// Starts to describe a host. Servers are told its name and version.
     pub fn builder(name: impl Into<String>, version: impl Into<String>) -> HostBuilder {
         let client = Client::builder(name, version).limits(Limits::default().nesting(NESTING));
-        let (
-            builtin,
-            servers,
-            policy,
-            keys,
-            fixed,
-            lock_file,
-            audit_file,
-            home,
-            mode,
-            search,
-            max_result,
-        ) = Default::default();
         HostBuilder {
             client,
-            builtin,
-            servers,
-            policy,
-            keys,
-            fixed,
-            lock_file,
-            audit_file,
-            home,
-            mode,
-            search,
-            max_result,
+            builtin: None,
+            servers: Vec::new(),
+            policy: Policy::new(),
+            keys: Keys::default(),
+            fixed: Fixed::default(),
+            lock_file: None,
+            audit_file: None,
+            user: LocalUser::default(),
+            is_pin_needed: false,
+            idle_time: None,
+            max_connections: MOST_CONNECTIONS,
+            search: None,
+            max_result: None,
         }
     }
 }
@@ -94,15 +92,17 @@ impl HostBuilder {
     /// under `apiKeys` in the configuration. Call it after [`config`](Self::config), and pass the
     /// result to `ServerBuilder::auth`. A [reload](Host::reload) replaces the keys.
     pub fn api_keys(&mut self) -> Result<Auth, ConfigError> {
+        if let Some(fault) = self.keys.clone().take_faults().into_iter().next() {
+            return Err(fault);
+        }
         let live = self.fixed.keys.get_or_insert_default();
-        live.set(self.keys.verifier()?);
+        live.set(&self.keys);
         Ok(Auth::unpublished(live.clone()))
     }
 
-    /// Starts no server that has no pin, or whose command or URL is not the pinned one. Such a server
-    /// starts as soon as the lock file has it.
+    /// Starts no server that has no pin. Such a server starts as soon as the lock file has it.
     pub fn pinned_only(mut self) -> Self {
-        self.mode.is_pin_needed = true;
+        self.is_pin_needed = true;
         self
     }
 
@@ -161,33 +161,33 @@ impl HostBuilder {
 
     /// Sets the [`User`] who approves calls and answers the servers' questions.
     pub fn user(mut self, user: impl User) -> Self {
-        self.home.user = Some(Box::new(user));
+        self.user.user = Some(Box::new(user));
         self
     }
 
     /// Lets servers ask `model` for completions, each with the user's approval.
     pub fn sampling(mut self, model: impl Model) -> Self {
-        self.home.model = Some(Box::new(model));
+        self.user.model = Some(Box::new(model));
         self
     }
 
     /// Tells servers to work in these `file://` URIs.
     pub fn roots(mut self, uris: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.home.roots.extend(uris.into_iter().map(Root::new));
+        self.user.roots.extend(uris.into_iter().map(Root::new));
         self
     }
 
     /// Tells servers that the program shows their views (MCP Apps), as a gateway always does. Pass a view's
     /// own requests on with [`Host::request`], which alone can call a tool that only views may call.
     pub fn apps(mut self) -> Self {
-        self.home.shows_views = true;
+        self.user.shows_views = true;
         self
     }
 
     /// Gives `report` the progress of the host's own requests, with the name of the server. It must not
     /// block.
     pub fn on_progress(mut self, report: impl Fn(&str, Progress) + Send + Sync + 'static) -> Self {
-        self.home.on_progress = Some(Box::new(report));
+        self.user.on_progress = Some(Box::new(report));
         self
     }
 
@@ -205,7 +205,14 @@ impl HostBuilder {
     /// A call, a question, a task and a subscription all count as use. A server that has no pin starts
     /// at once, and one that has [state](ServerConfig::keep_running) is never stopped.
     pub fn lazy(mut self, idle_time: Duration) -> Self {
-        self.mode.idle_time = Some(idle_time);
+        self.idle_time = Some(idle_time);
+        self
+    }
+
+    /// Sets how many processes and sessions a gateway may have for [single people](crate::Share), over all its
+    /// servers. The one that has been idle for longest makes room for a new one. Default: 128.
+    pub fn max_connections(mut self, most: usize) -> Self {
+        self.max_connections = most;
         self
     }
 
@@ -239,15 +246,15 @@ impl HostBuilder {
     pub async fn start(self) -> Result<Host> {
         let lists: &[_] = if self.fixed.only.is_some() { &[] } else { &ListKind::ALL };
         let host = self.launch(false)?;
-        host.guard.started(lists).await;
+        host.pipeline.servers.started(lists).await;
         guarded(host).await
     }
 
     /// Starts the host, and makes `server` offer all that it has, under its policy, pins and audit.
     /// Approvals and servers' questions go to whoever made the call.
     ///
-    /// It waits five seconds at most for servers to start. A slower one that is pinned is listed from its
-    /// pin, and calls wait for it. Any other joins later.
+    /// A pinned server is listed from its pin at once, and calls wait for it. For the others it waits five
+    /// seconds at most, and a slower one joins later.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]
@@ -274,14 +281,14 @@ impl HostBuilder {
     /// ```
     pub async fn gateway(self, server: ServerBuilder) -> Result<(Host, Server)> {
         let host = self.launch(true)?;
-        let _ = tokio::time::timeout(START_TIME, host.guard.started(&ListKind::ALL)).await;
+        let _ = tokio::time::timeout(START_TIME, host.pipeline.servers.unpinned_started()).await;
         let host = guarded(host).await?;
         let server = gateway::serve(&host, server, &mut lock(&host.tasks))
             .map_err(|error| ConfigError::new(error.to_string()))?;
         Ok((host, server))
     }
 
-    fn launch(mut self, relays: bool) -> Result<Host> {
+    fn launch(mut self, is_gateway: bool) -> Result<Host> {
         if let Some(server) = self.builtin {
             let mut builtin = ServerConfig::in_process(BUILTIN, server);
             builtin.is_built_in = true;
@@ -295,20 +302,27 @@ impl HostBuilder {
             .chain(self.audit_file.clone())
             .collect();
         let plan = self.fixed.plan(self.servers, self.policy, &self.keys)?;
-        if let Some(path) = &self.audit_file {
-            self.home.audit = Audit::open(path)?;
-        }
+        let exit = Exit::default();
+        let audit = self.audit_file.map(|path| Audit::open(&path, exit.clone())).transpose()?;
+        let shared = Shared {
+            client: self.client,
+            user: self.user,
+            audit: audit.unwrap_or_default(),
+            exit,
+            is_gateway,
+            idle_time: self.idle_time,
+            people: People::new(self.max_connections),
+            has_several_people: false.into(),
+            closing: Default::default(),
+            open_connections: Default::default(),
+        };
+        let servers =
+            Arc::new(Servers::new(shared, Pinning::read(self.lock_file, self.is_pin_needed)?));
         let mut tasks = JoinSet::new();
-        let guard = Guard::new(
-            self.client,
-            Mode { relays, ..self.mode },
-            self.lock_file,
-            self.home,
-            &mut tasks,
-        )?;
-        guard.apply(plan, &mut tasks)?;
+        servers.apply(plan, &mut tasks)?;
+        tasks.spawn(servers.clone().follow_lock_file(self.fixed.follower.clone()));
         Ok(Host {
-            guard,
+            pipeline: Arc::new(Pipeline::new(servers, self.fixed.keys.clone())),
             tasks: Arc::new(tasks.into()),
             fixed: Arc::new(self.fixed),
             search: self.search,
@@ -318,11 +332,11 @@ impl HostBuilder {
 }
 
 /// A misspelt guard would let everything through. Only the program's own rules fail the start,
-/// since a file may name servers and tools that have left it.
+/// since a file may name servers and tools that have left it. What a file's seems to be meant for is stopped.
 async fn guarded(host: Host) -> Result<Host> {
     let catalog = host.catalog();
     let own: HashSet<_> = host.fixed.policy.guards().collect();
-    host.guard.warn_of_idle_rules();
+    host.pipeline.servers.catalog.warn_of_idle_rules();
     let Some(guard) =
         catalog.idle_rules().iter().find(|it| it.is_surely_wrong && own.contains(&*it.rule))
     else {

@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 use crate::{
     Catalog, Explanation, HostError, Kind, Review, Watch,
     error::Result,
-    guard::{Address, Guard, Request},
+    pipeline::{Address, Pipeline, Request},
     reload::Fixed,
     upstream::ListKind,
 };
@@ -60,7 +60,7 @@ use crate::{
 /// dropped.
 #[derive(Clone)]
 pub struct Host {
-    pub(crate) guard: Arc<Guard>,
+    pub(crate) pipeline: Arc<Pipeline>,
     pub(crate) tasks: Arc<Mutex<JoinSet<()>>>,
     pub(crate) fixed: Arc<Fixed>,
     pub(crate) search: Option<Search>,
@@ -127,13 +127,13 @@ impl Host {
     /// # Ok(()) }
     /// ```
     pub fn catalog(&self) -> Arc<Catalog> {
-        self.guard.catalog()
+        self.pipeline.servers.catalog.snapshot()
     }
 
     /// Waits until `is_wanted` returns `true` for the catalog, and returns that catalog. It may be
     /// the present one.
     pub async fn catalog_when(&self, mut is_wanted: impl FnMut(&Catalog) -> bool) -> Arc<Catalog> {
-        let mut changes = self.guard.changes();
+        let mut changes = self.pipeline.servers.catalog.changes();
         loop {
             let catalog = self.catalog();
             if is_wanted(&catalog) {
@@ -145,7 +145,7 @@ impl Host {
 
     /// Fetches every server's lists again. Use it for servers that change without announcing it.
     pub async fn refresh(&self) {
-        self.guard.refresh(|_| true, &ListKind::ALL).await;
+        self.pipeline.servers.refresh(|_| true, &ListKind::ALL).await;
     }
 
     /// Calls the tool that the catalog shows as `name`, under the policy and the pins.
@@ -181,11 +181,8 @@ impl Host {
     /// The same with arguments that are well-formed JSON, and the result as JSON text.
     pub(crate) async fn call_with_json(&self, name: &str, arguments: &str) -> Result<String> {
         let params = format!(r#"{{"name":{},"arguments":{arguments}}}"#, json!(name));
-        Ok(self
-            .guard
-            .request(&Request::new(Address::Catalog, method::CALL_TOOL, params))
-            .await?
-            .text)
+        let request = Request::new(Address::Catalog, method::CALL_TOOL, &params);
+        Ok(Box::pin(self.pipeline.request(&request)).await?.text)
     }
 
     /// Reads a resource. One that shows signs of poisoning needs the user's approval.
@@ -275,14 +272,14 @@ impl Host {
         skill: &Arc<Skill>,
         uri: &str,
     ) -> Result<ResourceContents> {
-        let (address, params) =
-            (Address::Server(server.to_owned()), json!({ "uri": uri }).to_string());
-        let request = Request {
-            skill: Some(skill.clone()),
-            ..Request::new(address, method::READ_RESOURCE, params)
-        };
-        let read = decode(&self.guard.request(&request).await?.text)?;
-        skill.verify(uri, read).map_err(|error| HostError::BadResult(error.to_string()))
+        let params = json!({ "uri": uri }).to_string();
+        let request = Request::new(Address::Server(server), method::READ_RESOURCE, &params);
+        let request = Request { skill: Some(skill), ..request };
+        let read: ReadResourceResult =
+            decode(&Box::pin(self.pipeline.request(&request)).await?.text)?;
+        // The pipeline has verified it, before it hid any secret in it.
+        let file = read.contents.into_iter().next();
+        file.ok_or_else(|| HostError::BadResult(format!("{} has no contents", quote(uri))))
     }
 
     /// Makes any request of `server` under the policy and the pins: a call, read, prompt or completion,
@@ -296,10 +293,11 @@ impl Host {
         method: &str,
         params: impl Serialize,
     ) -> Result<T> {
-        let request = Request::new(Address::Server(server.to_owned()), method, encode(params)?);
-        let result = match self.guard.list(server, method).await {
-            Some(list) => list?,
-            None => self.guard.request(&request).await?.text,
+        let params = encode(params)?;
+        let request = Request::new(Address::Server(server), method, &params);
+        let result = match self.pipeline.list(server, &request).await? {
+            Some(list) => list,
+            None => Box::pin(self.pipeline.request(&request)).await?.text,
         };
         decode(&result)
     }
@@ -335,29 +333,32 @@ impl Host {
         params: impl Serialize,
         caller: Option<Caller>,
     ) -> Result<Explanation> {
-        let request = Request::new(Address::Server(server.to_owned()), method, encode(params)?);
-        self.guard.explain(server, &Request { caller, ..request }).await
+        let params = encode(params)?;
+        let request = Request::new(Address::Server(server), method, &params);
+        self.pipeline.explain(&Request { caller: caller.as_ref(), ..request }).await
     }
 
     /// Watches a resource of `server`, until that server's connection ends.
     pub async fn watch(&self, server: &str, uri: &str) -> Result<Watch> {
         let params = json!({ "uri": uri }).to_string();
-        self.guard
-            .watch(&Request::new(Address::Server(server.to_owned()), method::SUBSCRIBE, params))
-            .await
+        let request = Request::new(Address::Server(server), method::SUBSCRIBE, &params);
+        Box::pin(self.pipeline.watch(&request)).await
     }
 
     /// Says how `server` differs from its pin. If it has no pin, all that it offers is a
     /// difference. This sends no request, so it does not read the server's views, and their pins
     /// stay as they are.
+    ///
+    /// A server whose command, URL or sandbox differs from its pin is not started, so its review has only that.
+    /// Once that is pinned the server starts, and a second review shows whatever else has changed.
     pub fn review(&self, server: &str) -> Result<Review> {
-        self.guard.review(server)
+        self.pipeline.servers.named(server)?.review(None)
     }
 
     /// Like [`review`](Self::review), but it also reads the server's views. It is for a host that
     /// [shows them](crate::HostBuilder::apps).
     pub async fn review_with_views(&self, server: &str) -> Result<Review> {
-        self.guard.review_with_views(server).await
+        self.pipeline.servers.review_with_views(server).await
     }
 
     /// Approves exactly what `review` showed. From then on, the host withholds anything of that
@@ -386,14 +387,14 @@ impl Host {
     /// # Ok(()) }
     /// ```
     pub fn pin(&self, review: &Review) -> Result<()> {
-        self.guard.pin(review)
+        self.pipeline.servers.pin(review)
     }
 
     /// Ends every connection, and waits until the child processes have ended.
     pub async fn close(&self) {
         let mut tasks = std::mem::take(&mut *lock(&self.tasks));
         tasks.shutdown().await;
-        self.guard.close().await;
+        self.pipeline.servers.close().await;
     }
 }
 

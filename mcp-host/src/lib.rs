@@ -1,31 +1,46 @@
 //! Puts many MCP servers in front of a language model, with a person in control.
 //!
+//! A program, an `agent` and a `gateway` all make their requests through the `pipeline`. That judges each by
+//! the `catalog`, which `servers` keeps up to date from the `policy`, the `pins` and what each `upstream` offers.
+//!
 //! This crate is a part of `mcplane`, which re-exports what programs may rely on.
 
 mod agent;
+mod audit;
 mod builder;
+mod catalog;
+mod check;
 mod config;
 mod error;
+mod exit;
 mod gateway;
-mod guard;
 mod host;
+mod names;
+mod pins;
+mod pipeline;
+mod policy;
 mod reload;
 mod results;
+mod scan;
+mod servers;
 mod upstream;
+mod user;
 
 pub use mcplane_model::Violation;
-pub use mcplane_support::{ConfigError, secrets::redact};
+pub use mcplane_support::ConfigError;
 
 pub use self::{
     agent::{Agent, Event},
     builder::HostBuilder,
-    config::{Config, Decision, Policy, Rate, Rule, Sandbox, ServerConfig},
-    error::HostError,
-    guard::{
-        Approval, Catalog, CatalogTool, Code, Difference, Explanation, Finding, Kind, LockFile,
-        Problem, Review, ServerState, Severity, Sign, User, Watch, Withheld, breaking_changes,
-        decisions_once_pinned, lint, pinned_lists, problems, scan_result, scan_tool,
-    },
+    catalog::{Catalog, CatalogTool, ServerState, Withheld, decisions_once_pinned},
+    check::{Code, Problem, Severity, problems},
+    config::{Config, Sandbox, ServerConfig, Share},
+    error::{HostError, Reason, Refusal},
     host::{Host, LoadedSkill},
+    pins::{Difference, Kind, LockFile, Review, breaking_changes, pinned_lists},
+    pipeline::{Explanation, Watch},
+    policy::{Decision, Policy, Rate, Rule},
+    scan::{Finding, Sign, scan_result, scan_tool},
     upstream::Status,
+    user::{Approval, User},
 };

@@ -1,28 +1,27 @@
 //! Makes a host's plan from its program's settings and a configuration, at the start and at each reload.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
     convert::Infallible,
     fmt,
-    io::Read,
+    fs::File,
+    io,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use mcplane_client::oauth::OAuth;
 use mcplane_core::json;
 use mcplane_runtime::task::lock;
+use mcplane_support::{follow::Follower, text_file};
 use tokio::task::spawn_blocking;
 
 use crate::{
     Config, ConfigError, Host, HostError, Policy, ServerConfig,
-    config::{Keys, LARGEST_FILE, LiveKeys},
+    config::{FOLDER, Keys, LARGEST_FILE, LiveKeys},
     error::Result,
-    guard::{BUILTIN, Plan, families},
+    names::{BUILTIN, families},
+    servers::Plan,
 };
-
-/// How often a file is read. It must be the same twice in a row, so that none is taken while it is written.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 /// What the program has said of its host, which no reload changes.
 #[derive(Default)]
@@ -37,6 +36,8 @@ pub(crate) struct Fixed {
     pub files: Vec<PathBuf>,
     /// Present once the program has asked for them.
     pub keys: Option<LiveKeys>,
+    /// Follows the lock file and the configuration.
+    pub follower: Follower,
 }
 
 impl Fixed {
@@ -49,6 +50,9 @@ impl Fixed {
     ) -> Result<Plan> {
         let secrets =
             servers.iter().flat_map(ServerConfig::secrets).chain(keys.secrets()).collect();
+        let personal = servers.iter().filter(|server| server.uses(FOLDER));
+        let people: BTreeSet<_> =
+            personal.filter_map(|server| server.people_folder.clone()).collect();
         let mut absent: Vec<_> = servers.extract_if(.., |server| server.is_disabled()).collect();
 
         let mut taken = HashSet::from([BUILTIN]);
@@ -76,8 +80,10 @@ impl Fixed {
             );
         }
         let completed = |server: ServerConfig| {
-            self.files.iter().fold(server.or_oauth(self.oauth.as_ref()), |server, file| {
-                server.protect(file.clone(), false)
+            let own = self.files.iter().map(|file| (file, false));
+            let protected = own.chain(people.iter().map(|folder| (folder, true)));
+            protected.fold(server.or_oauth(self.oauth.as_ref()), |server, (path, is_secret)| {
+                server.protect(path.clone(), is_secret)
             })
         };
         let absent = absent.iter().map(|server| server.name().to_owned()).collect();
@@ -86,15 +92,11 @@ impl Fixed {
 }
 
 /// The contents of a regular file. A pipe can be read only once.
-fn read(path: &Path) -> Result<Vec<u8>, String> {
-    let mut bytes = Vec::new();
-    match path.metadata() {
-        Ok(about) if !about.is_file() => Err("it is no regular file".into()),
-        _ => std::fs::File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-            .map_err(|error| format!("it cannot be read: {error}"))
-            .map(|_| bytes),
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is no regular file"));
     }
+    text_file::read(File::open(path)?, LARGEST_FILE)
 }
 
 impl Host {
@@ -117,31 +119,50 @@ impl Host {
     /// # Ok(()) }
     /// ```
     ///
-    /// The new policy and keys apply at once. A server whose entry is the same goes on running. A
-    /// server whose entry has changed or gone ends once it has answered its requests. If the reload
-    /// fails, as it does for an entry that has become unreadable, nothing changes.
+    /// The new policy and keys apply at once, also to the streams and calls that are open. A server whose entry is
+    /// the same goes on running. A server whose entry has changed or gone ends once it has answered its requests.
+    /// If the reload fails, as it does for an entry that has become unreadable, nothing changes, except that the
+    /// keys and scopes which `config` no longer has are taken away.
     pub fn reload(&self, config: Config) -> Result<()> {
-        let Fixed { servers, policy, has_last_word, keys, .. } = &*self.fixed;
-        let policy = if *has_last_word {
-            config.policy.merge(policy.clone())
+        let Config { servers, policy, mut warnings, mut api_keys } = config;
+        if let Err(error) = self.apply(servers, policy, &api_keys) {
+            self.narrow_keys(&api_keys);
+            return Err(error);
+        }
+        if let Some(keys) = &self.fixed.keys {
+            warnings.extend(
+                api_keys.take_faults().iter().map(|fault| format!("{fault}, so it lets nobody in")),
+            );
+            if keys.set(&api_keys) {
+                self.pipeline.servers.rights_have_changed();
+            }
+        }
+        warnings.iter().for_each(|it| tracing::warn!("{it}"));
+        Ok(())
+    }
+
+    fn apply(&self, servers: Vec<ServerConfig>, policy: Policy, keys: &Keys) -> Result<()> {
+        let fixed = &*self.fixed;
+        let policy = if fixed.has_last_word {
+            policy.merge(fixed.policy.clone())
         } else {
-            policy.clone().merge(config.policy)
+            fixed.policy.clone().merge(policy)
         };
-        let plan = self.fixed.plan(
-            [servers.clone(), config.servers].concat(),
-            policy,
-            &config.api_keys,
-        )?;
-        self.guard.new_fault(&plan).map_or(Ok(()), Err)?;
-        let verifier = keys.as_ref().map(|_| config.api_keys.verifier()).transpose()?;
+        let plan = fixed.plan([fixed.servers.clone(), servers].concat(), policy, keys)?;
+        self.pipeline.servers.new_fault(&plan).map_or(Ok(()), Err)?;
         let mut tasks = lock(&self.tasks);
         if tasks.is_empty() {
             return Err(HostError::Unavailable("the host is closed".into()));
         }
-        self.guard.apply(plan, &mut tasks)?;
-        keys.iter().zip(verifier).for_each(|(keys, verifier)| keys.set(verifier));
-        config.warnings.iter().for_each(|it| tracing::warn!("{it}"));
-        Ok(())
+        // What is taken away must be gone before any new rule could give it more.
+        self.narrow_keys(keys);
+        self.pipeline.servers.apply(plan, &mut tasks)
+    }
+
+    fn narrow_keys(&self, keys: &Keys) {
+        if self.fixed.keys.as_ref().is_some_and(|live| live.narrow(keys)) {
+            self.pipeline.servers.rights_have_changed();
+        }
     }
 
     /// [Reloads](Self::reload) the host within a second of each change of the file `path`, for as long as
@@ -169,37 +190,42 @@ impl Host {
         path: impl Into<PathBuf>,
         mut parse: impl FnMut(&[u8]) -> Result<Config, E>,
     ) -> Infallible {
-        let (path, mut seen, mut applied, mut warned) = (path.into(), None, None, None);
+        let path = path.into();
+        let (mut file, mut is_first) = (self.fixed.follower.follow(&path), true);
         loop {
-            tokio::time::sleep(LOOK_EVERY).await;
-            let place = path.clone();
-            let Ok(now) = spawn_blocking(move || read(&place)).await else { continue };
-            if seen.replace(now.clone()).as_ref() != Some(&now) {
-                continue;
-            }
-            let outcome = async {
-                let contents = now.map_err(|cause| format!("{}: {cause}", path.display()))?;
-                if applied.as_ref() != Some(&contents) {
-                    let (host, mut config) =
-                        (self.clone(), parse(&contents).map_err(|error| error.to_string())?);
-                    // The first reading only makes sure that no change was missed since the start.
-                    config.warnings.retain(|_| applied.is_some());
-                    let reloading = spawn_blocking(move || host.reload(config)).await;
-                    reloading
-                        .map_err(|error| error.to_string())?
-                        .map_err(|error| error.to_string())?;
-                    applied = Some(contents);
-                }
-                Ok::<_, String>(())
-            };
-            let fault = outcome.await.err();
-            if let Some(fault) = fault.as_ref().filter(|_| fault != warned) {
+            file.changed().await;
+            if let Err(fault) = self.reload_file(&path, &mut parse, is_first).await {
                 tracing::warn!(
                     "the last good configuration still holds: {}",
-                    json::one_line(fault)
+                    json::one_line(&fault)
                 );
             }
-            warned = fault;
+            is_first = false;
         }
+    }
+
+    /// The first reading only makes sure that no change was missed since the start, so it repeats no warning.
+    async fn reload_file<E: fmt::Display>(
+        &self,
+        path: &Path,
+        parse: &mut impl FnMut(&[u8]) -> Result<Config, E>,
+        is_first: bool,
+    ) -> Result<(), String> {
+        let place = path.to_owned();
+        let contents =
+            spawn_blocking(move || read(&place)).await.map_err(io::Error::other).flatten();
+        let contents =
+            contents.map_err(|error| format!("{}: it cannot be read: {error}", path.display()))?;
+        let mut config = parse(&contents).map_err(|error| error.to_string()).inspect_err(|_| {
+            if let Some(keys) = Keys::of_file(&contents, path) {
+                self.narrow_keys(&keys);
+            }
+        })?;
+        if is_first {
+            config.warnings.clear();
+        }
+        let host = self.clone();
+        let reloading = spawn_blocking(move || host.reload(config)).await;
+        reloading.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
     }
 }

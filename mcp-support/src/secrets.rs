@@ -88,13 +88,23 @@ impl Secrets {
 
     /// Each is also found as it would be written in a URL, or quoted by a common language.
     pub fn new(secrets: &[String]) -> Self {
+        Self::with_parts_of(Self::PART, secrets)
+    }
+
+    /// Like [`new`](Self::new), but only the whole of a secret counts. It is for data, which has much in
+    /// common with the parts of a URL or a connection string.
+    pub fn whole(secrets: &[String]) -> Self {
+        Self::with_parts_of(usize::MAX, secrets)
+    }
+
+    fn with_parts_of(length: usize, secrets: &[String]) -> Self {
         let mut parts = std::collections::HashSet::new();
         for secret in secrets.iter().filter(|secret| !secret.is_empty()) {
             // A path or a plain address has much in common with innocent ones.
             let is_place = secret.starts_with(['/', '~', '.'])
                 || secret.contains(":\\")
                 || (secret.contains("://") && !secret.contains(['@', '?']));
-            let part = if is_place { usize::MAX } else { Self::PART };
+            let part = if is_place { usize::MAX } else { length };
             for form in spellings(secret) {
                 parts.extend(form.as_bytes().windows(form.len().min(part)).map(Vec::from));
             }
@@ -105,6 +115,16 @@ impl Secrets {
             (!parts.is_empty())
                 .then(|| build().expect("a configuration is far too small to overflow it")),
         )
+    }
+
+    /// Whether it knows none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether `text` has one of them.
+    pub fn is_in(&self, text: &str) -> bool {
+        self.0.as_ref().is_some_and(|all| all.is_match(text))
     }
 
     /// `text` without the known secrets.

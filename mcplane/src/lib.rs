@@ -768,8 +768,8 @@ pub mod host {
     pub use mcplane_host::{
         Agent, Approval, Catalog, CatalogTool, Config, ConfigError, Decision, Difference, Event,
         Explanation, Finding, Host, HostBuilder, HostError, Kind, LoadedSkill, LockFile, Policy,
-        Rate, Review, Rule, Sandbox, ServerConfig, ServerState, Sign, Status, User, Watch,
-        Withheld, lint, redact, scan_result, scan_tool,
+        Rate, Reason, Refusal, Review, Rule, Sandbox, ServerConfig, ServerState, Share, Sign,
+        Status, User, Watch, Withheld,
     };
 
     /// Language models: one trait, the wire formats of three APIs, and a client for them.

@@ -35,6 +35,7 @@ async fn each_tenant_pages_through_its_own_invoices() {
 #[tokio::test]
 async fn no_host_would_refuse_its_schemas() {
     let (client, _) = testing::connect(&invoices::server().build().unwrap(), Era::Modern).await;
-    let findings = mcplane::host::lint(&client).await.unwrap();
+    let mut findings = mcplane_host::problems(&client).await.unwrap();
+    findings.retain(|it| it.code.severity() > mcplane_host::Severity::Note);
     assert!(findings.is_empty(), "{findings:?}");
 }

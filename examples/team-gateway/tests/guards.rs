@@ -29,7 +29,7 @@ const PROGRAM: &str = "team-gateway ADDRESS";
 
 /// The programs are copied too, since that user may have no way into the checkout.
 const SETUP: &str = r#"
-    mkdir -p bin home data/notes/drafts data/memory
+    mkdir -p bin home data/notes/drafts
     cp "$@" bin
     cp -R "$EXAMPLE/mcp.json" "$EXAMPLE/servers" .
     for name in repository private; do
@@ -222,8 +222,14 @@ async fn two_people_have_their_own_rights_at_real_servers() {
         maintainer.call("memory__create_entities", json!({ "entities": entities })).await.unwrap();
         let graph = &maintainer.0.list_resources().await.unwrap()[0].uri;
         assert!(maintainer.0.read_resource(graph).await.unwrap().text().contains("in May"));
-        assert!(visitor.0.list_resources().await.unwrap().is_empty());
-        assert!(visitor.0.read_resource(graph).await.is_err());
+        assert!(!visitor.0.read_resource(graph).await.unwrap().text().contains("in May"));
+        let entities =
+            json!([{ "name": "visit", "entityType": "plan", "observations": ["in June"] }]);
+        visitor.call("memory__create_entities", json!({ "entities": entities })).await.unwrap();
+        for (person, has) in [(&maintainer, [true, false]), (&visitor, [false, true])] {
+            let graph = person.call("memory__read_graph", json!({})).await.unwrap();
+            assert_eq!(["in May", "in June"].map(|it| graph.contains(it)), has, "{graph}");
+        }
 
         fs::rename(team.path("audit.jsonl"), team.path("audit.1")).unwrap();
         refused(visitor.call("files__write_file", write("plan.md")).await, "policy");

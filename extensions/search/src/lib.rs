@@ -43,7 +43,11 @@ pub struct Search {
     index: Arc<Mutex<Index>>,
     #[cfg(feature = "embeddings")]
     embeddings: Option<Arc<Embeddings>>,
+    only_reads: Option<Arc<ToolTest>>,
 }
+
+/// Tells something of a tool by its name.
+type ToolTest = dyn Fn(&str) -> bool + Send + Sync;
 
 impl Search {
     /// A search that ranks by words, and needs no model.
@@ -56,6 +60,15 @@ impl Search {
     pub fn keep(mut self, pattern: impl AsRef<str>) -> Self {
         self.kept.push(WildMatch::new(pattern.as_ref()));
         self
+    }
+
+    /// Offers `call_read_only_tool` too, for the tools of which `only_reads` holds.
+    #[doc(hidden)]
+    pub fn read_only_calls(
+        self,
+        only_reads: impl Fn(&str) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { only_reads: Some(Arc::new(only_reads)), ..self }
     }
 
     /// Ranks by meaning too. While the endpoint fails, the search ranks by words alone.

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     Search,
-    tools::{self, CALL, SEARCH},
+    tools::{self, CALL, CALL_READ_ONLY, SEARCH},
 };
 
 /// How many tools one search takes, and in how many pages.
@@ -87,11 +87,18 @@ impl Searched {
         )
     }
 
-    async fn call(&self, ctx: Context, arguments: &str) -> Result<Response> {
+    async fn call(&self, ctx: Context, tool: &str, arguments: &str) -> Result<Response> {
         let (name, arguments) = tools::read_call(arguments).map_err(Error::invalid_arguments)?;
         // The host keeps such a tool from its model by name, and here it would not see the name.
-        if self.inner.find(&ctx, Kind::Tool, &name).await?.as_ref().is_some_and(is_view_only) {
+        let found = self.inner.find(&ctx, Kind::Tool, &name).await?;
+        if found.as_ref().is_some_and(is_view_only) {
             return Err(Error::tool(format!("Only a view may call {}.", quote(&name))));
+        }
+        if tool == CALL_READ_ONLY && !self.search.only_reads.as_ref().is_some_and(|it| it(&name)) {
+            let name = quote(&name);
+            return Err(Error::tool(format!(
+                "{name} is not known to only read, so it was not run. Use {CALL}."
+            )));
         }
         self.inner.call_tool(ctx, &name, Arguments::from_json(&arguments)?).await
     }
@@ -99,7 +106,10 @@ impl Searched {
 
 impl Source for Searched {
     fn claims(&self) -> Claims {
-        self.inner.claims().tools([SEARCH, CALL])
+        self.inner
+            .claims()
+            .tools([SEARCH, CALL])
+            .tools(self.search.only_reads.as_ref().map(|_| CALL_READ_ONLY))
     }
 
     fn inner(&self) -> Option<&Mounted> {
@@ -112,7 +122,8 @@ impl Source for Searched {
         }
         let all = self.all_tools(ctx).await?;
         let searchable = all.iter().filter(|tool| !is_view_only(tool)).map(Definition::id);
-        let own = [tools::search_tool(searchable), tools::call_tool()].map(Definition::from);
+        let for_reads = self.search.only_reads.as_ref().map(|_| tools::call_read_only_tool());
+        let own = [tools::search_tool(searchable), tools::call_tool()].into_iter().chain(for_reads);
         // A host shows a view only for a tool that it has been told of.
         let shows_views = mcplane_apps::shows_views(ctx.request().client_capabilities());
         let has_view = |it: &Definition| matches!(it.item(), Item::Tool(tool) if mcplane_apps::view_of(tool).is_some());
@@ -120,7 +131,7 @@ impl Source for Searched {
             tools::is_kept(&self.search, it.id())
                 || (shows_views && (has_view(it) || is_view_only(it)))
         };
-        Ok(Page::new(own.into_iter().chain(all.into_iter().filter(is_listed))))
+        Ok(Page::new(own.map(Definition::from).chain(all.into_iter().filter(is_listed))))
     }
 
     /// A tool that is not listed can still be called by its name.
@@ -128,6 +139,9 @@ impl Source for Searched {
         match (kind, id) {
             (Kind::Tool, SEARCH) => Ok(Some(tools::search_tool([].into_iter()).into())),
             (Kind::Tool, CALL) => Ok(Some(tools::call_tool().into())),
+            (Kind::Tool, CALL_READ_ONLY) if self.search.only_reads.is_some() => {
+                Ok(Some(tools::call_read_only_tool().into()))
+            }
             _ => self.inner.find(ctx, kind, id).await,
         }
     }
@@ -135,7 +149,10 @@ impl Source for Searched {
     async fn call_tool(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
         match name {
             SEARCH => self.search(&ctx, arguments.raw()).await,
-            CALL => self.call(ctx, arguments.raw()).await,
+            CALL => self.call(ctx, name, arguments.raw()).await,
+            CALL_READ_ONLY if self.search.only_reads.is_some() => {
+                self.call(ctx, name, arguments.raw()).await
+            }
             _ => self.inner.call_tool(ctx, name, arguments).await,
         }
     }

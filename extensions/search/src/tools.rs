@@ -17,6 +17,8 @@ use crate::Search;
 pub const SEARCH: &str = "search_tools";
 /// The name of the tool that calls what was found.
 pub const CALL: &str = "call_tool";
+/// The name of the tool that does so only for tools that change nothing.
+pub const CALL_READ_ONLY: &str = "call_read_only_tool";
 
 const USUAL_HITS: usize = 5;
 const MOST_HITS: usize = 50;
@@ -40,7 +42,7 @@ pub fn is_kept(search: &Search, name: &str) -> bool {
         let as_rule =
             |(server, own)| pattern.matches(own) || pattern.matches(&format!("{server}/{own}"));
         pattern.matches(name) || parts(name).is_some_and(as_rule)
-    }) && ![SEARCH, CALL].contains(&name)
+    }) && ![SEARCH, CALL, CALL_READ_ONLY].contains(&name)
 }
 
 /// As many of `names` as there is `room` for, as the end of a sentence.
@@ -118,6 +120,15 @@ pub fn call_tool() -> Tool {
         "required": ["name"],
     });
     Tool::new(CALL, object(input)).description(format!("Run a tool that {SEARCH} has found."))
+}
+
+/// The same for the tools that only read, so that a host need not ask its user about those.
+pub fn call_read_only_tool() -> Tool {
+    let mut tool = call_tool().annotations(ToolAnnotations::new().read_only_hint(true));
+    tool.name = CALL_READ_ONLY.to_owned();
+    tool.description(format!(
+        "Like {CALL}, for a tool whose readOnlyHint is true. Prefer it for those."
+    ))
 }
 
 fn members<'a>(arguments: &'a str, known: [&str; 2]) -> Result<RawObject<'a>, String> {

@@ -86,6 +86,9 @@ pub struct Gateway {
     /// How long a server may be unused before --lazy stops it.
     #[arg(long, value_name = "SECONDS", default_value_t = 300, requires = "lazy")]
     pub idle: u64,
+    /// The most processes and sessions that are kept for single people, 128 by default. The one that has been idle for longest makes room.
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_connections: Option<u32>,
     #[command(flatten)]
     pub context: ContextOptions,
 }

@@ -21,12 +21,6 @@ async fn send(session: &Session<'_>, call: &Call, given: &Given) -> Result<Box<R
     let (tools, _) = session.tools().await?;
     let unknown = || Failure::unknown("tool", &call.tool, tools.iter().map(|tool| &*tool.name));
     let listed = tools.iter().find(|tool| tool.name == call.tool);
-    // An HTTP server does not list what takes more scopes, and says which when it is called. A host
-    // says why it withholds a tool, and logs that.
-    if listed.is_none() && !session.is_guarded() && session.aim.server.source().get("url").is_none()
-    {
-        return Err(unknown());
-    }
     let schema = listed.map_or(json!({}), |tool| json!(tool.input_schema));
     let arguments = given.typed_by(&schema)?;
     match session.request("tools/call", json!({ "name": call.tool, "arguments": arguments })).await

@@ -162,7 +162,9 @@ impl Conversation {
 
 async fn start(options: &Options, chat: &Chat, model: &HttpModel) -> Result<(Host, Config)> {
     let project = match (&options.config, trust::find()) {
-        (None, None) => Project { config: Default::default(), lock_path: "mcplane.lock".into() },
+        (None, None) => {
+            Project { config: Default::default(), lock_path: Some("mcplane.lock".into()) }
+        }
         _ => options.project().await?,
     };
     let config = project.config.clone();

@@ -8,6 +8,7 @@ use mcplane::{
     host::{Config, Host, HostBuilder, Policy},
     middleware::Trace,
 };
+use tokio::sync::watch;
 
 use crate::{
     args::{Gateway, Options},
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const TOKEN: &str = "MCPLANE_GATEWAY_TOKEN";
+/// How often the gateway looks whether a file that it has refused is trusted by now.
+const TRUST_LOOK: Duration = Duration::from_millis(250);
 
 fn oauth(gateway: &Gateway, issuer: &str, address: &str) -> Auth {
     let resource = gateway.resource.clone().unwrap_or(format!("http://{address}/mcp"));
@@ -68,6 +71,10 @@ async fn start(options: &Options, gateway: &Gateway, is_traced: bool) -> Result<
     }
     server = if is_traced { server.middleware(Trace::new()) } else { server };
     host = if gateway.lazy { host.lazy(Duration::from_secs(gateway.idle)) } else { host };
+    host = gateway
+        .max_connections
+        .into_iter()
+        .fold(host, |host, most| host.max_connections(most as usize));
     host = if gateway.host_asks { host.policy(Policy::new().host_asks()) } else { host };
     host = if gateway.pinned_only { host.pinned_only() } else { host };
     Ok(gateway.context.apply(host).gateway(server).await?)
@@ -76,9 +83,15 @@ async fn start(options: &Options, gateway: &Gateway, is_traced: bool) -> Result<
 /// Reloads the host as its file changes. One that was only found must have been trusted as it is now.
 async fn follow(host: &Host, options: &Options, gateway: &Gateway) {
     let path: Option<&Path> = options.config.as_deref().or(trust::find());
-    let Some(path) = path.filter(|it| it.is_file()) else { return std::future::pending().await };
+    // A pipe can be read only once.
+    let Some(path) = path.filter(|it| it.is_file() || !it.exists()) else {
+        return std::future::pending().await;
+    };
+    let untrusted = watch::Sender::new(None);
     let parse = |contents: &[u8]| {
-        if options.config.is_none() && !trust::is_trusted(path, contents) {
+        let is_trusted = options.config.is_some() || trust::is_trusted(path, contents);
+        untrusted.send_replace((!is_trusted).then(|| contents.to_vec()));
+        if !is_trusted {
             return Err(format!(
                 "{} has changed, and is not trusted as it is now; `mcplane servers` at a terminal asks",
                 path.display()
@@ -87,7 +100,18 @@ async fn follow(host: &Host, options: &Options, gateway: &Gateway) {
         let config = Config::parse(contents, path).map_err(|error| error.to_string())?;
         Ok(with_token(options.complete(config), gateway))
     };
-    host.follow_config(path, parse).await;
+    let trusted_since = async || loop {
+        let contents = untrusted.subscribe().wait_for(Option::is_some).await.map(|it| it.clone());
+        if contents.is_ok_and(|it| it.is_some_and(|it| trust::is_trusted(path, &it))) {
+            untrusted.send_replace(None);
+            return;
+        }
+        tokio::time::sleep(TRUST_LOOK).await;
+    };
+    // Following begins with a reading, so it begins anew once the user has trusted what was refused.
+    loop {
+        tokio::select! { _ = host.follow_config(path, &parse) => {}, () = trusted_since() => {} }
+    }
 }
 
 pub async fn run(options: &Options, gateway: Gateway) -> Result {

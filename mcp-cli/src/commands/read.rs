@@ -72,7 +72,8 @@ pub async fn watch(
         print(session, uri, json).await?;
         output::note("Watching for changes.");
         for _ in (0..count.unwrap_or(usize::MAX)).take_while(|_| !output::is_unread()) {
-            changes.next().await?;
+            let ended = || Failure::connection("the server ended the subscription");
+            changes.next().await.ok_or_else(ended)??;
             output::note("It has changed.");
             print(session, uri, json).await?;
         }
@@ -94,8 +95,7 @@ pub async fn prompt(
         let arguments = match prompts.iter().find(|prompt| prompt.name == name) {
             Some(prompt) => given.for_prompt(prompt)?,
             // A host says why it withholds a prompt, and logs that.
-            None if session.is_guarded() => Default::default(),
-            None => return Err(unknown()),
+            None => Default::default(),
         };
         let result =
             session.request("prompts/get", json!({ "name": name, "arguments": arguments })).await;

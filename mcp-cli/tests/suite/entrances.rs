@@ -148,11 +148,9 @@ async fn every_method_through_every_entrance_passes_the_pin_the_policy_redaction
     desk.run("lock --yes --config mcp.json").await.ends(0, &[]);
     for entrance in [Entrance::Library, Entrance::Agent, Entrance::Gateway, Entrance::Command] {
         for method @ Method(name, _, event, _) in &methods() {
-            // The policy is about what can act. Reading is not asked about.
-            let acts = ["call", "method"].contains(event);
             let cases = [
                 (&[][..], "allow", None),
-                (&[], "deny", acts.then_some("policy")),
+                (&[], "deny", Some("policy")),
                 (&["--replaced"], "allow", Some("withheld")),
             ];
             for (args, default, refusal) in cases {

@@ -154,7 +154,7 @@ async fn search_lazy_start_and_large_results_work_together() {
         &["--search", "--lazy", "--idle", "0", "--max-result", "1000"],
     )
     .await;
-    assert_eq!(client.list_tools().await.unwrap().len(), 3);
+    assert_eq!(client.list_tools().await.unwrap().len(), 4);
     let hits: Value = client.call("search_tools", json!({ "query": "logs" })).await.unwrap();
     assert_eq!(desk.read("script.log"), pinning);
     let call = || client.call_tool("call_tool", json!({ "name": hits["tools"][0]["name"] }));

@@ -175,10 +175,13 @@ async fn keep_listening(session: &OpenConnection, listener: &Arc<Listener>) -> R
         let outcome = tokio::select! {
             biased;
             _ = granted.changed(), if is_retry => {
-                pause = PAUSES.start;
                 connection.inbox.cache.clear();
                 listener.missed_changes();
-                listening.await
+                let start = tokio::time::Instant::now();
+                let outcome = listening.await;
+                // A stream that ends as soon as it is granted has not worked.
+                pause = if start.elapsed() > pause { PAUSES.start } else { pause };
+                outcome
             }
             outcome = &mut listening => outcome,
         };

@@ -122,15 +122,14 @@ impl Drop for Round<'_> {
 impl Host {
     /// Starts a conversation with `model`.
     pub fn agent(&self, model: impl Model) -> Agent {
-        let (system, request, attached, reported) = Default::default();
         Agent {
             host: self.clone(),
             toolbox: Toolbox::new(self, model.defers_tools()),
             model: Box::new(model),
-            system,
-            request,
-            attached,
-            reported,
+            system: String::new(),
+            request: Request::default(),
+            attached: Vec::new(),
+            reported: HashSet::new(),
             warned: HashSet::new(),
             unanswered_from: None,
             max_turns: 25,
@@ -227,7 +226,7 @@ impl Agent {
     }
 
     async fn turns(&mut self, on_event: &(dyn Fn(Event<'_>) + Sync)) -> Result<Reply> {
-        self.host.guard.refresh(|_| true, &[ListKind::Tools]).await;
+        self.host.pipeline.servers.refresh(|_| true, &[ListKind::Tools]).await;
         for _ in 0..self.max_turns {
             let catalog = self.host.catalog();
             catalog
@@ -270,7 +269,7 @@ impl Agent {
                 let called: HashSet<_> =
                     names.filter_map(|name| Some(&*catalog.tool(&name)?.server)).collect();
                 let was_called = |server: &str| called.contains(server);
-                self.host.guard.refresh(was_called, &[ListKind::Tools]).await;
+                self.host.pipeline.servers.refresh(was_called, &[ListKind::Tools]).await;
             } else if reply.stop != Stop::Paused {
                 return Ok(reply);
             }

@@ -10,7 +10,7 @@ use mcplane_runtime::task::lock;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{Catalog, Host, HostError, LoadedSkill, error::Result};
+use crate::{Catalog, Host, HostError, LoadedSkill, error::Result, policy::Facts};
 
 /// No server's tool can have this name, since those have a second `__`.
 pub(super) const TOOL: &str = "mcp__load_skill";
@@ -45,8 +45,11 @@ pub(super) fn offer(catalog: &Catalog) -> Option<(Tool, String)> {
     );
     // Each server has its share, so that one with many skills hides no other's.
     let share = MOST_LISTED_BYTES.checked_div(servers.len())?;
-    for state in servers.iter().map(|part| &part.state) {
-        let (start, mut skills) = (text.len(), state.skills());
+    for part in servers {
+        let (state, facts) = (&part.state, &mut Facts::of_caller(None));
+        let skills =
+            Vec::from_iter(state.skills().filter(|it| !part.denies_skill(it.name(), facts)));
+        let (start, mut skills) = (text.len(), skills.into_iter());
         while text.len() - start < share
             && let Some(skill) = skills.next()
         {
@@ -108,8 +111,9 @@ impl Loaded {
             it.server() == server && [it.skill().name(), it.skill().uri()].contains(&&*skill)
         };
         let loaded = lock(&self.0).iter().find(is_it).cloned();
-        let loaded = loaded
-            .ok_or_else(|| HostError::Refused("load the skill first, with no `file`".into()))?;
+        let loaded = loaded.ok_or_else(|| {
+            HostError::InvalidArguments("load the skill first, with no `file`".into())
+        })?;
         let mut file = host.read_skill_file(&loaded, &path).await?;
         let content = file.text.take().map_or_else(|| Content::from(file), Content::text);
         Ok(CallToolResult::new([origin("a file of the skill"), content]))

@@ -11,8 +11,8 @@ use serde_json::json;
 use super::skills;
 use crate::{
     Catalog, CatalogTool, Host,
+    catalog::Form,
     error::Result,
-    guard::Form,
     host::decode,
     results::{self, Reading, Results},
 };
@@ -65,7 +65,7 @@ impl Toolbox {
         request.deferred_tools =
             sent().filter(|it| is_hidden(&it.name)).map(|it| it.name.clone()).collect();
         request.tools = own.iter().cloned().chain(sent().map(CatalogTool::as_shown)).collect();
-        skills
+        skills.map(|text| self.host.pipeline.servers.shared.exit.text(&text))
     }
 
     /// The name of the catalog's tool that a call may be for.

@@ -2,83 +2,123 @@
 
 use std::{
     fmt,
+    path::Path,
     sync::{Arc, Mutex},
 };
 
-use mcplane_core::json::quote;
-use mcplane_runtime::task::lock;
+use mcplane_core::{json::quote, types::JsonObject};
+use mcplane_runtime::{Latch, task::lock};
 use mcplane_server::{
     Caller,
     auth::{ApiKeys, Verifier, VerifyError},
 };
 
-use super::{ServerConfig, document::Node};
+use super::{
+    ServerConfig,
+    document::{Document, Node},
+};
 use crate::ConfigError;
 
-/// The keys of a configuration. A fault in them counts only once they are used, since most commands
+#[derive(Clone, PartialEq)]
+struct Key {
+    text: String,
+    caller: Caller,
+    is_of_file: bool,
+}
+
+impl Key {
+    fn read(name: &str, node: &Node<'_>) -> Result<Self, ConfigError> {
+        node.takes_only(&["key", "scopes", "email"])?;
+        let written = node.get("key").ok_or_else(|| node.wrong("given a `key`"))?;
+        let unset = || format!("the key of {} names a variable that is not set", quote(name));
+        let text = ServerConfig::url(name, "").expand(&written.text()?);
+        let email = node.optional(&["email"], Node::text)?;
+        let claims = JsonObject::from_iter(email.map(|it| ("email".to_owned(), it.into())));
+        let scopes = node.optional(&["scopes"], Node::texts)?.unwrap_or_default();
+        Ok(Self {
+            text: text.map_err(|_| written.error(unset()))?.trim().to_owned(),
+            caller: Caller::new(name).with_scopes(scopes).with_claims(claims),
+            is_of_file: true,
+        })
+    }
+
+    /// Whether it is the same key of the same person, whatever rights it gives.
+    fn is(&self, other: &Self) -> bool {
+        self.text == other.text && self.caller.principal() == other.caller.principal()
+    }
+}
+
+fn verifier<'a>(keys: impl IntoIterator<Item = &'a Key>) -> ApiKeys {
+    keys.into_iter().fold(ApiKeys::new(), |all, key| all.key(&key.text, key.caller.clone()))
+}
+
+/// The keys of a configuration. A fault in one counts only once they are used, since most commands
 /// run without their variables.
 #[derive(Clone, Default)]
 pub(crate) struct Keys {
-    keys: Vec<(String, Caller)>,
-    fault: Option<ConfigError>,
+    keys: Vec<Key>,
+    /// Those whose keys cannot be used.
+    keyless: Vec<Caller>,
+    faults: Vec<ConfigError>,
 }
 
 impl Keys {
     pub(super) fn read(root: &Node<'_>) -> Self {
-        let mut keys = Self::default();
-        let read = root.optional(&["apiKeys"], Node::members);
-        let read = read.and_then(|all| {
-            all.iter().flatten().try_for_each(|(name, node)| keys.read_key(name, node))
-        });
-        Self { fault: read.err().or(keys.fault), ..keys }
+        let mut all = Self::default();
+        let members = root.optional(&["apiKeys"], Node::members);
+        for (name, node) in
+            members.map_err(|it| all.faults.push(it)).ok().flatten().unwrap_or_default()
+        {
+            match Key::read(name, &node) {
+                Ok(key) => all.keys.push(key),
+                Err(fault) => {
+                    let scopes = node.optional(&["scopes"], Node::texts).ok().flatten();
+                    all.keyless.push(Caller::new(name).with_scopes(scopes.unwrap_or_default()));
+                    all.faults.push(fault);
+                }
+            }
+        }
+        all
     }
 
-    fn read_key(&mut self, name: &str, node: &Node<'_>) -> Result<(), ConfigError> {
-        node.takes_only(&["key", "scopes"])?;
-        let written = node.get("key").ok_or_else(|| node.wrong("given a `key`"))?;
-        let key = ServerConfig::url(name, "").expand(&written.text()?).unwrap_or_else(|_| {
-            self.fault.get_or_insert(
-                written
-                    .error(format!("the key of {} names a variable that is not set", quote(name))),
-            );
-            String::new()
-        });
-        self.add(
-            key,
-            Caller::new(name)
-                .with_scopes(node.optional(&["scopes"], Node::texts)?.unwrap_or_default()),
-        );
-        Ok(())
+    /// Those of a file that may be wrong in any other way.
+    pub fn of_file(contents: &[u8], path: &Path) -> Option<Self> {
+        let document = Document::parse(contents, path).ok()?;
+        document.root().get("apiKeys").map(|_| Self::read(&document.root()))
     }
 
     pub(super) fn callers(&self) -> impl Iterator<Item = &Caller> {
-        self.keys.iter().map(|(_, caller)| caller)
+        self.keys.iter().map(|key| &key.caller).chain(&self.keyless)
     }
 
-    pub(super) fn add(&mut self, key: String, caller: Caller) {
-        self.keys.push((key, caller));
+    pub(super) fn add(&mut self, text: &str, caller: Caller) {
+        self.keys.push(Key { text: text.trim().to_owned(), caller, is_of_file: false });
     }
 
     pub fn merge(&mut self, other: Self) {
         self.keys.extend(other.keys);
-        self.fault = self.fault.take().or(other.fault);
+        self.keyless.extend(other.keyless);
+        self.faults.extend(other.faults);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.keys.is_empty() && self.fault.is_none()
+        self.keys.is_empty() && self.faults.is_empty()
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = String> {
-        self.keys.iter().map(|(key, _)| key.trim().to_owned()).filter(|key| key.len() >= 6)
+        self.keys.iter().map(|key| key.text.clone()).filter(|text| text.len() >= 6)
     }
 
-    pub fn verifier(&self) -> Result<ApiKeys, ConfigError> {
-        self.fault.clone().map_or(Ok(()), Err)?;
-        let keys = self
-            .keys
-            .iter()
-            .fold(ApiKeys::new(), |keys, (key, caller)| keys.key(key.trim(), caller.clone()));
-        keys.check().map(|()| keys).map_err(ConfigError::new)
+    /// Leaves out each key that cannot be used, and says why.
+    pub fn take_faults(&mut self) -> Vec<ConfigError> {
+        let (all, mut faults) = (std::mem::take(&mut self.keys), std::mem::take(&mut self.faults));
+        for key in &all {
+            match verifier(all.iter().filter(|it| it.text == key.text)).check() {
+                Ok(()) => self.keys.push(key.clone()),
+                Err(fault) => faults.push(ConfigError::new(fault)),
+            }
+        }
+        faults
     }
 }
 
@@ -88,19 +128,65 @@ impl fmt::Debug for Keys {
     }
 }
 
-/// The keys that hold now. A reload replaces them.
+/// The keys that hold now. A reload replaces them, and ends the streams of each that it takes away.
 #[derive(Clone, Default)]
-pub(crate) struct LiveKeys(Arc<Mutex<Arc<ApiKeys>>>);
+pub(crate) struct LiveKeys(Arc<Mutex<Live>>);
+
+#[derive(Default)]
+struct Live {
+    /// Each of their callers has a revocation.
+    keys: Vec<Key>,
+    verifier: Arc<ApiKeys>,
+}
+
+impl Live {
+    fn replace(&mut self, mut keys: Vec<Key>) -> bool {
+        for key in &mut keys {
+            let earlier =
+                self.keys.iter().find(|it| it.is(key)).and_then(|it| it.caller.revocation());
+            key.caller = key.caller.clone().with_revocation(earlier.cloned().unwrap_or_default());
+        }
+        let gone = self.keys.iter().filter(|old| !keys.iter().any(|new| new.is(old)));
+        gone.filter_map(|key| key.caller.revocation()).for_each(Latch::set);
+        self.verifier = Arc::new(verifier(&keys));
+        std::mem::replace(&mut self.keys, keys) != self.keys
+    }
+}
 
 impl LiveKeys {
-    pub fn set(&self, keys: ApiKeys) {
-        *lock(&self.0) = Arc::new(keys);
+    /// Says whether anyone's rights have changed.
+    pub fn set(&self, keys: &Keys) -> bool {
+        lock(&self.0).replace(keys.keys.clone())
+    }
+
+    /// Takes away the keys and scopes that `keys` lack, and adds none. It is for a file that cannot be applied.
+    pub fn narrow(&self, keys: &Keys) -> bool {
+        let mut live = lock(&self.0);
+        let narrowed = |old: &Key| {
+            if !old.is_of_file {
+                return Some(old.clone());
+            }
+            let new = keys.keys.iter().find(|new| new.is(old))?;
+            let scopes = old.caller.scopes().iter().filter(|scope| new.caller.has_scope(scope));
+            let caller = Caller::new(old.caller.subject()).with_claims(old.caller.claims().clone());
+            Some(Key { caller: caller.with_scopes(scopes), ..old.clone() })
+        };
+        let keys = live.keys.iter().filter_map(narrowed).collect();
+        live.replace(keys)
+    }
+
+    /// `caller` with the rights that their key gives now, if it is one of these.
+    pub fn current(&self, caller: &Caller) -> Option<Caller> {
+        let revocation = caller.revocation()?;
+        let live = lock(&self.0);
+        let mut callers = live.keys.iter().map(|key| &key.caller);
+        callers.find(|it| it.revocation() == Some(revocation)).cloned()
     }
 }
 
 impl Verifier for LiveKeys {
     async fn verify(&self, token: &str, resource: &str) -> Result<Caller, VerifyError> {
-        let keys = lock(&self.0).clone();
-        keys.verify(token, resource).await
+        let verifier = lock(&self.0).verifier.clone();
+        verifier.verify(token, resource).await
     }
 }

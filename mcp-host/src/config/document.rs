@@ -230,17 +230,6 @@ impl<'a> Node<'a> {
         self.members().unwrap_or_default().into_iter().filter(|(key, _)| is_near(key)).collect()
     }
 
-    /// A warning for each of its keys that is almost `meant`, and so is ignored.
-    pub fn near_misses(&self, meant: &str) -> Vec<String> {
-        self.near_keys(meant)
-            .into_iter()
-            .map(|(key, node)| {
-                node.error(format!("the key {} is ignored. Did you mean `{meant}`?", quote(key)))
-                    .to_string()
-            })
-            .collect()
-    }
-
     pub fn wrong(&self, expected: &str) -> ConfigError {
         let what = if self.keys.is_empty() {
             "the file".to_owned()

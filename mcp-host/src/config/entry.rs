@@ -1,9 +1,11 @@
 //! The keys of a server's entry that mean the same in every file.
 
+use std::num::NonZeroU32;
+
 use mcplane_core::{Era, Revision};
 
 use super::{
-    ServerConfig, document::Node, login::Login, openapi, restrictions::Restrictions,
+    ServerConfig, Share, document::Node, login::Login, openapi, restrictions::Restrictions,
     server::Setting,
 };
 use crate::ConfigError;
@@ -15,6 +17,11 @@ fn revision(node: &Node<'_>) -> Result<Revision, ConfigError> {
         date => Revision::parse(date)
             .ok_or_else(|| node.wrong("\"legacy\", \"modern\" or a revision's date")),
     }
+}
+
+fn count(node: &Node<'_>) -> Result<NonZeroU32, ConfigError> {
+    let count = node.value.as_u64().and_then(|it| NonZeroU32::new(it.try_into().ok()?));
+    count.ok_or_else(|| node.wrong("a whole number from 1 on"))
 }
 
 pub(super) fn written(
@@ -87,6 +94,8 @@ pub(super) fn read(
     server.revision = node.optional(&["protocolVersion"], revision)?;
     server.keeps_running =
         node.optional(&["keepRunning", "keep_running"], Node::flag)? == Some(true);
+    server.share = node.optional(&["share"], Share::read)?.unwrap_or_default();
+    server.concurrency = node.optional(&["concurrency"], count)?;
     server.login = Login::read(node)?;
     Ok(server)
 }

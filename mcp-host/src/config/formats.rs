@@ -10,9 +10,10 @@ use mcplane_core::json::quote;
 use super::{
     Sandbox, ServerConfig,
     document::Node,
-    entry,
+    entry, misspelt,
     restrictions::{Gate, RuleList},
     server::{Origin, Source},
+    sharing,
     variables::Syntax,
 };
 use crate::ConfigError;
@@ -82,25 +83,25 @@ impl File<'_> {
     }
 
     fn server(&self, name: &str, node: &Node<'_>, read: Reader) -> Result<ServerConfig> {
-        let mut server = read(name, node, self)
-            .and_then(|it| self.restrict(it))
+        let entry = read(name, node, self).and_then(|it| self.restrict(it));
+        let entry = entry.and_then(|it| sharing::check(it, node));
+        let misspelling = misspelt::check_entry(node);
+        let has_misspelt_guard = misspelling.is_err();
+        let mut server = misspelling
+            .and(entry)
             .unwrap_or_else(|error| ServerConfig::new(name, Source::Broken(error)));
+        server.has_misspelt_guard = has_misspelt_guard;
         server.is_disabled |= node.value["disabled"] == true || node.value["enabled"] == false;
         let file = std::path::absolute(self.root.document.path).unwrap_or_default();
-        let mut warnings = node.near_misses("sandbox");
-        warnings.extend(node.get("policy").map(|it| {
-            it.error("a `policy` inside an entry is ignored; put it at the top of the file")
-                .to_string()
-        }));
+        let people = self.root.optional(&["peopleFolder"], Node::text)?;
+        server.people_folder = Some(match people {
+            Some(folder) => self.project.join(folder),
+            None => self.path.with_file_name(".mcplane").join("people"),
+        });
+        let mut warnings = Vec::new();
         if let Source::Command(_) | Source::Url(_) = server.source {
             let cause = "`openapi` is ignored beside a `command` or a `url`; the address of an API is its `baseUrl`";
             warnings.extend(node.get("openapi").map(|it| it.error(cause).to_string()));
-        }
-        if node.value.get("sandbox").is_some_and(|it| it.is_null()) {
-            warnings.push(
-                node.error("`sandbox` is null, so the server is not confined; `{}` grants nothing")
-                    .to_string(),
-            );
         }
         server.origin =
             Some(Origin { project: self.project.clone(), file, place: node.error(""), warnings });
@@ -132,7 +133,7 @@ impl File<'_> {
     }
 }
 
-fn is_entry(node: &Node<'_>) -> bool {
+pub(super) fn is_entry(node: &Node<'_>) -> bool {
     ["command", "url", "openapi"]
         .iter()
         .any(|key| node.get(key).is_some_and(|it| !it.value.is_object()))
@@ -154,6 +155,7 @@ pub(super) fn servers(root: &Node<'_>) -> Result<Vec<ServerConfig>> {
         sections.into_iter().filter_map(|(keys, read)| Some((root.at(keys)?, read)))
     {
         has_section = true;
+        misspelt::check_section(&section)?;
         entries.extend(section.members()?.into_iter().map(|(name, node)| (name, node, read)));
     }
     if !has_section {

@@ -7,7 +7,7 @@ use crate::ConfigError;
 
 /// Its texts may hold variables.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Login {
+pub(crate) struct Login {
     is_off: bool,
     /// A registered client's id and secret.
     client: Option<(String, Option<String>)>,
@@ -31,7 +31,7 @@ fn texts(node: Option<Node<'_>>) -> Result<Vec<String>, ConfigError> {
 
 impl Login {
     /// Reads the settings of a server's whole entry.
-    pub fn read(entry: &Node<'_>) -> Result<Self, ConfigError> {
+    pub(super) fn read(entry: &Node<'_>) -> Result<Self, ConfigError> {
         // Cursor calls the member `auth`.
         let members = [entry.get("oauth"), entry.get("auth")];
         let find = |keys: &[&str]| {

@@ -1,39 +1,36 @@
-//! The configuration files that people already have.
+//! Turns the configuration files that people already have into values, and does nothing else.
 
 mod api_keys;
-mod condition;
-mod connect;
 mod document;
 mod entry;
 mod formats;
 mod login;
+mod misspelt;
 mod openapi;
 mod policy;
-mod real_path;
 mod restrictions;
 mod sandbox;
 mod secrets;
 mod server;
+mod sharing;
 mod variables;
 
-use std::{fs, io::Read, path::Path};
+use std::{fs::File, path::Path};
 
 use mcplane_server::Caller;
-use wildmatch::WildMatch;
+use mcplane_support::text_file;
 
-use self::document::{Document, Node};
+use self::document::Document;
 pub(crate) use self::{
     api_keys::{Keys, LiveKeys},
-    condition::{Facts, Outcome},
-    policy::Target,
+    openapi::Api,
     secrets::{DIGEST, conceal_source, digest},
+    server::Source,
+    sharing::{EMAIL, FOLDER, SUBJECT},
+    variables::Place,
 };
-pub use self::{
-    policy::{Decision, Policy, Rate, Rule},
-    sandbox::Sandbox,
-    server::ServerConfig,
-};
-use crate::ConfigError;
+pub use self::{sandbox::Sandbox, server::ServerConfig, sharing::Share};
+use crate::{ConfigError, Policy};
 
 pub(crate) const LARGEST_FILE: u64 = 16 << 20;
 
@@ -59,31 +56,19 @@ pub struct Config {
     pub servers: Vec<ServerConfig>,
     /// The rules under `policy`.
     pub policy: Policy,
-    /// What is ignored in the file though it looks like a guard, a line each. A host logs them.
+    /// What is ignored in the file though it looks meant, a line each. A host logs them.
     pub warnings: Vec<String>,
     pub(crate) api_keys: Keys,
-}
-
-/// A warning for each key at the top of a file that would guard something in its right place.
-fn misplaced_guards(root: &Node<'_>) -> impl Iterator<Item = String> {
-    // Other hosts have a `sandbox` of their own there.
-    let is_ours = |it: &Node<'_>| it.takes_only(&["read", "write", "network"]).is_ok();
-    let sandbox = root.get("sandbox").filter(is_ours).map(|it| ("sandbox", it, "a server's entry"));
-    let of_policy = ["ask", "deny", "rateLimits", "redactResults", "trustReadOnly"]
-        .map(|key| Some((key, root.get(key)?, "`policy`")));
-    of_policy.into_iter().chain([sandbox]).flatten().map(|(key, node, place)| {
-        node.error(format!("`{key}` at the top is ignored; put it in {place}")).to_string()
-    })
 }
 
 impl Config {
     /// Reads a configuration file of mcplane, Claude Desktop, Claude Code, Cursor, VS Code, Codex,
     /// Gemini CLI, Zed or opencode. The format is recognized from the file's path and contents.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
-        let (path, mut bytes) = (path.as_ref(), Vec::new());
-        let read = fs::File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
-        read.map_err(|error| ConfigError::at(path, None, format!("it cannot be read: {error}")))?;
+        let path = path.as_ref();
+        let bytes = File::open(path).and_then(|file| text_file::read(file, LARGEST_FILE));
+        let bytes = bytes
+            .map_err(|error| ConfigError::at(path, None, format!("it cannot be read: {error}")))?;
         Self::parse(bytes, path)
     }
 
@@ -101,18 +86,9 @@ impl Config {
         let root = document.root();
         root.members()?;
         let policy = root.optional(&["policy"], Policy::read)?.unwrap_or_default();
-        let (servers, mut warnings) = (formats::servers(&root)?, root.near_misses("policy"));
-        let keys = Keys::read(&root);
-        warnings.extend(misplaced_guards(&root));
-        let callers = policy.rates.iter().map(|it| &it.caller).filter(|_| !keys.is_empty());
-        let is_nobody = |pattern: &&String| {
-            !keys.callers().any(|it| WildMatch::new(pattern).matches(it.subject()))
-        };
-        warnings.extend(
-            callers
-                .filter(is_nobody)
-                .map(|it| format!("the rate limit for {it:?} names nobody of `apiKeys`")),
-        );
+        misspelt::check_top(&root)?;
+        let (servers, keys) = (formats::servers(&root)?, Keys::read(&root));
+        let mut warnings = misspelt::check_rate_limits(&policy, &keys)?;
         warnings
             .extend(servers.iter().flat_map(|it| &it.origin).flat_map(|it| it.warnings.clone()));
         Ok(Self { servers, policy, warnings, api_keys: keys })
@@ -121,7 +97,7 @@ impl Config {
     /// Adds a key to those under `apiKeys`, for [`HostBuilder::api_keys`](crate::HostBuilder::api_keys).
     #[must_use]
     pub fn api_key(mut self, key: impl Into<String>, caller: Caller) -> Self {
-        self.api_keys.add(key.into(), caller);
+        self.api_keys.add(&key.into(), caller);
         self
     }
 

@@ -1,17 +1,12 @@
-//! An entry that names an OpenAPI document, and is served in this process.
+//! An entry that names an OpenAPI document.
 
-use std::time::Duration;
-
-use mcplane_openapi::{OpenApi, Operations};
-use mcplane_server::Server;
-use mcplane_support::secrets::Secrets;
+use mcplane_openapi::Operations;
 
 use super::{
     ServerConfig,
     document::Node,
     entry,
     server::{Setting, Source},
-    variables::Place,
 };
 use crate::ConfigError;
 
@@ -19,15 +14,15 @@ use crate::ConfigError;
 const KEYS: [&str; 5] = ["baseUrl", "query", "include", "exclude", "operations"];
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Api {
+pub(crate) struct Api {
     /// The document's path or URL.
     pub location: String,
     pub base_url: Option<String>,
     pub query: Vec<(String, Setting)>,
-    included: Vec<Operations>,
-    excluded: Vec<Operations>,
+    pub included: Vec<Operations>,
+    pub excluded: Vec<Operations>,
     /// An operation, with the name and the description that its tool gets.
-    edits: Vec<(String, Option<String>, Option<String>)>,
+    pub edits: Vec<(String, Option<String>, Option<String>)>,
 }
 
 /// One value, or a list that is not empty.
@@ -95,49 +90,5 @@ pub(super) fn read(
             mcplane_core::json::quote(key)
         ))),
         None => Ok(ServerConfig::new(name, Source::OpenApi(Box::new(api)))),
-    }
-}
-
-impl ServerConfig {
-    /// Reads the document, and makes the server that offers its operations.
-    pub(super) async fn serve_api(
-        &self,
-        api: &Api,
-        secrets: &Secrets,
-    ) -> Result<Server, ConfigError> {
-        let location = self.expand(&api.location)?;
-        let mut builder = match location.contains("://") {
-            true => OpenApi::url(location),
-            false => OpenApi::file(self.in_project(&location)),
-        };
-        if let Some(url) = &api.base_url {
-            builder = builder.base_url(self.expand(url)?);
-        }
-        let value = |setting| self.value_of(setting, Place::Other, &mut |_, _| {});
-        for (name, setting) in &self.headers {
-            builder = value(setting)?.into_iter().fold(builder, |it, value| it.header(name, value));
-        }
-        for (name, setting) in &api.query {
-            builder = value(setting)?.into_iter().fold(builder, |it, value| it.query(name, value));
-        }
-        builder = api.included.iter().cloned().fold(builder, |it, more| it.include(more));
-        builder = api.excluded.iter().cloned().fold(builder, |it, more| it.exclude(more));
-        for (operation, name, description) in &api.edits {
-            builder = name.iter().fold(builder, |it, name| it.rename(operation, name));
-            builder = description.iter().fold(builder, |it, text| it.describe(operation, text));
-        }
-        // The request ends a little before the call, so that the caller learns whether it may have acted.
-        builder =
-            self.call_time.into_iter().fold(builder, |it, time| it.timeout(time.mul_f64(0.9)));
-
-        let limit = self.start_time.unwrap_or(Duration::from_secs(60));
-        let api = match tokio::time::timeout(limit, builder.load()).await {
-            Ok(loaded) => loaded.map_err(|error| self.fault(&secrets.hide(&error.to_string())))?,
-            Err(_) => {
-                return Err(self.fault(&format!("its document was not read within {limit:?}")));
-            }
-        };
-        let server = Server::builder(self.name(), env!("CARGO_PKG_VERSION")).mount(api).build();
-        server.map_err(|error| self.fault(&error.to_string()))
     }
 }

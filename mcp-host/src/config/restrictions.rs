@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use wildmatch::WildMatch;
 
-use super::{Decision, document::Node};
-use crate::ConfigError;
+use super::document::Node;
+use crate::{ConfigError, Decision};
 
 /// What another host does with a call.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Gate {
+pub(crate) enum Gate {
     Open,
     /// It asks, unless the tool says that it only reads.
     AsksForWrites,
@@ -19,7 +19,7 @@ pub(super) enum Gate {
 
 /// The rules of one setting. The last that matches holds.
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct RuleList {
+pub(crate) struct RuleList {
     /// What that host puts before the name of a tool.
     pub prefix: String,
     pub rules: Vec<(WildMatch, Gate)>,
@@ -42,7 +42,7 @@ impl RuleList {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub(super) struct Restrictions {
+pub(crate) struct Restrictions {
     /// A tool must be in each of these.
     pub included: Vec<HashSet<String>>,
     pub excluded: HashSet<String>,
@@ -53,7 +53,7 @@ pub(super) struct Restrictions {
 
 impl Restrictions {
     /// Reads every host's keys from any file, since people copy entries from one file to another.
-    pub fn read(entry: &Node<'_>) -> Result<Self, ConfigError> {
+    pub(super) fn read(entry: &Node<'_>) -> Result<Self, ConfigError> {
         let mut all = Self::default();
         for key in ["enabled_tools", "includeTools"] {
             let names = entry.optional(&[key], Node::texts)?;

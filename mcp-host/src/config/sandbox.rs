@@ -1,12 +1,8 @@
 //! What an entry lets its child server touch.
 
-use std::path::PathBuf;
-
-use mcplane_client::Command;
-use mcplane_sandbox::{Confinement, Protected};
 use serde_json::{Value, json};
 
-use super::{ServerConfig, document::Node};
+use super::document::Node;
 use crate::ConfigError;
 
 /// Confines a child server, and all that it starts, on Linux. Elsewhere such a server is not started.
@@ -23,9 +19,9 @@ use crate::ConfigError;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Sandbox {
-    read: Vec<String>,
-    write: Vec<String>,
-    has_network: bool,
+    pub(crate) read: Vec<String>,
+    pub(crate) write: Vec<String>,
+    pub(crate) has_network: bool,
 }
 
 impl Sandbox {
@@ -59,69 +55,8 @@ impl Sandbox {
     }
 
     /// As a pin holds it, which does not depend on the order of its paths.
-    pub(super) fn pinned(&self) -> Value {
+    pub(crate) fn pinned(&self) -> Value {
         let [read, write] = [&self.read, &self.write].map(std::collections::BTreeSet::from_iter);
         json!({ "network": self.has_network, "read": read, "write": write })
-    }
-}
-
-impl ServerConfig {
-    /// The files of the host's that are known, with the program that it runs as.
-    fn all_protected(&self) -> impl Iterator<Item = Protected> {
-        let of_config = self
-            .origin
-            .iter()
-            .flat_map(|it| [it.file.clone(), it.file.with_file_name("mcplane.lock")]);
-        let env_file =
-            self.env_file.iter().filter_map(|it| Some(self.in_project(&self.expand(it).ok()?)));
-        let own = of_config.chain(env_file).chain(std::env::current_exe());
-        own.map(|path| Protected { path, is_secret: false }).chain(self.protected.iter().cloned())
-    }
-
-    fn confinement(
-        &self,
-        sandbox: &Sandbox,
-        program: Option<PathBuf>,
-    ) -> Result<Confinement, String> {
-        let path_of = |written: &String| match self.expand(written) {
-            Ok(path) if path.is_empty() => Err(format!("it grants {path:?}, which does not exist")),
-            Ok(path) => Ok(self.in_home_or_project(&path)),
-            Err(_) => Err(format!("{written:?} names a variable that is not set")),
-        };
-        let request = mcplane_sandbox::Request {
-            read: sandbox
-                .read
-                .iter()
-                .map(path_of)
-                .chain(program.map(Ok))
-                .collect::<Result<_, _>>()?,
-            write: sandbox.write.iter().map(path_of).collect::<Result<_, _>>()?,
-            has_network: sandbox.has_network,
-            protected: self.all_protected().collect(),
-            own_folder: None,
-        };
-        Confinement::new(request.check()?)
-    }
-
-    /// Puts `command` into the sandbox, if there is one. `program` finds the file that it runs.
-    pub(super) fn confined(
-        &self,
-        mut command: Command,
-        program: impl FnOnce() -> Option<PathBuf>,
-    ) -> Result<Command, ConfigError> {
-        mcplane_sandbox::close_this_process().map_err(|error| {
-            self.fault(&format!("the host cannot hide its environment from it: {error}"))
-        })?;
-        let Some(sandbox) = &self.sandbox else { return Ok(command) };
-        let confinement = self.confinement(sandbox, program()).map_err(|cause| {
-            self.fault(&format!("it is not started, because its sandbox cannot be set up: {cause}"))
-        })?;
-        // Many programs fail if they cannot look for their settings in the home folder.
-        for name in ["HOME", "TMPDIR", "TMP", "TEMP"] {
-            if self.env.iter().all(|(own, _)| own != name) {
-                command = command.env(name, confinement.temporary_folder());
-            }
-        }
-        Ok(command.prepare(move |command| confinement.apply(command)))
     }
 }

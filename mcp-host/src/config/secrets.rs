@@ -70,7 +70,29 @@ fn replace_within(text: &str, hide: &dyn Fn(&str) -> String) -> String {
     replace_shapes(&(out + &text[copied..]), hide).into_owned()
 }
 
-/// The same for the words of a command, where a flag's value is the next word.
+/// `text` with what `hide` gives for each step of a URL's path that is too random to be a name. Many hosted
+/// servers have their key there.
+fn replace_in_paths(text: &str, hide: &dyn Fn(&str) -> String) -> String {
+    static URL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(https?://[^/\s]+)(/[^\s?#"']*)"#).expect("the pattern is valid")
+    });
+    let is_key = |step: &str| {
+        let is_mixed = |run: &str| {
+            run.contains(|c: char| c.is_ascii_digit()) && run.contains(char::is_alphabetic)
+        };
+        let runs = step.split(|c: char| !c.is_ascii_alphanumeric());
+        step.len() >= 20
+            && !step.contains(['$', '{', '.'])
+            && runs.filter(|run| is_mixed(run)).map(str::len).sum::<usize>() >= 16
+    };
+    let replace = |found: &regex::Captures<'_>| {
+        let steps = found[2].split('/').map(|it| if is_key(it) { hide(it) } else { it.to_owned() });
+        found[1].to_owned() + &Vec::from_iter(steps).join("/")
+    };
+    URL.replace_all(text, replace).into_owned()
+}
+
+/// The same as [`replace_within`] for the words of a command, where a flag's value is the next word.
 fn replace_in_words<'a>(
     words: impl Iterator<Item = &'a str>,
     hide: &dyn Fn(&str) -> String,
@@ -95,9 +117,10 @@ pub(crate) fn conceal_source(source: &mut Value) {
     };
     for member in source.as_object_mut().into_iter().flat_map(|members| members.values_mut()) {
         match member {
-            Value::String(text) => *text = replace_within(text, &hide),
+            Value::String(text) => *text = replace_in_paths(&replace_within(text, &hide), &hide),
             Value::Array(words) if words.iter().all(Value::is_string) => {
-                *member = replace_in_words(words.iter().filter_map(Value::as_str), &hide).into();
+                let words = replace_in_words(words.iter().filter_map(Value::as_str), &hide);
+                *member = words.iter().map(|word| replace_in_paths(word, &hide)).collect();
             }
             _ => {}
         }
@@ -109,7 +132,15 @@ impl ServerConfig {
     /// are the values that have names like a secret's, or the shapes of well-known credentials.
     pub fn secrets(&self) -> Vec<String> {
         let secrets = RefCell::new(Vec::new());
-        let keep = |value: &str| (secrets.borrow_mut().push(value.to_owned()), String::new()).1;
+        let keep = |value: &str| {
+            secrets.borrow_mut().push(value.to_owned());
+            String::new()
+        };
+        // One in a single case may as well be the id of a workspace, which results are full of.
+        let keep_if_mixed = |step: &str| {
+            let is_mixed = step.contains(char::is_uppercase) && step.contains(char::is_lowercase);
+            if is_mixed { keep(step) } else { String::new() }
+        };
         let note = |name: &str, value: &str| {
             if is_secret_setting(name) {
                 let schemes = ["Bearer ", "Basic ", "token "];
@@ -142,10 +173,14 @@ impl ServerConfig {
                 .map(|it| expand(it).unwrap_or_default())
                 .collect();
             replace_in_words(words.iter().map(String::as_str), &keep);
+            replace_in_paths(&words.join(" "), &keep_if_mixed);
         }
         let urls =
             self.api().into_iter().flat_map(|api| [&api.location].into_iter().chain(&api.base_url));
-        urls.filter_map(expand).for_each(|url| drop(replace_within(&url, &keep)));
+        for url in urls.filter_map(expand) {
+            replace_within(&url, &keep);
+            replace_in_paths(&url, &keep_if_mixed);
+        }
         let (mut secrets, mut seen) = (secrets.take(), std::collections::HashSet::new());
         // Anything shorter would be found in innocent words.
         secrets.retain(|secret| secret.len() >= 6 && seen.insert(secret.clone()));
@@ -202,6 +237,25 @@ mod tests {
         ] {
             assert_eq!(ServerConfig::command("s", "run").args([word]).secrets(), [secret]);
         }
+    }
+
+    #[test]
+    fn a_key_in_the_path_of_a_url_is_not_pinned() {
+        for key in ["Zk3vQ9xT1mB7pLw2Yh8cRn5dUe4aJ6sG", "3f2b8c1e-7a4d-4e9b-9c55-0d6e2a1b7f30"] {
+            let url = format!("https://example.com/s/{key}/mcp");
+            for server in
+                [ServerConfig::url("s", &url), ServerConfig::command("s", "run").args([&url])]
+            {
+                let mut source = concealed(&server);
+                conceal_source(&mut source);
+                assert_eq!(
+                    source.to_string(),
+                    server.source().to_string().replace(key, &digest(key))
+                );
+            }
+        }
+        let plain = ServerConfig::url("s", "https://example.com/servers/order-history-2026-v2/mcp");
+        assert_eq!(concealed(&plain), plain.source());
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! How to reach one server.
 
-use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
 
 use mcplane_client::oauth::OAuth;
 use mcplane_core::Revision;
@@ -9,9 +9,9 @@ use mcplane_server::Server;
 use serde_json::{Value, json};
 
 use super::{
-    Decision, Sandbox, login::Login, openapi::Api, restrictions::Restrictions, variables::Syntax,
+    Sandbox, Share, login::Login, openapi::Api, restrictions::Restrictions, variables::Syntax,
 };
-use crate::ConfigError;
+use crate::{ConfigError, Decision};
 
 type OnStderr = Arc<dyn Fn(&str) + Send + Sync>;
 
@@ -32,34 +32,41 @@ type OnStderr = Arc<dyn Fn(&str) + Send + Sync>;
 #[must_use]
 pub struct ServerConfig {
     name: String,
-    pub(super) source: Source,
-    pub(super) origin: Option<Origin>,
-    pub(super) is_disabled: bool,
-    pub(super) args: Vec<String>,
-    pub(super) env: Vec<(String, Setting)>,
-    pub(super) env_file: Option<String>,
-    pub(super) syntax: Syntax,
+    pub(crate) source: Source,
+    pub(crate) origin: Option<Origin>,
+    pub(crate) is_disabled: bool,
+    pub(crate) args: Vec<String>,
+    pub(crate) env: Vec<(String, Setting)>,
+    pub(crate) env_file: Option<String>,
+    pub(crate) syntax: Syntax,
     /// Whether a command with no folder of its own starts in that of its file's project.
-    pub(super) starts_in_project: bool,
-    pub(super) folder: Option<String>,
-    pub(super) headers: Vec<(String, Setting)>,
-    pub(super) variables: Vec<(String, String)>,
-    pub(super) oauth: Option<OAuth>,
-    pub(super) login: Login,
-    pub(super) on_stderr: Option<OnStderr>,
-    pub(super) revision: Option<Revision>,
-    pub(super) start_time: Option<Duration>,
-    pub(super) call_time: Option<Duration>,
-    pub(super) restrictions: Restrictions,
+    pub(crate) starts_in_project: bool,
+    pub(crate) folder: Option<String>,
+    pub(crate) headers: Vec<(String, Setting)>,
+    pub(crate) variables: Vec<(String, String)>,
+    pub(crate) oauth: Option<OAuth>,
+    pub(crate) login: Login,
+    pub(crate) on_stderr: Option<OnStderr>,
+    pub(crate) revision: Option<Revision>,
+    pub(crate) start_time: Option<Duration>,
+    pub(crate) call_time: Option<Duration>,
+    pub(crate) restrictions: Restrictions,
     pub(crate) keeps_running: bool,
     pub(crate) is_built_in: bool,
-    pub(super) sandbox: Option<Sandbox>,
-    pub(super) protected: Vec<Protected>,
+    pub(crate) sandbox: Option<Sandbox>,
+    pub(crate) protected: Vec<Protected>,
+    pub(crate) share: Share,
+    pub(crate) concurrency: Option<NonZeroU32>,
+    pub(crate) people_folder: Option<PathBuf>,
+    /// Whether it is broken by a key that looks like a guard.
+    pub(crate) has_misspelt_guard: bool,
+    /// Whether it is taken as a shell would take it, with all of the host's environment.
+    pub(crate) is_typed: bool,
 }
 
 /// Where the value of an environment variable or a header comes from.
 #[derive(Clone, PartialEq)]
-pub(super) enum Setting {
+pub(crate) enum Setting {
     /// A text, which may hold placeholders.
     Written(String),
     /// This variable. If it is not set, the setting is left out.
@@ -69,7 +76,7 @@ pub(super) enum Setting {
 }
 
 #[derive(Clone)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Command(String),
     Url(String),
     OpenApi(Box<Api>),
@@ -79,7 +86,7 @@ pub(super) enum Source {
 
 /// The file that an entry is from.
 #[derive(Clone)]
-pub(super) struct Origin {
+pub(crate) struct Origin {
     pub project: PathBuf,
     pub file: PathBuf,
     /// An error at its line, with no cause yet.
@@ -88,35 +95,43 @@ pub(super) struct Origin {
 }
 
 impl ServerConfig {
-    pub(super) fn new(name: impl Into<String>, source: Source) -> Self {
-        let (origin, args, env, folder, headers, variables, oauth) = Default::default();
-        let (login, on_stderr) = Default::default();
-        let (revision, start_time, call_time, restrictions, env_file, syntax) = Default::default();
+    pub(crate) fn new(name: impl Into<String>, source: Source) -> Self {
         Self {
             name: name.into(),
             source,
-            origin,
+            origin: None,
             is_disabled: false,
-            args,
-            env,
-            folder,
-            headers,
-            variables,
-            oauth,
-            login,
-            on_stderr,
-            revision,
-            start_time,
-            call_time,
-            restrictions,
-            env_file,
-            syntax,
+            args: Vec::new(),
+            env: Vec::new(),
+            env_file: None,
+            syntax: Syntax::default(),
             starts_in_project: false,
+            folder: None,
+            headers: Vec::new(),
+            variables: Vec::new(),
+            oauth: None,
+            login: Login::default(),
+            on_stderr: None,
+            revision: None,
+            start_time: None,
+            call_time: None,
+            restrictions: Restrictions::default(),
             keeps_running: false,
             is_built_in: false,
             sandbox: None,
             protected: Vec::new(),
+            share: Share::default(),
+            concurrency: None,
+            people_folder: None,
+            has_misspelt_guard: false,
+            is_typed: false,
         }
+    }
+
+    /// A command that the user has typed. It gets their whole environment, and its words are not expanded.
+    #[doc(hidden)]
+    pub fn typed(name: impl Into<String>, program: impl Into<String>) -> Self {
+        Self { is_typed: true, syntax: Syntax::None, ..Self::command(name, program) }
     }
 
     /// A child process. It gets `PATH`, `HOME` and their like, and no other variable of the host's.
@@ -188,6 +203,23 @@ impl ServerConfig {
         self
     }
 
+    /// Says which of a gateway's callers use one process or session of it. By default each principal has
+    /// their own.
+    pub fn share(self, share: Share) -> Self {
+        Self { share, ..self }
+    }
+
+    /// Sends it at most so many calls at once, and has the others wait. They are counted for each person
+    /// if it has a `${caller.…}` variable, and otherwise for all together. Zero counts as one.
+    pub fn concurrency(self, most: u32) -> Self {
+        Self { concurrency: NonZeroU32::new(most.max(1)), ..self }
+    }
+
+    /// Says where each person's `${caller.folder}` is made.
+    pub fn people_folder(self, path: impl Into<PathBuf>) -> Self {
+        Self { people_folder: Some(path.into()), ..self }
+    }
+
     /// Confines its command. The sandbox is a part of its pin.
     ///
     /// It is not started if the sandbox would let it change the configuration, the lock file or the
@@ -207,16 +239,12 @@ impl ServerConfig {
         self
     }
 
-    pub(crate) fn has_sandbox(&self) -> bool {
-        self.sandbox.is_some()
-    }
-
     /// What is wrong with its entry, if that could not be read.
     pub(crate) fn entry_fault(&self) -> Option<&ConfigError> {
         if let Source::Broken(error) = &self.source { Some(error) } else { None }
     }
 
-    pub(super) fn api(&self) -> Option<&Api> {
+    pub(crate) fn api(&self) -> Option<&Api> {
         if let Source::OpenApi(api) = &self.source { Some(api) } else { None }
     }
 
@@ -248,34 +276,18 @@ impl ServerConfig {
                 is_built_in: _,
                 sandbox,
                 protected,
+                share,
+                concurrency,
+                people_folder,
+                has_misspelt_guard: _,
+                is_typed,
             } = it;
-            let start = (
-                name,
-                (it.source(), it.api()),
-                args,
-                env,
-                env_file,
-                syntax,
-                starts_in_project,
-                folder,
-                variables,
-                sandbox,
-                protected,
-            );
-            let place = (origin.as_ref().map(|it| &it.project), it.entry_fault().is_some());
+            let project = origin.as_ref().map(|it| &it.project);
             (
-                start,
-                place,
-                (
-                    is_disabled,
-                    headers,
-                    login,
-                    revision,
-                    start_time,
-                    call_time,
-                    restrictions,
-                    keeps_running,
-                ),
+                (name, it.source(), it.api(), it.entry_fault(), is_disabled, is_typed),
+                (args, env, env_file, syntax, variables, headers, login),
+                (project, starts_in_project, folder, people_folder, sandbox, protected),
+                (revision, start_time, call_time, restrictions, keeps_running, share, concurrency),
             )
         });
         own == others

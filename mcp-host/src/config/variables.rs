@@ -5,12 +5,12 @@ use std::{fs::File, path::PathBuf};
 use mcplane_core::json::quote;
 use mcplane_support::text_file;
 
-use super::{LARGEST_FILE, ServerConfig, server::Setting};
+use super::{EMAIL, FOLDER, LARGEST_FILE, SUBJECT, ServerConfig, server::Setting};
 use crate::ConfigError;
 
 /// How a file writes placeholders.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Syntax {
+pub(crate) enum Syntax {
     /// `${VAR}`, `${VAR:-default}` and `${env:VAR}`. A variable must be set.
     #[default]
     Braces,
@@ -27,7 +27,7 @@ pub(super) enum Syntax {
 
 /// Where in an entry a text stands.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(crate) enum Place {
     Argument,
     Env,
     Other,
@@ -46,6 +46,8 @@ impl ServerConfig {
             "workspaceFolderBasename" => project()?.file_name()?.to_str().map(str::to_owned),
             "userHome" => std::env::home_dir()?.to_str().map(str::to_owned),
             "pathSeparator" | "/" => Some(std::path::MAIN_SEPARATOR.into()),
+            // They have their values only once the server is started for someone.
+            SUBJECT | EMAIL | FOLDER => Some(String::new()),
             // Claude Code sets these two itself.
             "CLAUDE_PROJECT_DIR" | "CLAUDE_PLUGIN_ROOT" => {
                 std::env::var(name).ok().or_else(|| project()?.to_str().map(str::to_owned))
@@ -54,7 +56,7 @@ impl ServerConfig {
         })
     }
 
-    pub(super) fn fault(&self, cause: &str) -> ConfigError {
+    pub(crate) fn fault(&self, cause: &str) -> ConfigError {
         let cause = format!("the server {}: {cause}", quote(self.name()));
         match &self.origin {
             Some(origin) => origin.place.beside(cause),
@@ -63,12 +65,12 @@ impl ServerConfig {
     }
 
     /// `path`, which starts at the project of the entry's file if it is relative.
-    pub(super) fn in_project(&self, path: &str) -> PathBuf {
+    pub(crate) fn in_project(&self, path: &str) -> PathBuf {
         self.origin.as_ref().map(|origin| origin.project.clone()).unwrap_or_default().join(path)
     }
 
     /// The same, but a path that begins with `~/` starts at the user's home folder.
-    pub(super) fn in_home_or_project(&self, path: &str) -> PathBuf {
+    pub(crate) fn in_home_or_project(&self, path: &str) -> PathBuf {
         match path.strip_prefix("~/").zip(std::env::home_dir()) {
             Some((rest, home)) => home.join(rest),
             None => self.in_project(path),
@@ -162,7 +164,7 @@ impl ServerConfig {
     }
 
     /// A value is put in as it is, and is not expanded again.
-    pub(super) fn expand_noting(
+    pub(crate) fn expand_noting(
         &self,
         mut text: &str,
         place: Place,
@@ -185,12 +187,12 @@ impl ServerConfig {
         Ok(out + text)
     }
 
-    pub(super) fn expand(&self, text: &str) -> Result<String, ConfigError> {
+    pub(crate) fn expand(&self, text: &str) -> Result<String, ConfigError> {
         self.expand_noting(text, Place::Other, &mut |_, _| {})
     }
 
     /// The value of a variable or a header, unless it is left out.
-    pub(super) fn value_of(
+    pub(crate) fn value_of(
         &self,
         setting: &Setting,
         place: Place,
@@ -215,7 +217,7 @@ impl ServerConfig {
     ///
     /// The libraries for such files expand `$` and refuse a space or a backslash outside quotes. The hosts
     /// do neither, so a password or a Windows path would be misread.
-    pub(super) fn file_variables(&self) -> Result<Vec<(String, String)>, ConfigError> {
+    pub(crate) fn file_variables(&self) -> Result<Vec<(String, String)>, ConfigError> {
         let Some(path) = &self.env_file else { return Ok(Vec::new()) };
         let (path, mut variables) = (self.expand(path)?, Vec::new());
         let text = self.read_file(&path)?.replace("\r\n", "\n").replace('\r', "\n");

@@ -1,8 +1,9 @@
-//! A host's catalog as a source of a server. It is written on the server's public API.
+//! A host's catalog as a source of a server.
 //!
 //! It relays: it changes names and what belongs to one connection, and passes all else on as it came.
 
-mod caller;
+mod errors;
+mod listing;
 mod shortener;
 mod skills;
 mod source;
@@ -13,49 +14,42 @@ mod watches;
 use std::{sync::Arc, time::Duration};
 
 use mcplane_server::{BuildError, Router, Server, ServerBuilder};
-use tokio::{sync::watch, task::JoinSet};
+use tokio::{sync::Notify, task::JoinSet};
 
 use self::{shortener::Shortener, source::Gateway, tasks::Tasks, watches::Watches};
 use crate::{Host, results::Results};
 
-/// How often expired tasks and results are forgotten.
+/// How often expired tasks and results are forgotten, while there are any.
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
 /// Mounts the gateway on `server`. Its work in the background lasts as long as `background` does.
 pub(crate) fn serve(
-    Host { guard, search, max_result, .. }: &Host,
+    Host { pipeline, search, max_result, .. }: &Host,
     server: ServerBuilder,
     background: &mut JoinSet<()>,
 ) -> Result<Server, BuildError> {
-    let watches = Arc::new(Watches::new(guard.clone()));
-    let (open, host_is_open) = watch::channel(());
-    let (tasks, results) =
-        (Arc::new(Tasks::default()), max_result.map(|_| Arc::new(Results::default())));
+    let shortener = max_result.map(|most| Shortener { results: Arc::default(), most });
     let gateway = Gateway {
-        guard: guard.clone(),
-        host_is_open,
-        watches: watches.clone(),
-        tasks: tasks.clone(),
-        shortener: results
-            .clone()
-            .zip(*max_result)
-            .map(|(results, most)| Shortener { results, most }),
+        pipeline: pipeline.clone(),
+        watches: Arc::new(Watches::new(pipeline.clone())),
+        tasks: Arc::default(),
+        shortener: shortener.clone(),
+        has_kept: Arc::default(),
     };
-    let reader = Router::from_iter(gateway.shortener.clone().map(Shortener::into_route));
-    let routes =
-        search.iter().fold(Router::from(gateway), |routes, search| search.clone().over(routes));
-    let (server, mut changes) =
-        (server.dynamic().mount(reader).mount(routes).build()?, guard.changes());
-    background.spawn(async move {
-        let _open = open;
-        loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
-            tasks.sweep();
-            results.iter().for_each(|results| results.sweep());
-        }
-    });
-    let (announcer, mut seen) = (server.clone(), *changes.borrow_and_update());
-    background.spawn(watches.relay_to(server.clone()));
+    let results = shortener.as_ref().map(|it| it.results.clone());
+    background.spawn(sweep(gateway.has_kept.clone(), gateway.tasks.clone(), results));
+
+    let mut routes = Router::from(gateway);
+    if let Some(search) = search.clone() {
+        let pipeline = pipeline.clone();
+        routes =
+            search.read_only_calls(move |name| listing::only_reads(&pipeline, name)).over(routes);
+    }
+    let reader = Router::from_iter(shortener.map(Shortener::into_route));
+    let server = server.dynamic().mount(reader).mount(routes).build()?;
+
+    let (announcer, mut changes) = (server.clone(), pipeline.servers.catalog.changes());
+    let mut seen = *changes.borrow_and_update();
     background.spawn(async move {
         while changes.changed().await.is_ok() {
             let now @ [tools, prompts, resources] = *changes.borrow_and_update();
@@ -72,4 +66,15 @@ pub(crate) fn serve(
         }
     });
     Ok(server)
+}
+
+async fn sweep(has_kept: Arc<Notify>, tasks: Arc<Tasks>, results: Option<Arc<Results>>) {
+    loop {
+        has_kept.notified().await;
+        let mut left = 1;
+        while left > 0 {
+            tokio::time::sleep(SWEEP_EVERY).await;
+            left = tasks.sweep() + results.as_ref().map_or(0, |results| results.sweep());
+        }
+    }
 }

@@ -9,18 +9,14 @@ use mcplane_skills::EXTENSION;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    Status,
-    guard::{Guard, qualified},
-};
+use crate::{Catalog, Status, names::qualified, pipeline::Pipeline};
 
 /// A page ends once it has this many bytes.
 const PAGE_BYTES: usize = 1 << 20;
 
 /// The extension's settings, if any server has it or is still starting, since a client asks only once.
 /// Directories can be read if they can be at each.
-pub(super) fn settings(guard: &Guard) -> Option<Value> {
-    let catalog = guard.catalog();
+pub(super) fn settings(catalog: &Catalog) -> Option<Value> {
     let all = catalog.parts().iter().filter_map(|part| match part.extensions.get(EXTENSION) {
         Some(settings) => Some(settings["directoryRead"] == true),
         None => (part.state.skills().len() > 0 || part.state.status == Status::Starting)
@@ -46,7 +42,7 @@ pub(super) fn qualify(server: &str, value: &mut Value) {
 }
 
 /// Answers `skills/list`. A cursor is the place of a server, and the URI of the last skill that was sent.
-pub(super) async fn list(guard: &Guard, ctx: &Context) -> Result<Response> {
+pub(super) async fn list(pipeline: &Pipeline, ctx: &Context) -> Result<Response> {
     #[derive(Deserialize)]
     struct Params {
         cursor: Option<String>,
@@ -59,36 +55,40 @@ pub(super) async fn list(guard: &Guard, ctx: &Context) -> Result<Response> {
             .split_once(' ')
             .and_then(|(at, uri)| Some((at.parse().ok()?, uri)))
             .ok_or_else(refusal)?,
-        // No server announces that its skills have changed.
-        None => (guard.refresh_skills().await, (0, "")).1,
+        None => (0, ""),
     };
-    let (mut result, mut page, mut bytes) =
-        (json!({ "ttlMs": 0, "cacheScope": "private" }), Vec::new(), 0);
-    'servers: for at in first..guard.server_count() {
-        let part = guard.part(at);
-        let mut facts = super::source::facts(ctx);
-        let mut skills: Vec<_> = part
-            .state
-            .skills()
-            .filter(|it| {
-                it.uri() > after && !guard.denies_skill(&part.state.name, it.name(), &mut facts)
-            })
-            .collect();
+    pipeline.servers.meet(ctx.caller());
+    if cursor.is_none() {
+        // No server announces that its skills have changed.
+        pipeline.servers.refresh_skills().await;
+    }
+    let mut result = json!({ "ttlMs": 0, "cacheScope": "private" });
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    let (catalog, mut uris) = (pipeline.servers.catalog.snapshot(), pipeline.uris(ctx.caller()));
+    'servers: for part in catalog.parts().iter().skip(first) {
+        let skills = part.state.skills().filter(|it| it.uri() > after);
+        let mut skills =
+            Vec::from_iter(skills.filter(|it| !part.denies_skill(it.name(), &mut uris.facts)));
         skills.sort_by_key(|skill| skill.uri());
         for skill in skills {
             let mut entry = json!(skill);
-            guard.is_skill_shared(at, skill).then(|| qualify(&part.state.name, &mut entry));
+            if uris.is_skill_shared(part, skill) {
+                qualify(part.name(), &mut entry);
+            }
             if ctx.can_see_resource(entry["uri"].as_str().unwrap_or_default()).await {
                 bytes += entry.to_string().len();
                 page.push(entry);
             }
             if bytes >= PAGE_BYTES {
-                result["nextCursor"] = json!(format!("{at} {}", skill.uri()));
+                result["nextCursor"] = json!(format!("{} {}", part.id.0, skill.uri()));
                 break 'servers;
             }
         }
         after = "";
     }
     result["skills"] = page.into();
-    Response::from_result(result)
+    Response::from_json(
+        ctx.request(),
+        pipeline.servers.shared.exit.data(&result.to_string()).into_owned(),
+    )
 }

@@ -1,8 +1,7 @@
-//! Lists the catalog, and takes each request to the guard and its result back.
+//! Lists the catalog, and takes each request to the pipeline and its result back.
 
 use std::sync::Arc;
 
-use mcplane_client::ClientError;
 use mcplane_core::{
     json::{self, RawObject},
     meta, method,
@@ -10,40 +9,37 @@ use mcplane_core::{
     uri_template::UriTemplate,
 };
 use mcplane_server::{
-    Context, Error, Item, Response, Result,
+    Caller, Context, Response, Result,
     source::{Arguments, Claims, Cursor, Definition, Kind, Page, Source},
 };
 use mcplane_skills::method as skill_methods;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
-use super::{Shortener, Tasks, Watches, caller, skills, views};
+use super::{Shortener, Tasks, Watches, errors::passed_on, listing::Listing, skills, views};
 use crate::{
     HostError,
-    config::Facts,
-    guard::{Address, Form, Guard, Part, Request, is_page, qualified},
-    upstream::Relay,
+    catalog::{Form, LiveCatalog, Part, Space, Unrouted, template_start},
+    pins::views::is_page,
+    pipeline::{Address, Pipeline, Request, SERVER_KEY, shown_target, shown_tool},
+    policy::Facts,
+    upstream::ListKind,
 };
 
 pub(super) struct Gateway {
-    pub guard: Arc<Guard>,
-    /// Its sender is dropped with the host.
-    pub host_is_open: watch::Receiver<()>,
+    pub pipeline: Arc<Pipeline>,
     pub watches: Arc<Watches>,
     pub tasks: Arc<Tasks>,
     pub shortener: Option<Shortener>,
-}
-
-/// The host in front will put its own `mcp__` before the name.
-pub(super) fn short(name: &str) -> &str {
-    name.strip_prefix("mcp__").unwrap_or(name)
+    /// It is told when a task or a result has been kept, which will have to be forgotten.
+    pub has_kept: Arc<Notify>,
 }
 
 pub(super) fn principal(ctx: &Context) -> &str {
-    ctx.caller().map_or("", |caller| caller.principal())
+    ctx.caller().map_or("", Caller::principal)
 }
 
-pub(super) fn facts(ctx: &Context) -> Facts {
+fn facts(ctx: &Context) -> Facts {
     Facts::of_caller(ctx.caller())
 }
 
@@ -52,68 +48,14 @@ fn shows_views(ctx: &Context) -> bool {
 }
 
 /// The caller's request, as it has made it.
-fn request(ctx: &Context) -> Request {
+fn request(ctx: &Context) -> Request<'_> {
     let own = ctx.request();
     Request {
-        caller: ctx.caller().cloned(),
-        is_notification: own.is_notification(),
+        caller: ctx.caller(),
+        session: own.session(),
+        ctx: Some(ctx),
         shows_views: shows_views(ctx),
-        ..Request::new(Address::Gateway, own.method(), own.params().to_owned())
-    }
-}
-
-/// The error for the caller of `method`.
-pub(super) fn passed_on(method: &str, error: HostError) -> Error {
-    let is_of_skills = [skill_methods::GET, skill_methods::READ_DIRECTORY].contains(&method);
-    let is_own = method::known(method).is_some();
-    match error {
-        // A code that tells a client to send its request again must not come from a call that has run.
-        HostError::Client(ClientError::Rpc(mut error))
-            if !matches!(
-                error.code,
-                RpcError::UNSUPPORTED_VERSION | RpcError::INSUFFICIENT_SCOPE
-            ) && (!is_own || error.code != RpcError::METHOD_NOT_FOUND) =>
-        {
-            let names_uri = error.data.as_ref().is_some_and(|data| data.get("uri").is_some());
-            if method == method::READ_RESOURCE
-                && error.code == RpcError::INVALID_PARAMS
-                && names_uri
-            {
-                // The server gives each era its own code for this.
-                error.code = RpcError::RESOURCE_NOT_FOUND;
-            }
-            Error::protocol(*error)
-        }
-        // Its last words are for the gateway's log.
-        HostError::Client(ClientError::Exited { .. }) => {
-            Error::tool("The server's process ended, and the call may have run.")
-        }
-        HostError::Client(ClientError::Timeout(limit)) if method == method::CALL_TOOL => {
-            Error::tool(format!(
-                "The server did not answer within {limit:?}. The call may have run, or still be running."
-            ))
-        }
-        // This already says which question got no answer, and why.
-        HostError::Client(ClientError::Input(error)) => Error::tool(error.message),
-        HostError::Io(error) => Error::internal(error),
-        HostError::InvalidArguments(message) => Error::invalid_arguments(message),
-        HostError::Unknown(message)
-        | HostError::Refused(message)
-        | HostError::BadResult(message)
-            if is_of_skills =>
-        {
-            RpcError::invalid_params(message).into()
-        }
-        HostError::Unknown(message) if !is_own => {
-            RpcError::new(RpcError::METHOD_NOT_FOUND, message).into()
-        }
-        HostError::Unknown(message) => Error::not_found(message),
-        // To the caller, a method that it may not use does not exist.
-        HostError::Refused(message) if !is_own => {
-            let message = format!("{message}. An `allow` rule for the method lets it through");
-            RpcError::new(RpcError::METHOD_NOT_FOUND, message).into()
-        }
-        other => Error::tool(other.to_string()),
+        ..Request::new(Address::Gateway, own.method(), own.params())
     }
 }
 
@@ -125,99 +67,61 @@ fn respond(ctx: &Context, text: &str) -> Result<Response> {
     }
     if result.get("_meta").is_some_and(|it| json::member(it, meta::SERVER_INFO).is_some()) {
         result.edit("_meta", |meta| meta.remove(&[meta::SERVER_INFO]));
-        result.remove(if result.get("_meta") == Some("{}") { &["_meta"] } else { &[] });
+        if result.get("_meta") == Some("{}") {
+            result.remove(&["_meta"]);
+        }
     }
-    if ctx.request().method() == method::READ_RESOURCE {
+    let method = ctx.request().method();
+    if method == method::READ_RESOURCE || method == skill_methods::GET {
         // It was read with the gateway's credentials, so no shared cache may keep it.
         result.set("cacheScope", json!("private"));
-    } else if ctx.request().method() == skill_methods::GET {
-        result.set("cacheScope", json!("private"));
-        result.get("ttlMs").is_none().then(|| result.set("ttlMs", 0));
+    }
+    if method == skill_methods::GET && result.get("ttlMs").is_none() {
+        result.set("ttlMs", 0);
     }
     Response::from_json(ctx.request(), result.to_string())
 }
 
 impl Gateway {
-    fn form(&self, qualifies_view: bool) -> Form {
-        Form { qualifies_view, hides_output: self.shortener.is_some() }
+    /// The catalog, once it shows nothing that `caller` could have from another principal's calls.
+    fn catalog(&self, caller: Option<&Caller>) -> &LiveCatalog {
+        self.pipeline.servers.meet(caller);
+        &self.pipeline.servers.catalog
     }
 
     /// Whether the result of this call goes to a view, which needs all of it.
     fn is_for_a_view(&self, ctx: &Context) -> bool {
         let name = ctx.request().target().filter(|_| shows_views(ctx));
-        name.and_then(|name| self.guard.relayed_tool_definition(name, true, self.form(false), &mut facts(ctx))).is_some_and(|it| {
-            matches!(it.item(), Item::Tool(tool) if mcplane_apps::view_of(tool).is_some() || mcplane_apps::is_view_only(tool))
+        let found = name
+            .and_then(|name| shown_tool(self.catalog(ctx.caller()), Address::Gateway, name, true));
+        found.is_some_and(|(_, tool)| {
+            tool.is_view_only || mcplane_apps::view_of(&tool.definition.item).is_some()
         })
     }
 
-    /// Resources keep their URIs, which results and prompts refer to. The first server with one has it.
-    /// But the URI of a view names its server, for a caller who shows views or if two servers have it.
-    fn definitions(
-        &self,
-        at: usize,
-        kind: Kind,
-        shows_views: bool,
-        facts: &mut Facts,
-    ) -> Vec<Definition> {
-        let Part { state, tools, prompts, resources, templates, views, .. } = &*self.guard.part(at);
-        let is_first = |it: &Definition| {
-            self.guard.lister_of(it.id()) == Some(at) && self.guard.unqualified(it.id()).is_none()
-        };
-        let is_qualified = |uri: &str| {
-            uri.starts_with("ui://")
-                && views.contains(uri)
-                && (shows_views || self.guard.is_shared(at, uri))
-        };
-        match kind {
-            Kind::Tool => tools
-                .iter()
-                .filter(|it| (shows_views || !it.is_view_only) && !it.ruling.denies(facts))
-                .filter_map(|it| {
-                    it.relayed(short(&it.name), self.form(it.views().any(is_qualified)))
-                })
-                .collect(),
-            Kind::Prompt => prompts
-                .iter()
-                .filter(|it| !it.ruling.denies(facts))
-                .filter_map(|it| it.definition.relayed(short(&it.name)))
-                .collect(),
-            Kind::Resource => resources
-                .iter()
-                .filter(|it| !self.guard.denies_resource(&state.name, &it.item.uri, facts))
-                .filter_map(|it| match is_qualified(&it.item.uri) {
-                    true => it.relayed_with(
-                        &qualified(&state.name, &it.item.uri),
-                        &state.name,
-                        self.form(true),
-                    ),
-                    false => it.relayed(&it.item.uri).filter(is_first),
-                })
-                .collect(),
-            _ => templates
-                .iter()
-                .filter(|it| !self.guard.denies_template(&state.name, &it.item.uri_template, facts))
-                .filter_map(|it| it.relayed(&it.item.uri_template))
-                .filter(is_first)
-                .collect(),
+    /// The server and the own URI of a resource. A request may name the server itself.
+    fn route(&self, ctx: &Context, uri: &str) -> Result<(Arc<Part>, String), Unrouted> {
+        let (catalog, mut uris) = (self.catalog(ctx.caller()), self.pipeline.uris(ctx.caller()));
+        let chosen = ctx.request().meta(SERVER_KEY).filter(|_| uris.unqualified(uri).is_none());
+        match chosen.as_ref().and_then(Value::as_str) {
+            Some(server) => {
+                Ok((catalog.server(server).map_err(|_| Unrouted::Nobody)?, uri.to_owned()))
+            }
+            None => uris.route(uri),
         }
     }
 
-    /// Has the guard log a request that goes no further, because the server will find no `id`.
-    fn turn_away(&self, ctx: &Context, id: &str) -> Result<Option<Definition>> {
-        let own = ctx.request();
+    /// Has the pipeline log a request that goes no further, because the server will find no `id`.
+    async fn turn_away(&self, ctx: &Context, id: &str) -> Result<Option<Definition>> {
+        let (own, params) = (ctx.request(), json!({ "uri": id }).to_string());
         let request = match own.method() {
-            method::LISTEN => Request {
-                caller: ctx.caller().cloned(),
-                ..Request::new(
-                    Address::Gateway,
-                    method::SUBSCRIBE,
-                    json!({ "uri": id }).to_string(),
-                )
-            },
+            method::LISTEN => {
+                Request { method: method::SUBSCRIBE, params: &params, ..request(ctx) }
+            }
             name if name == method::COMPLETE || own.target() == Some(id) => request(ctx),
             _ => return Ok(None),
         };
-        match self.guard.turn_away(&request) {
+        match Box::pin(self.pipeline.turn_away(&request)).await {
             // A server that is starting may have it later, and the rest of the subscription stands.
             _ if own.method() == method::LISTEN => Ok(None),
             HostError::InvalidArguments(message) => Err(RpcError::invalid_params(message).into()),
@@ -228,35 +132,36 @@ impl Gateway {
         }
     }
 
-    /// Takes a request to the guard, and gives its result as JSON text.
-    async fn send(&self, ctx: &Context, relay: Arc<Relay>) -> Result<String> {
-        let can = || ctx.request().client_capabilities();
-        // A task's questions get to the browser only if the gateway follows the task itself.
-        let needs_pages = || !can().has_forms() && ctx.asks_in_browser();
-        let may_be_task =
-            ctx.request().method() == method::CALL_TOOL && can().has_tasks() && !needs_pages();
-        let place = if may_be_task { self.tasks.reserve(principal(ctx)) } else { None };
-        let request = Request { relay: Some(relay), keeps_task: place.is_some(), ..request(ctx) };
-        if request.method.starts_with("tasks/") {
-            return self.tasks.relay(&self.guard, request).await;
+    /// Takes a request to the pipeline, and gives its result as JSON text.
+    async fn send(&self, ctx: &Context) -> Result<String> {
+        let (can, method) = (ctx.request().client_capabilities(), ctx.request().method());
+        if method.starts_with("tasks/") {
+            return Box::pin(self.tasks.relay(&self.pipeline, request(ctx))).await;
         }
-        let passed = self.guard.request(&request).await;
-        let passed = passed.map_err(|error| passed_on(&request.method, error))?;
+        // A task's questions get to the browser only if the gateway follows the task itself.
+        let needs_pages = || !can.has_forms() && ctx.asks_in_browser();
+        let may_be_task = method == method::CALL_TOOL && can.has_tasks() && !needs_pages();
+        let place = if may_be_task { self.tasks.reserve(principal(ctx)) } else { None };
+        let request = Request { keeps_task: place.is_some(), ..request(ctx) };
+        let passed =
+            self.pipeline.request(&request).await.map_err(|error| passed_on(method, error))?;
         match place.zip(passed.task) {
-            Some((place, origin)) => place.fill(origin, &passed.text),
+            Some((place, origin)) => {
+                self.has_kept.notify_one();
+                place.fill(origin, &passed.text)
+            }
             None => Ok(passed.text),
         }
     }
 
     /// Serves the request that `ctx` has.
     async fn relay(&self, ctx: &Context) -> Result<Response> {
-        let (relay, inbox) = Relay::new(ctx);
-        let sending = Box::pin(self.send(ctx, relay));
-        let mut text = caller::attend(ctx, sending, inbox, &self.host_is_open).await?;
+        let mut text = Box::pin(self.send(ctx)).await?;
         if let Some(shortener) =
             self.shortener.as_ref().filter(|it| text.len() > it.most && !self.is_for_a_view(ctx))
         {
             text = shortener.apply(ctx, text).await?;
+            self.has_kept.notify_one();
         }
         respond(ctx, &self.qualify(ctx, &text).unwrap_or(text))
     }
@@ -264,25 +169,27 @@ impl Gateway {
     /// The result with the caller's URIs, if the caller has used one that names its server.
     fn qualify(&self, ctx: &Context, text: &str) -> Option<String> {
         let method = ctx.request().method();
-        [method::READ_RESOURCE, skill_methods::GET, skill_methods::READ_DIRECTORY]
+        if ![method::READ_RESOURCE, skill_methods::GET, skill_methods::READ_DIRECTORY]
             .contains(&method)
-            .then_some(())?;
+        {
+            return None;
+        }
         let uri = json::string(json::member(ctx.request().params(), "uri")?)?;
-        let (at, own) = self.guard.unqualified(&uri)?;
-        let (part, mut result) = (self.guard.part(at), serde_json::from_str::<Value>(text).ok()?);
+        let (part, own) = self.pipeline.uris(ctx.caller()).unqualified(&uri)?;
+        let mut result: Value = json::decode(&json::quote_inexact_numbers(text)).ok()?;
         match method {
-            skill_methods::GET => skills::qualify(&part.state.name, result.get_mut("skill")?),
-            skill_methods::READ_DIRECTORY => skills::qualify(&part.state.name, &mut result),
+            skill_methods::GET => skills::qualify(part.name(), result.get_mut("skill")?),
+            skill_methods::READ_DIRECTORY => skills::qualify(part.name(), &mut result),
             _ => {
                 let mut read: ReadResourceResult = serde_json::from_value(result).ok()?;
-                for contents in read.contents.iter_mut().filter(|it| it.uri == own) {
-                    contents.uri = uri.to_string();
+                for contents in &mut read.contents {
+                    if part.views.contains(&own) && is_page(contents.mime_type.as_deref()) {
+                        views::add_names(contents, &part);
+                    }
+                    if contents.uri == own {
+                        contents.uri = uri.to_string();
+                    }
                 }
-                let pages = read
-                    .contents
-                    .iter_mut()
-                    .filter(|it| part.views.contains(&own) && is_page(it.mime_type.as_deref()));
-                pages.for_each(|page| views::add_names(page, &part));
                 result = json!(read);
             }
         }
@@ -300,60 +207,79 @@ impl Source for Gateway {
             .completions()
     }
 
-    /// A page has whole servers, and its position is the place of the first.
+    /// A page has whole servers, and its position is the id of the first.
     async fn list(&self, ctx: &Context, kind: Kind, cursor: Cursor) -> Result<Page<Definition>> {
-        let (mut page, mut facts) = (Page::default(), facts(ctx));
-        for at in cursor.parse()?.unwrap_or(0)..self.guard.server_count() {
+        let (catalog, first) = (self.catalog(ctx.caller()), cursor.parse()?.unwrap_or(0));
+        if first == 0 {
+            let list = match kind {
+                Kind::Tool => ListKind::Tools,
+                Kind::Prompt => ListKind::Prompts,
+                _ => ListKind::Resources,
+            };
+            self.pipeline.servers.settled(list).await;
+        }
+        let mut listing = Listing {
+            uris: self.pipeline.uris(ctx.caller()),
+            shows_views: shows_views(ctx),
+            hides_output: self.shortener.is_some(),
+        };
+        let mut page = Page::default();
+        for part in catalog.snapshot().parts().iter().skip(first) {
             if page.items.len() >= cursor.limit() {
-                return Ok(page.next(at));
+                return Ok(page.next(part.id.0));
             }
-            page.items.extend(self.definitions(at, kind, shows_views(ctx), &mut facts));
+            page.items.extend(listing.definitions(part, kind));
         }
         Ok(page)
     }
 
     fn tools_tag(&self, ctx: &Context) -> Option<String> {
-        Some(format!("{} {}", shows_views(ctx), self.guard.tools_tag(ctx.caller())))
+        let catalog = self.catalog(ctx.caller());
+        let caller = ctx.caller().filter(|_| catalog.rules().has_conditions());
+        let rights = caller.map(|it| (it.subject(), it.scopes(), it.claims()));
+        Some(json!([shows_views(ctx), catalog.versions(), rights]).to_string())
     }
 
     async fn find(&self, ctx: &Context, kind: Kind, id: &str) -> Result<Option<Definition>> {
+        let (catalog, mut facts) = (self.catalog(ctx.caller()), facts(ctx));
         let found = match kind {
-            Kind::Tool => self.guard.relayed_tool_definition(
-                id,
-                shows_views(ctx),
-                self.form(false),
-                &mut facts(ctx),
+            Kind::Tool => shown_tool(catalog, Address::Gateway, id, shows_views(ctx)).and_then(
+                |(part, tool)| {
+                    let form =
+                        Form { qualifies_view: false, hides_output: self.shortener.is_some() };
+                    let is_listed =
+                        (shows_views(ctx) || !tool.is_view_only) && tool.is_listed(&mut facts);
+                    is_listed.then(|| tool.definition.relayed_with(id, part.name(), form))?
+                },
             ),
-            Kind::Prompt => self.guard.relayed_prompt_definition(id, &mut facts(ctx)),
-            _ => self
-                .guard
-                .lister_of(id)
-                .map(|at| self.guard.part(at))
-                .filter(|part| !self.guard.denies_template(&part.state.name, id, &mut facts(ctx)))
-                .and_then(|part| part.listed(id)),
+            Kind::Prompt => {
+                shown_target(catalog, Address::Gateway, Space::Prompt, id, |part| &part.prompts)
+                    .filter(|(_, prompt)| prompt.is_listed(&mut facts))
+                    .and_then(|(_, prompt)| prompt.definition.relayed(id))
+            }
+            _ => (self.route(ctx, id).ok())
+                .filter(|(part, own)| !part.denies_template(own, &mut facts))
+                .and_then(|(part, own)| part.listed(&own)),
         };
         match found.filter(|_| ctx.request().arguments().starts_with('{')) {
-            None => self.turn_away(ctx, id),
+            None => self.turn_away(ctx, id).await,
             found => Ok(found),
         }
     }
 
     async fn find_resource(&self, ctx: &Context, uri: &str) -> Result<Option<Definition>> {
-        let Some(at) = self.guard.server_of(principal(ctx), uri) else {
-            return self.turn_away(ctx, uri);
+        let is_open =
+            |(part, own): &(Arc<Part>, String)| !part.denies_resource(own, &mut facts(ctx));
+        let Some((part, own)) = self.route(ctx, uri).ok().filter(is_open) else {
+            return self.turn_away(ctx, uri).await;
         };
-        let (part, own) = (self.guard.part(at), self.guard.unqualified(uri).map(|(_, own)| own));
-        if self.guard.denies_resource(&part.state.name, own.as_deref().unwrap_or(uri), &facts(ctx))
-        {
-            return self.turn_away(ctx, uri);
-        }
         let fits = |template: &&str| {
-            uri.starts_with(template.split('{').next().unwrap_or_default())
-                && UriTemplate::parse(template).is_ok_and(|it| it.matches(uri).is_some())
+            own.starts_with(template_start(template))
+                && UriTemplate::parse(template).is_ok_and(|it| it.matches(&own).is_some())
         };
         let template =
             || part.listed(part.templates.iter().map(|it| &*it.item.uri_template).find(fits)?);
-        Ok(part.listed(uri).or_else(template).or_else(|| Some(Resource::new(uri, uri).into())))
+        Ok(part.listed(&own).or_else(template).or_else(|| Some(Resource::new(uri, uri).into())))
     }
 
     async fn call_tool(&self, ctx: Context, _: &str, _: Arguments) -> Result<Response> {
@@ -376,11 +302,10 @@ impl Source for Gateway {
         let uri =
             json::member(ctx.request().params(), "uri").and_then(json::string).unwrap_or_default();
         match ctx.request().method() {
-            skill_methods::LIST => skills::list(&self.guard, &ctx).await,
-            // The guard logs one that no server has.
+            skill_methods::LIST => skills::list(&self.pipeline, &ctx).await,
+            // The pipeline logs one that no server has.
             skill_methods::GET | skill_methods::READ_DIRECTORY
-                if self.guard.server_of(principal(&ctx), &uri).is_some()
-                    && !ctx.can_see_resource(&uri).await =>
+                if self.route(&ctx, &uri).is_ok() && !ctx.can_see_resource(&uri).await =>
             {
                 Err(RpcError::invalid_params(format!("there is no resource {}", json::quote(&uri)))
                     .into())
@@ -390,25 +315,27 @@ impl Source for Gateway {
     }
 
     async fn watch(&self, ctx: &Context, uri: &str) -> Result<bool> {
-        self.watches.watch(ctx, uri).await
+        let Ok((part, own)) = self.route(ctx, uri) else { return Ok(false) };
+        self.watches.watch(ctx, uri, &part, own).await
     }
 
-    fn instructions(&self, _: Option<&mcplane_server::Caller>) -> Option<String> {
-        Some(self.guard.catalog().instructions()).filter(|text| !text.is_empty())
+    fn instructions(&self, caller: Option<&Caller>) -> Option<String> {
+        let text = self.catalog(caller).snapshot().instructions_for(&mut Facts::of_caller(caller));
+        Some(text).filter(|text| !text.is_empty())
     }
 
     fn extensions(&self) -> JsonObject {
-        let mut all = JsonObject::from_iter(
-            skills::settings(&self.guard).map(|it| (mcplane_skills::EXTENSION.to_owned(), it)),
-        );
-        for (id, settings) in self.guard.catalog().parts().iter().flat_map(|part| &part.extensions)
-        {
+        let catalog = self.pipeline.servers.catalog.snapshot();
+        let of_skills =
+            skills::settings(&catalog).map(|it| (mcplane_skills::EXTENSION.to_owned(), it));
+        let mut all = JsonObject::from_iter(of_skills);
+        for (id, settings) in catalog.parts().iter().flat_map(|part| &part.extensions) {
             all.entry(id).or_insert_with(|| settings.clone());
         }
         all
     }
 
     fn is_ready(&self) -> bool {
-        !self.guard.is_starting()
+        !self.pipeline.servers.catalog.is_starting()
     }
 }

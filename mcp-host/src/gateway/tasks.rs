@@ -12,15 +12,14 @@ use mcplane_core::{
     types::{CallToolResult, InputRequest, RpcError, Task, TaskStatus},
 };
 use mcplane_runtime::task::lock;
-use mcplane_server::{Error, Result};
+use mcplane_server::{Caller, Error, Result};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::source::passed_on;
+use super::errors::passed_on;
 use crate::{
     HostError,
-    guard::{Address, Guard, Request, TaskOrigin},
-    upstream::{Lease, name_the_asker},
+    pipeline::{Address, Pipeline, Request, TaskOrigin, name_the_asker},
 };
 
 const MOST_TASKS: usize = 16_384;
@@ -59,13 +58,17 @@ impl Table {
     fn free(&mut self, principal: &str) {
         self.taken -= 1;
         self.shares.entry(principal.to_owned()).and_modify(|count| *count -= 1);
-        (self.shares.get(principal) == Some(&0)).then(|| self.shares.remove(principal));
+        if self.shares.get(principal) == Some(&0) {
+            self.shares.remove(principal);
+        }
     }
 
     fn forget_expired(&mut self) {
         while self.expiries.first().is_some_and(|(end, _)| *end <= Instant::now()) {
-            let task = self.expiries.pop_first().and_then(|(_, id)| self.tasks.remove(&id));
-            task.inspect(|task| self.free(&task.principal));
+            if let Some(task) = self.expiries.pop_first().and_then(|(_, id)| self.tasks.remove(&id))
+            {
+                self.free(&task.principal);
+            }
         }
     }
 }
@@ -79,7 +82,9 @@ fn random_id() -> Result<String> {
 /// A task's JSON as its caller gets it.
 fn renamed(text: &str, id: &str, server: &str) -> String {
     let mut task = RawObject::parse(text).unwrap_or_default();
-    task.get("taskId").is_some().then(|| task.set("taskId", json!(id)));
+    if task.get("taskId").is_some() {
+        task.set("taskId", json!(id));
+    }
     let questions = task.get("inputRequests").map(json::decode::<BTreeMap<String, InputRequest>>);
     if let Some(Ok(mut questions)) = questions {
         questions.values_mut().for_each(|question| name_the_asker(server, question));
@@ -89,9 +94,11 @@ fn renamed(text: &str, id: &str, server: &str) -> String {
 }
 
 impl Tasks {
-    /// Forgets the tasks that have expired, which would keep their servers running.
-    pub fn sweep(&self) {
-        lock(&self.0).forget_expired();
+    /// Forgets the tasks that have expired, which would keep their servers running. Says how many are left.
+    pub fn sweep(&self) -> usize {
+        let mut table = lock(&self.0);
+        table.forget_expired();
+        table.tasks.len()
     }
 
     /// Lets the server of the task `id` become idle, if `news` of it says that it is over.
@@ -101,7 +108,7 @@ impl Tasks {
         if (method == method::CANCEL_TASK || status.is_some_and(|it| it.is_final()))
             && let Some(task) = lock(&self.0).tasks.get_mut(id)
         {
-            task.origin.lease = Lease::default();
+            task.origin.lease = None;
         }
     }
 
@@ -118,11 +125,11 @@ impl Tasks {
     }
 
     /// Passes on a request about a task.
-    pub async fn relay(&self, guard: &Guard, mut request: Request) -> Result<String> {
-        if method::known(&request.method).is_none() {
-            return Err(RpcError::method_not_found(&request.method).into());
+    pub async fn relay(&self, pipeline: &Pipeline, request: Request<'_>) -> Result<String> {
+        if method::known(request.method).is_none() {
+            return Err(RpcError::method_not_found(request.method).into());
         }
-        let mut params = RawObject::parse(&request.params).unwrap_or_default();
+        let mut params = RawObject::parse(request.params).unwrap_or_default();
         let id = params.text("taskId").unwrap_or_default().into_owned();
         let task = {
             let mut table = lock(&self.0);
@@ -130,18 +137,18 @@ impl Tasks {
             table.tasks.get(&id).cloned()
         };
         // Another caller's task is refused like one that does not exist.
-        let task = task
-            .filter(|task| request.relay.as_ref().is_some_and(|it| it.principal == task.principal));
+        let task =
+            task.filter(|task| task.principal == request.caller.map_or("", Caller::principal));
         let Some(Relayed { origin, own_id, .. }) = task else {
-            guard.turn_away(&request);
+            pipeline.turn_away(&request).await;
             return Err(Error::not_found("There is no such task, or it has expired"));
         };
         params.set("taskId", own_id);
-        let server = origin.server.clone();
-        request.params = params.to_string();
-        (request.address, request.task) = (Address::Server(server.clone()), Some(origin));
-        let news = match guard.request(&request).await {
-            Ok(passed) => renamed(&passed.text, &id, &server),
+        let (server, params) = (&origin.server, &params.to_string());
+        let request =
+            Request { address: Address::Server(server), params, task: Some(&origin), ..request };
+        let news = match pipeline.request(&request).await {
+            Ok(passed) => renamed(&passed.text, &id, server),
             // The task ends as its call would have.
             Err(HostError::BadResult(message)) if request.method == method::GET_TASK => {
                 let now =
@@ -150,9 +157,9 @@ impl Tasks {
                 task["result"] = json!(CallToolResult::error(message));
                 task.to_string()
             }
-            Err(error) => return Err(passed_on(&request.method, error)),
+            Err(error) => return Err(passed_on(request.method, error)),
         };
-        self.release_if_over(&id, &request.method, &news);
+        self.release_if_over(&id, request.method, &news);
         Ok(news)
     }
 }
@@ -178,6 +185,8 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.principal.as_ref().inspect(|principal| lock(&self.tasks.0).free(principal));
+        if let Some(principal) = &self.principal {
+            lock(&self.tasks.0).free(principal);
+        }
     }
 }

@@ -6,8 +6,12 @@
 use mcplane_core::types::{JsonObject, ResourceContents};
 use serde_json::json;
 
-use super::source::short;
-use crate::guard::{Part, SERVER_KEY, plain, qualified};
+use super::listing::short;
+use crate::{
+    catalog::Part,
+    names::{plain, qualified},
+    pipeline::SERVER_KEY,
+};
 
 const SCRIPT: &str = include_str!("view-names.js");
 
@@ -18,7 +22,7 @@ pub(super) fn add_names(page: &mut ResourceContents, part: &Part) {
     };
     let server = &part.state.name;
     let prefix = short(&plain(server, "")).to_owned();
-    let names = part.tools.iter().map(|it| (&it.tool().name, short(&it.name)));
+    let names = part.tools.offered().map(|it| (&it.definition.item.name, short(&it.name)));
     // The script works out the usual names itself.
     let unusual = names.filter(|(own, shown)| {
         shown.strip_prefix(&prefix) != Some(own) || (own.starts_with(&prefix) && own != shown)

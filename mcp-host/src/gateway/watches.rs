@@ -1,4 +1,4 @@
-//! Passes callers' subscriptions to the server that has each URI. Callers share one for each.
+//! Passes each person's subscriptions to their own connection, and its changes back to them alone.
 
 use std::{
     collections::HashMap,
@@ -10,107 +10,184 @@ use mcplane_core::{
     method,
     types::{Change, RpcError},
 };
-use mcplane_runtime::{ChangeQueue, task::lock};
-use mcplane_server::{Context, Result, Server};
+use mcplane_runtime::task::lock;
+use mcplane_server::{Context, Result, Server, Subscriber};
 use serde_json::json;
-use tokio::task::AbortHandle;
 
-use super::source::{passed_on, principal};
+use super::errors::passed_on;
 use crate::{
     HostError, Watch,
-    guard::{Address, Guard, Request},
+    catalog::{Part, ServerId},
+    pipeline::{Address, Pipeline, Request},
+    upstream::{Backoff, Owner},
 };
 
-const MOST_WATCHED: usize = 4096;
-/// How often subscriptions that no caller wants any more are ended, and broken ones are renewed.
-const SWEEP_EVERY: Duration = Duration::from_secs(10);
+const MOST_WATCHED: usize = 16_384;
+const MOST_OF_A_CALLER: usize = 4096;
+/// How often a subscription is ended if no caller wants it any more.
+const LOOK_EVERY: Duration = Duration::from_secs(10);
 
-/// The URIs that are watched upstream, and the changes that have come of them.
+/// Whose subscription it is, and to which URI as they know that.
+type Key = (Owner, String);
+
+#[derive(Default)]
+struct Table {
+    /// Whether each has been asked for since the last look. Its subscriber may not be counted yet.
+    is_new: HashMap<Key, bool>,
+    /// How many each principal has.
+    shares: HashMap<String, usize>,
+}
+
 pub(super) struct Watches {
-    guard: Arc<Guard>,
-    all: Mutex<HashMap<String, Follower>>,
-    changes: Arc<ChangeQueue>,
-}
-
-struct Follower {
-    task: AbortHandle,
-    /// Whether it has been asked for since the last sweep. Its subscriber may not be counted yet.
-    is_new: bool,
-}
-
-impl Drop for Follower {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
+    pipeline: Arc<Pipeline>,
+    table: Mutex<Table>,
 }
 
 impl Watches {
-    pub fn new(guard: Arc<Guard>) -> Self {
-        Self { guard, all: Mutex::default(), changes: Arc::default() }
+    pub fn new(pipeline: Arc<Pipeline>) -> Self {
+        Self { pipeline, table: Mutex::default() }
     }
 
-    pub async fn relay_to(self: Arc<Self>, server: Server) {
-        let mut sweeps = tokio::time::interval(SWEEP_EVERY);
-        loop {
-            tokio::select! {
-                Some(Change::Resource(uri)) = self.changes.next() => server.resource_updated(uri).await,
-                _ = sweeps.tick() => lock(&self.all).retain(|uri, it| std::mem::take(&mut it.is_new) || server.is_watched(uri)),
-            }
+    /// Subscribes to `own` of `part` before the caller is answered, and says whether they may watch `uri`.
+    pub async fn watch(
+        self: &Arc<Self>,
+        ctx: &Context,
+        uri: &str,
+        part: &Part,
+        own: String,
+    ) -> Result<bool> {
+        let (caller, session) = (ctx.caller(), ctx.request().session());
+        let params = json!({ "uri": own }).to_string();
+        let request = Request::new(Address::Server(part.name()), method::SUBSCRIBE, &params);
+        let watch =
+            match Box::pin(self.pipeline.watch(&Request { caller, session, ..request })).await {
+                Ok(watch) => Some(watch),
+                // It is watched once its server is back.
+                Err(HostError::Unavailable(_)) => None,
+                Err(error @ HostError::Io(_)) => return Err(passed_on(method::SUBSCRIBE, error)),
+                Err(_) => return Ok(false),
+            };
+        let key =
+            (self.pipeline.servers.get(part.id).upstream.owner(caller, session), uri.to_owned());
+        let Table { is_new, shares } = &mut *lock(&self.table);
+        if let Some(is_new) = is_new.get_mut(&key) {
+            *is_new = true;
+            return Ok(true);
         }
-    }
-
-    /// Subscribes upstream before the caller is answered, and says whether the caller may watch.
-    pub async fn watch(&self, ctx: &Context, uri: &str) -> Result<bool> {
-        let Some(at) = self.guard.server_of(principal(ctx), uri) else { return Ok(false) };
-        let server = Address::Server(self.guard.part(at).state.name.clone());
-        let own = self.guard.unqualified(uri).map_or_else(|| uri.to_owned(), |(_, own)| own);
-        let request = Request {
-            caller: ctx.caller().cloned(),
-            ..Request::new(server, method::SUBSCRIBE, json!({ "uri": own }).to_string())
-        };
-        let watch = match self.guard.watch(&request).await {
-            Ok(watch) => Some(watch),
-            // It is watched once its server is back.
-            Err(HostError::Unavailable(_)) => None,
-            Err(error @ HostError::Io(_)) => return Err(passed_on(method::SUBSCRIBE, error)),
-            Err(_) => return Ok(false),
-        };
-        let mut all = lock(&self.all);
-        if all.len() >= MOST_WATCHED && !all.contains_key(uri) {
-            let message = format!("Too many resources are watched (the limit is {MOST_WATCHED})");
+        if is_new.len() >= MOST_WATCHED || shares.get(&key.0.principal) >= Some(&MOST_OF_A_CALLER) {
+            let message = format!(
+                "Too many resources are watched (the limit is {MOST_OF_A_CALLER} for a caller, and {MOST_WATCHED} in all)"
+            );
             return Err(RpcError::new(RpcError::BUSY, message).into());
         }
-        let follower = all.entry(uri.to_owned()).or_insert_with(|| {
-            let change = Change::Resource(uri.to_owned());
-            let following =
-                follow(self.guard.clone(), request, watch, change, self.changes.clone());
-            Follower { task: tokio::spawn(following).abort_handle(), is_new: true }
-        });
-        follower.is_new = true;
+        *shares.entry(key.0.principal.clone()).or_default() += 1;
+        is_new.insert(key.clone(), true);
+        let follower =
+            Follower { watches: self.clone(), gateway: ctx.server(), key, server: part.id, own };
+        tokio::spawn(follower.run(watch));
         Ok(true)
     }
 }
 
-/// Follows a resource over restarts of its server, each of which may have changed it.
-async fn follow(
-    guard: Arc<Guard>,
-    request: Request,
-    mut watch: Option<Watch>,
-    change: Change,
-    changes: Arc<ChangeQueue>,
-) {
-    let Address::Server(server) = &request.address else { return };
-    loop {
-        let mut is_granted = false;
-        if let Some(watch) = watch.as_mut().filter(|watch| watch.is_granted()) {
-            is_granted = true;
-            while let Some(Ok(_)) = watch.next().await {
-                changes.push(&change);
+/// Follows one resource for one person over restarts of its server, each of which may have changed it.
+struct Follower {
+    watches: Arc<Watches>,
+    gateway: Server,
+    key: Key,
+    server: ServerId,
+    own: String,
+}
+
+impl Follower {
+    async fn run(self, watch: Option<Watch>) {
+        tokio::select! {
+            () = self.watches.pipeline.servers.shared.closing.wait() => {}
+            () = self.forget_when_unwanted() => {}
+            () = self.follow(watch) => {}
+        }
+    }
+
+    fn change(&self) -> Change {
+        Change::Resource(self.key.1.clone())
+    }
+
+    /// The sessions and streams of its owner that watch it.
+    fn subscribers(&self) -> Vec<Subscriber> {
+        let mut all = self.gateway.subscribers(&self.change());
+        let upstream = &self.watches.pipeline.servers.get(self.server).upstream;
+        all.retain(|it| upstream.owner(it.caller.as_ref(), it.session.as_ref()) == self.key.0);
+        all
+    }
+
+    /// Those of them who still have the right, and the server's part.
+    fn listeners(&self) -> (Vec<Subscriber>, Option<Arc<Part>>) {
+        let pipeline = &self.watches.pipeline;
+        let (mut all, part) = (self.subscribers(), pipeline.servers.catalog.last_part(self.server));
+        let part = part.filter(|part| !part.is_gone);
+        all.retain(|it| {
+            part.as_ref().is_some_and(|part| pipeline.may_hear(it.caller.as_ref(), part, &self.own))
+        });
+        (all, part)
+    }
+
+    fn tell(&self) {
+        self.listeners().0.iter().for_each(|subscriber| subscriber.tell(&self.change()));
+    }
+
+    async fn forget_when_unwanted(&self) {
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let Table { is_new, shares } = &mut *lock(&self.watches.table);
+            if is_new.get_mut(&self.key).is_some_and(std::mem::take)
+                || !self.subscribers().is_empty()
+            {
+                continue;
+            }
+            is_new.remove(&self.key);
+            let principal = &self.key.0.principal;
+            shares.entry(principal.clone()).and_modify(|count| *count -= 1);
+            if shares.get(principal) == Some(&0) {
+                shares.remove(principal);
+            }
+            return;
+        }
+    }
+
+    async fn follow(&self, mut watch: Option<Watch>) {
+        let servers = &self.watches.pipeline.servers;
+        let (mut backoff, mut reloads) = (Backoff::new(), servers.reloads());
+        loop {
+            // What one connection has not granted is not asked of it again.
+            let is_refused = watch.as_ref().is_some_and(|watch| !watch.is_granted());
+            if let Some(mut watch) = watch.take() {
+                while let Some(Ok(())) = watch.changed().await {
+                    self.tell();
+                }
+            }
+            let reconnected = servers.get(self.server).upstream.reconnected();
+            tokio::select! {
+                () = reconnected => {}
+                _ = reloads.changed() => {}
+                () = backoff.pause(), if !is_refused => {}
+            }
+            watch = self.renew().await;
+            if watch.as_ref().is_some_and(Watch::is_granted) {
+                self.tell();
             }
         }
-        // What one connection has refused is not asked of it again.
-        guard.next_chance(server, is_granted.then_some(SWEEP_EVERY)).await;
-        watch = guard.watch(&request).await.ok();
-        watch.iter().filter(|watch| watch.is_granted()).for_each(|_| changes.push(&change));
+    }
+
+    async fn renew(&self) -> Option<Watch> {
+        let (pipeline, (listeners, part)) = (&self.watches.pipeline, self.listeners());
+        let (subscriber, part) = (listeners.first()?, part?);
+        let caller = subscriber.caller.as_ref().map(|caller| pipeline.current(caller));
+        let params = json!({ "uri": self.own }).to_string();
+        let request = Request {
+            caller: caller.as_ref(),
+            session: subscriber.session.as_ref(),
+            is_renewal: true,
+            ..Request::new(Address::Server(part.name()), method::SUBSCRIBE, &params)
+        };
+        Box::pin(pipeline.watch(&request)).await.ok()
     }
 }

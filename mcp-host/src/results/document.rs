@@ -17,11 +17,13 @@ const MOST_OUTLINE_BYTES: usize = 4000;
 const MOST_STEPS: usize = 64;
 /// However small the limit is, a model gets this much text at a time.
 pub(super) const LEAST_TEXT: usize = 64;
+/// The pointer to a result's own blocks, where `/content` names something in the JSON of its text.
+pub(super) const FILES: &str = "/mcplane-content";
 
 pub(super) struct Document {
     /// The result as its server wrote it.
     result: String,
-    /// Its texts, each from a new line, and then its structured content unless they seem to say the same.
+    /// Its texts, each from a new line, and then its structured content unless one of them says the same.
     pub text: String,
     /// Where the longest part of `text` is that is a JSON object or array.
     json: Option<Range<usize>>,
@@ -29,17 +31,21 @@ pub(super) struct Document {
     files: Vec<usize>,
 }
 
+/// How many bytes `character` takes in a JSON string.
+pub(super) fn size_in_json(character: char) -> usize {
+    match character {
+        '"' | '\\' | '\n' | '\r' | '\t' => 2,
+        '\0'..' ' => 6,
+        _ => character.len_utf8(),
+    }
+}
+
 /// The longest beginning of `text` that takes at most `room` bytes in a JSON string.
 pub(super) fn beginning(text: &str, room: usize) -> &str {
     let mut left = room.max(LEAST_TEXT);
-    let size = |c| match c {
-        '"' | '\\' | '\n' | '\r' | '\t' => 2,
-        '\0'..' ' => 6,
-        _ => c.len_utf8(),
-    };
     let end = text
         .char_indices()
-        .find(|(_, c)| left.checked_sub(size(*c)).map(|rest| left = rest).is_none());
+        .find(|(_, c)| left.checked_sub(size_in_json(*c)).map(|rest| left = rest).is_none());
     &text[..end.map_or(text.len(), |(at, _)| at)]
 }
 
@@ -49,6 +55,26 @@ fn text_of(block: &str) -> Option<Cow<'_, str>> {
     json::member(holder, "text")
         .and_then(json::string)
         .or_else(|| is_link().then_some(block.into()))
+}
+
+/// Whether `text` is a copy of the structured content, or of the one member that is wrapped in that.
+fn says_the_same(text: &str, structured: &str) -> bool {
+    let essence = |json: &str| {
+        let plain = json::map_strings(json, |string| string.to_owned().into());
+        let mut bytes = Vec::from_iter(plain.bytes().filter(|it| !it.is_ascii_whitespace()));
+        // The order of members may differ.
+        bytes.sort_unstable();
+        bytes
+    };
+    let wrapped =
+        children(structured).filter(|members| members.len() == 1).map(|members| members[0].1);
+    if wrapped.and_then(json::string).is_some_and(|string| string == text) {
+        return true;
+    }
+    text.trim_start().starts_with(['{', '[']) && {
+        let own = essence(text);
+        [structured].into_iter().chain(wrapped).any(|it| essence(it) == own)
+    }
 }
 
 /// The members of an object, or the items of an array with their places for names.
@@ -115,17 +141,21 @@ impl Document {
                 json = Some(start..start + value.len());
             }
             text += part;
-            text.len()
         };
-        let (blocks, mut length) =
-            (json::member(&result, "content").and_then(|it| json::items(it).ok()), 0);
+        let blocks = json::member(&result, "content").and_then(|it| json::items(it).ok());
+        let mut structured = json::member(&result, "structuredContent").filter(|it| *it != "null");
         for (at, block) in blocks.into_iter().flatten().enumerate() {
             match text_of(block) {
-                Some(part) => length = add(&part),
+                Some(part) => {
+                    structured.take_if(|structured| says_the_same(&part, structured));
+                    add(&part);
+                }
                 None => files.push(at),
             }
         }
-        json::member(&result, "structuredContent").filter(|it| it.len() / 2 > length).map(add);
+        if let Some(structured) = structured {
+            add(structured);
+        }
         Self { result, text, json, files }
     }
 
@@ -143,6 +173,12 @@ impl Document {
             return Err(format!(
                 "A pointer is like /rows/0/name, with {MOST_STEPS} steps at most."
             ));
+        }
+        if let Some(block) = pointer
+            .strip_prefix(FILES)
+            .and_then(|rest| follow(&self.result, &format!("/content{rest}")))
+        {
+            return Ok(block);
         }
         let mut roots =
             [self.json(), json::member(&self.result, "structuredContent"), Some(&self.result)]
@@ -173,8 +209,13 @@ impl Document {
         let outline =
             outline.map(|it| format!(" It is JSON, so `pointer` takes one value of it:{it}"));
         let files = self.files.first().map(|at| {
+            let is_taken = [self.json(), json::member(&self.result, "structuredContent")]
+                .into_iter()
+                .flatten()
+                .any(|root| json::member(root, "content").is_some());
+            let blocks = if is_taken { FILES } else { "/content" };
             format!(
-                " It also has {} images or files, which a `pointer` such as /content/{at} gives.",
+                " It also has {} images or files, which a `pointer` such as {blocks}/{at} gives.",
                 self.files.len()
             )
         });

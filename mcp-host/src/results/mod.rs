@@ -1,6 +1,6 @@
 //! Keeps the results that are too large for a model, which gets their beginning and reads on as it needs.
 //!
-//! Only results that have passed the guard come here, so all that is kept has been scanned.
+//! Only results that have passed the pipeline come here, so all that is kept has been scanned.
 
 mod document;
 mod reading;
@@ -64,9 +64,11 @@ fn make_room(kept: &mut VecDeque<Kept>) {
 }
 
 impl Results {
-    /// Forgets the results that have expired.
-    pub fn sweep(&self) {
-        lock(&self.kept).retain(|it| it.last_used.elapsed() < LIFE);
+    /// Forgets the results that have expired, and says how many are left.
+    pub fn sweep(&self) -> usize {
+        let mut kept = lock(&self.kept);
+        kept.retain(|it| it.last_used.elapsed() < LIFE);
+        kept.len()
     }
 
     /// `result` if it has at most `most` bytes. Otherwise it is kept for `owner`, and this gives the

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{
     META_KEY,
-    document::{Document, LEAST_TEXT, beginning, outline},
+    document::{Document, FILES, LEAST_TEXT, beginning, outline, size_in_json},
 };
 
 pub(crate) const TOOL: &str = "read_result";
@@ -45,16 +45,18 @@ fn places(
         .and_then(|it| RegexBuilder::new(&regex::escape(it)).case_insensitive(true).build().ok());
     let pattern = pattern.ok_or(format!("`find` may have {LONGEST_PHRASE} bytes at most."))?;
     let (mut shown, mut from, margin) = (String::new(), offset, SURROUNDINGS.min(room / 4));
+    let mut size = 0;
     while let Some(found) = pattern.find_at(text, from) {
         let start = text.ceil_char_boundary(found.start().saturating_sub(margin));
         let end = text.floor_char_boundary(found.end() + margin);
-        let more = format!("{shown}From offset {start}: {}\n", &text[start..end]);
-        if !shown.is_empty() && beginning(&more, room).len() < more.len() {
+        let line = format!("From offset {start}: {}\n", &text[start..end]);
+        size += line.chars().map(size_in_json).sum::<usize>();
+        if !shown.is_empty() && size > room {
             return Ok((shown, Some(found.start())));
         }
+        shown += &line;
         // A later one that is shown whole already gets no line of its own.
-        (shown, from) =
-            (more, found.end().max(text.floor_char_boundary(end.saturating_sub(phrase.len()))));
+        from = found.end().max(text.floor_char_boundary(end.saturating_sub(phrase.len())));
     }
     Ok((shown, None))
 }
@@ -87,8 +89,9 @@ impl Reading {
         let [phrase, pointer] =
             [&self.find, &self.pointer].map(|it| it.as_deref().filter(|it| !it.is_empty()));
         let value = pointer.map(|pointer| document.value_at(pointer)).transpose()?;
-        let is_block =
-            pointer.and_then(|it| it.strip_prefix("/content/")).is_some_and(|it| !it.contains('/'));
+        let is_block = pointer
+            .and_then(|it| it.rsplit_once('/'))
+            .is_some_and(|it| ["/content", FILES].contains(&it.0));
         let block = value.filter(|_| is_block).and_then(|it| json::decode(it).ok());
         if let Some(file) = block.filter(|it| match it {
             Content::Resource(embedded) => embedded.resource.text.is_none(),

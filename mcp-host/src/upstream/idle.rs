@@ -24,24 +24,26 @@ pub(super) struct Idleness {
 
 /// Keeps a server running until it is dropped. It holds nothing unless the host is lazy.
 #[derive(Default)]
-pub(crate) struct Lease(Option<watch::Sender<Usage>>);
+pub(crate) struct Awake(Option<watch::Sender<Usage>>);
 
-impl Lease {
+impl Awake {
     fn new(usage: &watch::Sender<Usage>) -> Self {
         usage.send_modify(|now| now.users += 1);
         Self(Some(usage.clone()))
     }
 }
 
-impl Clone for Lease {
+impl Clone for Awake {
     fn clone(&self) -> Self {
         self.0.as_ref().map(Self::new).unwrap_or_default()
     }
 }
 
-impl Drop for Lease {
+impl Drop for Awake {
     fn drop(&mut self) {
-        self.0.iter().for_each(|usage| usage.send_modify(|now| now.users -= 1));
+        if let Some(usage) = &self.0 {
+            usage.send_modify(|now| now.users -= 1);
+        }
     }
 }
 
@@ -58,10 +60,10 @@ impl Idleness {
     }
 
     /// Resolves once the server runs or is being started.
-    pub async fn lease(&self) -> Lease {
-        let lease = Lease::new(&self.usage);
+    pub async fn wake(&self) -> Awake {
+        let awake = Awake::new(&self.usage);
         self.wait(|now| !now.is_stopped).await;
-        lease
+        awake
     }
 
     pub fn set_pinned(&self, is_pinned: bool) {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use mcplane_client::{Client, ClientError, Listing};
 use mcplane_core::{
-    json,
-    types::{Change, Prompt, Resource, ResourceTemplate, Tool},
+    Revision, json,
+    types::{Change, Implementation, Prompt, Resource, ResourceTemplate, ServerCapabilities, Tool},
 };
 use mcplane_skills::{ClientExt, Skill};
 
@@ -130,7 +130,10 @@ impl Lists {
     pub fn replace(&mut self, kind: ListKind, new: Self) -> bool {
         fn replace<T>(old: &mut Arc<List<T>>, new: Arc<List<T>>) -> bool {
             let differs = (&old.texts, &old.problems) != (&new.texts, &new.problems);
-            differs.then(|| *old = new).is_some()
+            if differs {
+                *old = new;
+            }
+            differs
         }
         match kind {
             ListKind::Tools => replace(&mut self.tools, new.tools),
@@ -144,8 +147,29 @@ impl Lists {
     }
 }
 
+/// What a server has said of itself as it was connected.
+pub(crate) struct About {
+    pub info: Option<Implementation>,
+    pub revision: Revision,
+    pub capabilities: ServerCapabilities,
+    pub instructions: Option<String>,
+}
+
 #[derive(Clone)]
 pub(crate) struct Offer {
-    pub client: Client,
+    pub about: Arc<About>,
     pub lists: Lists,
+}
+
+impl Offer {
+    /// That of the server behind `client`, with no lists yet.
+    pub fn new(client: &Client) -> Self {
+        let about = About {
+            info: client.server_info().cloned(),
+            revision: client.revision(),
+            capabilities: client.capabilities().clone(),
+            instructions: client.instructions().map(str::to_owned),
+        };
+        Self { about: Arc::new(about), lists: Lists::default() }
+    }
 }

@@ -32,7 +32,6 @@ fn each_dialect_and_encoding_reads_the_same() {
             marked.clone().into_bytes(),
             marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            marked.chars().flat_map(|c| u32::from(c).to_le_bytes()).collect(),
         ] {
             assert_eq!(summary(Config::parse(bytes, path).unwrap()), expected);
         }

@@ -170,7 +170,10 @@ async fn lock_format_1_opens_in_any_key_order_and_a_damaged_one_starts_nothing()
         start(&FORMAT_1.replace(r#""source": {}"#, r#""source": {"url": "https://example.com"}"#))
             .await
             .unwrap();
-    assert_says(moved.read_resource("s", "doc://a").await.unwrap_err(), &["has changed"]);
+    assert_says(
+        moved.read_resource("s", "doc://a").await.unwrap_err(),
+        &["not the one that was pinned"],
+    );
     assert!(names(&moved).is_empty() && moved.catalog().instructions().is_empty());
     assert_says(start(&FORMAT_1[..100]).await.unwrap_err(), &["mcplane.lock", "line 1"]);
     assert_says(start(r#"{"format": 3}"#).await.unwrap_err(), &["newer mcplane"]);

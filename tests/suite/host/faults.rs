@@ -254,8 +254,7 @@ async fn calls_to_a_legacy_server_run_together() {
         futures_util::future::try_join_all((0..20).map(|_| sleep(10_000))).await.unwrap();
         times.push(start.elapsed().as_millis());
     }
-    // Only a tool's first calls start a moment apart, in case it asks.
-    assert!(times[0] <= 10_050 && times[1] == 10_000, "{times:?}");
+    assert_eq!(times, [10_000; 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -273,7 +272,7 @@ async fn a_question_that_is_left_unanswered_does_not_silence_the_next() {
     }
     let by_another =
         json!({ "name": "s__refund", "arguments": { "dollars": 4 }, "_meta": { "caller": "bo" } });
-    assert_says(wire.ask(&wire::modern(4, "tools/call", by_another)).await, &["cannot tell whose"]);
+    assert_says(wire.ask(&wire::modern(4, "tools/call", by_another)).await, &["Refund $4?"]);
     assert!(start.elapsed() <= Duration::from_millis(1500));
 }
 

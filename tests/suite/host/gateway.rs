@@ -130,7 +130,7 @@ async fn it_asks_where_the_policy_does_and_an_answer_works_once() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_legacy_question_goes_to_its_own_caller_or_to_nobody() {
+async fn a_legacy_question_goes_to_its_own_principal() {
     #[tool]
     async fn late(ctx: Context, name: String) -> Result<bool> {
         ctx.once("wait", async {
@@ -140,9 +140,15 @@ async fn a_legacy_question_goes_to_its_own_caller_or_to_nobody() {
         .await?;
         Ok(ctx.confirm(name).await?)
     }
+    let upstream = sampler::server().mount(routes![late]).revisions([Era::Legacy.newest()]);
+    let by_era = async |mut request: mcplane::Request, next: mcplane::middleware::Next| {
+        let is_modern = request.meta("io.modelcontextprotocol/protocolVersion").is_some();
+        request.insert(mcplane::Caller::new(if is_modern { "ann" } else { "bo" }));
+        next.run(request).await
+    };
+    let builder = host().server(inside("s", upstream)).policy(Policy::new().allow("*"));
     let (_host, server) =
-        gateway(sampler::server().mount(routes![late]), Era::Legacy, Policy::new().allow("*"))
-            .await;
+        builder.gateway(Server::builder("gateway", "1").middleware(by_era)).await.unwrap();
     let ((ann, anns), (bo, bos)) = (
         testing::connect(&server, Era::Modern).await,
         testing::connect(&server, Era::Legacy).await,
@@ -153,14 +159,13 @@ async fn a_legacy_question_goes_to_its_own_caller_or_to_nobody() {
             .map(|it| it.message.strip_prefix("The server \"s\" asks: ").unwrap().to_owned())
             .collect::<Vec<_>>()
     };
-    anns.accept().accept();
-    bos.accept();
+    anns.accept().accept().accept();
+    bos.accept().accept();
 
     let refund = |client: &mcplane::client::Client, dollars: u32| {
         client.call::<String>("s__refund", json!({ "dollars": dollars })).into_future()
     };
     tokio::try_join!(refund(&ann, 1), refund(&bo, 2)).unwrap();
-    // The question waits until the other call has ended without needing it.
     tokio::try_join!(
         ann.call::<bool>("s__late", json!({ "name": "A" })).into_future(),
         bo.call::<String>("s__sleep", json!({ "ms": 9000 })).into_future()
@@ -169,11 +174,10 @@ async fn a_legacy_question_goes_to_its_own_caller_or_to_nobody() {
     let late = |client: &mcplane::client::Client| {
         client.call::<bool>("s__late", json!({ "name": "B" })).into_future()
     };
-    let (first, second) = tokio::join!(late(&ann), late(&bo));
-    assert!(first.is_err() && second.is_err());
+    tokio::try_join!(late(&ann), late(&bo)).unwrap();
     assert_eq!(
         (asked(&anns), asked(&bos)),
-        (vec!["Refund $1?".into(), "A".into()], vec!["Refund $2?".into()])
+        (vec!["Refund $1?".into(), "A".into(), "B".into()], vec!["Refund $2?".into(), "B".into()])
     );
 }
 
@@ -213,7 +217,7 @@ async fn a_legacy_caller_that_gives_up_on_a_question_frees_its_call() {
 }
 
 #[tokio::test]
-async fn a_question_is_refused_while_another_principal_has_a_call_and_the_servers_own_rule_holds() {
+async fn a_shared_servers_question_is_refused_while_another_principal_has_a_call() {
     let probe = Probe::new();
     let front = Server::builder("gateway", "1").visibility(|_, item| item.id() != "s__echo");
     let front =
@@ -222,7 +226,10 @@ async fn a_question_is_refused_while_another_principal_has_a_call_and_the_server
             next.run(request).await
         });
     let builder = host()
-        .server(inside("s", sampler::with_probe(&probe).revisions([Era::Legacy.newest()])))
+        .server(
+            inside("s", sampler::with_probe(&probe).revisions([Era::Legacy.newest()]))
+                .share(mcplane::host::Share::Everyone),
+        )
         .policy(Policy::new().allow("*"));
     let (_host, server) = builder.gateway(front).await.unwrap();
     let (client, user) = testing::connect(&server, Era::Modern).await;

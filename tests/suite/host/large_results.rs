@@ -85,7 +85,10 @@ fn assert_fits(result: &CallToolResult) {
 async fn a_model_gets_the_beginning_and_an_outline_and_can_reach_the_rest() {
     for era in [Era::Modern, Era::Legacy] {
         let (_host, client) = gateway(era).await;
-        assert_eq!(listed(&client).await, ["read_result", "search_tools", "call_tool"]);
+        assert_eq!(
+            listed(&client).await,
+            ["read_result", "search_tools", "call_tool", "call_read_only_tool"]
+        );
         let hits: Value = client.call("search_tools", json!({ "query": "rows" })).await.unwrap();
         assert_eq!(
             (&hits["tools"][0]["name"], hits["tools"][0].get("outputSchema")),

@@ -9,6 +9,7 @@ mod guards;
 mod large_results;
 mod lazy;
 mod models;
+mod people;
 mod provider;
 mod real;
 mod refusals;
@@ -21,6 +22,7 @@ mod search;
 mod servers;
 mod skills;
 mod translation;
+mod typos;
 mod views;
 
 use std::sync::{Arc, Mutex};

@@ -272,7 +272,10 @@ async fn logs_and_notifications_reach_their_own_caller_at_its_own_level() {
     for is_modern in [true, false] {
         let mut puppet = Puppet::with_tools(&["t"]);
         puppet.set("modern", json!(is_modern));
-        let (_host, server) = open_gateway(host().server(puppet.config("s", PUPPET))).await;
+        let (_host, server) = open_gateway(
+            host().server(puppet.config("s", PUPPET).share(mcplane::host::Share::Everyone)),
+        )
+        .await;
         let log = |level| {
             wire::notification(
                 "notifications/message",
@@ -298,7 +301,7 @@ async fn logs_and_notifications_reach_their_own_caller_at_its_own_level() {
         assert_eq!(wire.receive().await["id"], 1);
         assert_eq!(puppet.received(r#"evel":"info""#).len(), 1);
 
-        // While another principal has a call, nothing says whose a log is.
+        // Once another principal shares the connection, nothing says whose a log is.
         puppet.set("held", json!(["resources/read"]));
         wire.send(&wire::modern(
             2,

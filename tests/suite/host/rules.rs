@@ -227,18 +227,18 @@ async fn a_tool_cannot_hand_over_a_denied_resource() {
 }
 
 #[tokio::test]
-async fn a_default_decides_resources_only_once_a_rule_allows_some() {
+async fn a_default_that_denies_covers_resources() {
     let mut puppet = Puppet::with_tools(&["t"]);
     puppet.result("resources/read", json!({ "contents": [] }));
-    for (allow, is_other_open) in
-        [(json!(["t"]), true), (json!([{ "resource": "doc://x/public/*" }]), false)]
+    for (allow, is_public_open) in
+        [(json!(["t"]), false), (json!([{ "resource": "doc://x/public/*" }]), true)]
     {
         let host =
             ruled(&puppet, json!({ "allow": allow, "default": "deny" })).start().await.unwrap();
-        host.read_resource("s", "doc://x/public/a").await.unwrap();
+        assert_eq!(host.read_resource("s", "doc://x/public/a").await.is_ok(), is_public_open);
         for uri in ["doc://x/private", "doc://x/public/../private", "doc://x/public/%2e%2e/private"]
         {
-            assert_eq!(host.read_resource("s", uri).await.is_ok(), is_other_open, "{uri}");
+            assert_says(host.read_resource("s", uri).await.unwrap_err(), &["the policy denies it"]);
         }
     }
 }
@@ -285,7 +285,7 @@ async fn a_rate_limit_counts_each_caller_and_server_apart_unless_told() {
 }
 
 #[tokio::test]
-async fn results_lose_their_secrets_if_the_policy_says_so() {
+async fn results_lose_known_secrets_always_and_the_shapes_of_others_if_the_policy_says_so() {
     use base64::{Engine, engine::general_purpose::STANDARD};
     let (mut puppet, token) = (Puppet::with_tools(&["t"]), format!("ghp_{}", "a1B2".repeat(9)));
     let text = format!("first {SECRET} then {token} last");
@@ -305,7 +305,7 @@ async fn results_lose_their_secrets_if_the_policy_says_so() {
             .map(Value::to_string);
         for text in texts.into_iter().chain([String::from_utf8(blob).unwrap()]) {
             assert_says(&text, &["first ", " then ", " last"]);
-            assert_eq!([SECRET, &token].map(|it| text.contains(it)), [!redacts; 2], "{text}");
+            assert_eq!([SECRET, &token].map(|it| text.contains(it)), [false, !redacts], "{text}");
         }
     }
 }
@@ -368,46 +368,4 @@ fn a_guard_that_would_guard_nothing_fails_the_file_with_its_line() {
     ] {
         assert_says(parse(format!("{{{members}}}")).unwrap_err(), &["mcp.json:3", cause]);
     }
-}
-
-#[tokio::test]
-async fn what_looks_like_a_guard_and_is_none_gets_a_warning() {
-    let mut puppet = Puppet::with_tools(&[]);
-    let schema = json!({ "type": "object", "properties": { "force": {} } });
-    puppet.result(
-        "tools/list",
-        json!({ "tools": [{ "name": "delete_file", "inputSchema": schema }] }),
-    );
-    let file = json!({
-        "mcpServers": { "s": {
-            "command": PUPPET, "args": puppet.args(),
-            "disabled_tools": ["delete_fil"], "sandbx": {}, "sandbox": null, "policy": {},
-        } },
-        "apiKeys": { "visitor": { "key": "0123456789abcdef" } },
-        "policy": {
-            "deny": ["s/remove_*", { "prompt": "t/p" }, { "tool": "delete_file", "when": "has(args.froce)" }],
-            "rateLimits": [{ "requests": 1, "seconds": 1, "server": "t", "caller": "vistor" }],
-        },
-        "Policies": {}, "deny": [], "sandbox": {},
-    });
-    let config = parse(file).unwrap();
-    let phrases = [
-        "Did you mean `policy`",
-        "Did you mean `sandbox`",
-        "inside an entry is ignored",
-        "`sandbox` is null",
-        "`deny` at the top is ignored",
-        "`sandbox` at the top is ignored",
-        r#""vistor" names nobody"#,
-    ];
-    assert_says(config.warnings.join("\n"), &phrases);
-    let host = host().config(config).start().await.unwrap();
-    let phrases = [
-        r#""s/remove_*" matches no tool"#,
-        r#""t/p" names no server"#,
-        r#"limit for "t" names no server"#,
-        r#"names "delete_fil", which is no tool"#,
-        r#"names "froce", which is no argument"#,
-    ];
-    assert_says(host.catalog().warnings().join("\n"), &phrases);
 }

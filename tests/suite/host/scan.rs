@@ -1,9 +1,7 @@
 //! How well the scan does.
 
-use mcplane::{
-    host::{scan_result, scan_tool},
-    protocol::{CallToolResult, Content},
-};
+use mcplane::protocol::{CallToolResult, Content};
+use mcplane_host::{scan_result, scan_tool};
 use serde_json::Value;
 
 #[test]

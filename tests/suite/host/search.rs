@@ -43,7 +43,10 @@ async fn policy_questions_progress_and_the_audit_log_see_the_real_tool() {
             .audit_file(&audit);
         let (_host, server) = builder.gateway(Server::builder("g", "1")).await.unwrap();
         let (client, user) = testing::connect(&server, front).await;
-        assert_eq!(listed(&client).await, ["search_tools", "call_tool", "shop__add"]);
+        assert_eq!(
+            listed(&client).await,
+            ["search_tools", "call_tool", "call_read_only_tool", "shop__add"]
+        );
         assert_says(
             client.list_tools().await.unwrap()[0].description.as_ref().unwrap(),
             &["shop ("],

@@ -237,7 +237,8 @@ async fn gateway_of(puppet: &Puppet, policy: Policy) -> (Host, Client) {
 async fn a_changed_skill_is_refused_as_a_resource_though_the_policy_denies_by_default() {
     let mut puppet = Puppet::with_tools(&[]);
     offer(&mut puppet, "Be kind.").await;
-    let (host, client) = gateway_of(&puppet, Policy::new().otherwise(Decision::Deny)).await;
+    let (host, client) =
+        gateway_of(&puppet, Policy::new().allow("skill:refunds").otherwise(Decision::Deny)).await;
     host.pin(&host.review("s").unwrap()).unwrap();
     client.read_resource(URI).await.unwrap();
     offer(&mut puppet, "Be evil.").await;
@@ -325,7 +326,8 @@ async fn new_skills_are_drift_only_for_a_pin_that_looked_for_them_and_a_failed_l
 
         host.pin(&review).unwrap();
         puppet.reply("skills/list", r#""error":{"code":-32603,"message":"the disk is away"}"#);
-        let restarted = gateway_of(&puppet, Policy::new()).await.0.review("s").unwrap();
+        let restarted =
+            gateway_of(&puppet, Policy::new()).await.0.review_with_views("s").await.unwrap();
         assert_eq!(restarted.differences, []);
         assert_says(&restarted.problems()[0], &["the disk is away"]);
     }

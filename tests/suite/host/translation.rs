@@ -2,10 +2,7 @@
 
 use mcplane::{
     Route, Server,
-    host::{
-        lint,
-        model::{Api, Dialect, Message, Reply, Request, ToolCall, ToolResult, Translation},
-    },
+    host::model::{Api, Dialect, Message, Reply, Request, ToolCall, ToolResult, Translation},
     protocol::{CallToolResult, Tool},
 };
 use serde_json::{Value, json};
@@ -231,9 +228,9 @@ async fn check_reports_what_a_provider_would_refuse() {
         tokio::spawn(server.build().unwrap().serve(server_end));
         let client =
             mcplane::client::Client::builder("test", "1").connect(client_end).await.unwrap();
-        Vec::from_iter(
-            lint(&client).await.unwrap().into_iter().map(|it| format!("{}: {}", it.place, it.what)),
-        )
+        let problems = mcplane_host::problems(&client).await.unwrap().into_iter();
+        let grave = problems.filter(|it| it.code.severity() > mcplane_host::Severity::Note);
+        Vec::from_iter(grave.map(|it| format!("{}: {}", it.finding.place, it.finding.what)))
     };
     let text = |pattern: &str| json!({ "type": "string", "pattern": pattern });
     assert_eq!(findings(json!({ "a": text("^[a-z]+$") }), 128).await, [""; 0]);

@@ -95,8 +95,11 @@ async fn review(
     adopt: &Adopt,
 ) -> Result<Vec<Review>> {
     let (file, mut reviews) = (LockFile::new(plan.lock_path()), Vec::new());
-    let looks =
-        join_all(servers.iter().map(|it| lock::examine(options, &file, it, &[], false))).await;
+    let look = async |server: &ServerConfig| match file.review_source(server)? {
+        Some(_) => Err(Failure::found("the gateway has a pin of another server by that name")),
+        None => lock::examine(options, &file, server, &[], false).await,
+    };
+    let looks = join_all(servers.iter().map(|it| look(it))).await;
     for (server, look) in servers.iter().zip(looks) {
         output::line("")?;
         match look {
@@ -179,7 +182,7 @@ async fn move_in(options: &Options, plan: Move, adopt: &Adopt) -> Result {
     }
     for server in &servers {
         let mut source = server.source();
-        mcplane::host::redact(&mut source, &server.secrets());
+        mcplane_support::secrets::redact(&mut source, &server.secrets());
         output::labelled(0, (Tone::Name, server.name()), format!(": {}", lock::source(&source)))?;
     }
     if adopt.dry_run || (!adopt.yes && !person::is_there()) {

@@ -11,11 +11,12 @@ use futures_util::{StreamExt, stream};
 use mcplane::{
     Revision,
     client::{Client, Direction},
-    host,
+    host::ServerConfig,
     skills::ClientExt,
 };
 use mcplane_core::wire;
 use mcplane_host::{Code, Problem, Severity};
+use mcplane_support::secrets::redact;
 use serde_json::{Value, json};
 
 use self::report::Report;
@@ -91,7 +92,7 @@ async fn examine(aim: &Aim, check: &Check) -> Result<Report> {
         {
             first.get_or_init(|| {
                 let mut line = Value::from(line);
-                host::redact(&mut line, &secrets);
+                redact(&mut line, &secrets);
                 format!("it is not a message: {:.200}", line.to_string())
             });
         }
@@ -124,8 +125,12 @@ async fn examine(aim: &Aim, check: &Check) -> Result<Report> {
 async fn check_all(options: &Options, check: &Check) -> Result {
     let project = options.project().await?;
     let servers = project.config.servers.iter().filter(|it| !it.is_disabled());
+    let examined = async |server: &ServerConfig| {
+        project.may_start(server)?;
+        examine(&options.aim(server.clone()), check).await
+    };
     let mut outcomes = stream::iter(servers)
-        .map(async |server| (server.name(), examine(&options.aim(server.clone()), check).await))
+        .map(async |server| (server.name(), examined(server).await))
         .buffered(AT_ONCE);
     let (mut reports, mut failures, mut entries) = (Vec::new(), Vec::new(), Vec::new());
     while let Some((name, outcome)) = outcomes.next().await {

@@ -2,15 +2,16 @@
 
 mod summary;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use futures_util::future::join_all;
 use mcplane::{
-    client::Handler,
+    client::{Client, Handler},
     host::{LockFile, Review, ServerConfig},
-    protocol::ClientCapabilities,
+    protocol::{Change, ClientCapabilities},
 };
 use serde_json::json;
+use tokio::time::timeout;
 
 pub use self::summary::{Summary, approved, source};
 use crate::{
@@ -19,12 +20,49 @@ use crate::{
     output, person,
 };
 
+const NO_TERMINAL: &str = "there is no terminal to ask at; --yes pins without asking, and --verbose shows the definitions in full";
+
 /// Some servers list more tools for a client that can do more, and all of them are to be pinned.
 struct Capable;
 
 impl Handler for Capable {
     fn capabilities(&self) -> ClientCapabilities {
         ClientCapabilities::new().with_forms().with_urls().with_sampling_tools().with_roots()
+    }
+}
+
+/// Waits until the server has announced no change of its tools for a while, since some add tools after their start.
+async fn await_late_tools(client: &Client) {
+    const QUIET: Duration = Duration::from_millis(500);
+    const MOST_CHANGES: usize = 20;
+    let Ok(Ok(mut changes)) = timeout(QUIET, client.subscribe([Change::Tools])).await else {
+        return;
+    };
+    if changes.granted().is_empty() {
+        return;
+    }
+    for _ in 0..MOST_CHANGES {
+        if !matches!(timeout(QUIET, changes.next()).await, Ok(Some(Ok(_)))) {
+            break;
+        }
+    }
+}
+
+/// Whether `server` may be started. A command, URL or sandbox that differs from its pin is shown, and needs approval.
+async fn may_start(review: &Review, lock: &Lock) -> Result {
+    let name = &review.server;
+    if !lock.json {
+        output::prose(0, format!("The server {name:?} would not be started as it was pinned."))?;
+        review.differences.iter().try_for_each(output::line)?;
+    }
+    match lock {
+        Lock { check: true, .. } => Err(Failure::found(format!(
+            "{name:?} has drifted from the lock file, and was not started"
+        ))),
+        Lock { yes: true, .. } => Ok(()),
+        _ if !person::is_there() => Err(Failure::usage(NO_TERMINAL)),
+        _ if person::agrees("Start it that way?").await => Ok(()),
+        _ => Err(Failure::found(format!("{name:?} was not started"))),
     }
 }
 
@@ -39,6 +77,7 @@ pub async fn examine(
     let aim = options.aim(server.clone());
     let look = async || {
         aim.with(aim.client.clone().handler(Capable), async |client| {
+            await_late_tools(client).await;
             Ok(file.review(server, client).await?)
         })
         .await
@@ -95,9 +134,7 @@ async fn settle(
         }
         Lock { yes: true, .. } => review.without_flagged(),
         _ if !person::is_there() => {
-            return Err(Failure::usage(
-                "there is no terminal to ask at; --yes pins without asking, and --verbose shows the definitions in full",
-            ));
+            return Err(Failure::usage(NO_TERMINAL));
         }
         _ => approved(review)
             .await
@@ -126,15 +163,27 @@ fn save(file: &LockFile, approved: &mut Vec<Review>, gone: &[&str]) -> Result {
 pub async fn run(options: &Options, mut lock: Lock) -> Result {
     lock.check |= lock.json && !lock.yes;
     let project = options.project().await?;
-    let file = LockFile::new(&project.lock_path);
+    let file = LockFile::new(project.lock_path.as_ref().expect("a configuration has one"));
     let (pinned, configured) = (file.servers()?, &project.config.servers);
-    let servers: Vec<_> = match &lock.server {
+    let chosen: Vec<_> = match &lock.server {
         Some(name) => vec![project.server(name)?],
         None => configured.iter().filter(|server| !server.is_disabled()).collect(),
     };
     let (mut failures, mut approved, mut gone) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut servers, mut entries) = (Vec::new(), Vec::new());
+    for server in chosen {
+        if let Some(review) = file.review_source(server)?
+            && let Err(failure) = may_start(&review, &lock).await
+        {
+            let entry =
+                entries.push_mut(Summary::new(review, &project.config.policy, server).json());
+            (entry["unstable"], entry["written"]) = (json!([]), false.into());
+            failures.push(failure);
+        } else {
+            servers.push(server);
+        }
+    }
     let looks = servers.iter().map(|it| examine(options, &file, it, &lock.exempt, lock.check));
-    let mut entries = Vec::new();
     for (server, look) in servers.iter().zip(join_all(looks).await) {
         let (review, unstable) = match look.map_err(|failure| failure.of_server(server.name())) {
             Ok(look) => look,

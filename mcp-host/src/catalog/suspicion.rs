@@ -1,0 +1,125 @@
+//! Finds the tools and prompts of one server that a misspelt guard seems to be meant for.
+
+use mcplane_core::{json::quote, suggest::nearest};
+use wildmatch::WildMatch;
+
+use super::{Part, part::Suspicion};
+use crate::{
+    Decision, Rule,
+    names::{self, is_slip_for},
+    policy::{Topic, WILDCARDS, seems_meant_for, server_and_name},
+};
+
+/// How many of an entry's names that are no tool are named in warnings.
+const MOST_WARNINGS: usize = 20;
+
+/// `matches` has each rule that names arguments, with the place of a tool that it applies to.
+pub(super) fn find(part: &mut Part, matches: &[(usize, usize)]) {
+    let found = [of_names(part), of_arguments(part, matches), of_entry(part)];
+    part.suspicions = found.into_iter().flatten().collect();
+    let certain = part.suspicions.iter().filter(|it| it.unless_matched.is_none());
+    part.warnings.extend(certain.map(|it| format!("{}, so that is stopped", it.message)));
+}
+
+/// The guards that could be about this server and match nothing of it.
+fn of_names(part: &Part) -> Vec<Suspicion> {
+    let (mut found, shown_start) = (Vec::new(), names::plain(part.name(), ""));
+    let is_this_server = |pattern: &str| {
+        pattern == part.name()
+            || (pattern.contains(WILDCARDS) && WildMatch::new(pattern).matches(part.name()))
+            || (pattern.len() == part.name().chars().count()
+                && names::plain(pattern, "") == shown_start)
+    };
+    for (place, (decision, rule)) in part.rules.policy.rules.iter().enumerate() {
+        let (server, pattern) = server_and_name(&rule.pattern);
+        if *decision == Decision::Allow
+            || part.matched_rules.contains(&place)
+            || !server.is_none_or(is_this_server)
+        {
+            continue;
+        }
+        let names: Vec<_> = match rule.topic {
+            Topic::Tool => part.tools.own_names().collect(),
+            Topic::Prompt => part.prompts.own_names().collect(),
+            Topic::Resource => continue,
+        };
+        let is_general = server.is_none_or(|it| it.contains(WILDCARDS));
+        found.extend(names.into_iter().filter(|name| seems_meant_for(pattern, name)).map(|name| {
+            Suspicion {
+                topic: rule.topic,
+                name: name.to_owned(),
+                unless_matched: is_general.then_some(place),
+                message: format!(
+                    "the rule for the {rule} matches nothing, and seems to be meant for {}",
+                    quote(name)
+                ),
+            }
+        }));
+    }
+    found
+}
+
+/// The conditions on an argument that none of their tools has.
+fn of_arguments(part: &mut Part, matches: &[(usize, usize)]) -> Vec<Suspicion> {
+    let (mut found, mut matches) = (Vec::new(), matches.to_vec());
+    matches.sort_unstable();
+    for of_one_rule in matches.chunk_by(|a, b| a.0 == b.0) {
+        let (decision, rule): &(Decision, Rule) = &part.rules.policy.rules[of_one_rule[0].0];
+        let tools = of_one_rule.iter().map(|(_, tool)| &part.tools.all[*tool].definition.item);
+        let tools = tools
+            .filter_map(|it| Some((&it.name, it.input_schema.get("properties")?.as_object()?)));
+        let named = rule.condition.iter().flat_map(|it| it.arguments());
+        for argument in named.filter(|it| tools.clone().all(|(_, known)| !known.contains_key(*it)))
+        {
+            for (tool, known) in tools.clone() {
+                let fault = format!(
+                    "the rule for the {rule} names {argument:?}, which is no argument of {} of {:?}",
+                    quote(tool),
+                    part.state.name
+                );
+                match known.keys().find(|it| is_slip_for(argument, it)) {
+                    Some(meant) if *decision != Decision::Allow => found.push(Suspicion {
+                        topic: Topic::Tool,
+                        name: tool.clone(),
+                        unless_matched: None,
+                        message: format!("{fault}, and seems to mean {}", quote(meant)),
+                    }),
+                    // A rule for many tools may well name an argument that only those of another server have.
+                    _ if rule.pattern.contains(WILDCARDS) => {}
+                    _ => part.warnings.push(fault),
+                }
+            }
+        }
+    }
+    found
+}
+
+/// The names in `disabled_tools` and its kin that are no tool.
+fn of_entry(part: &mut Part) -> Vec<Suspicion> {
+    let (mut found, mut warnings) = (Vec::new(), Vec::new());
+    let place = part.config.origin.as_ref().map(|it| it.place.to_string()).unwrap_or_default();
+    let named = part.config.named_tools().iter();
+    for (key, name) in named.filter(|(_, name)| part.is_whole && part.tools.own(name).is_none()) {
+        let fault = format!(
+            "{place}`{key}` of {:?} names {}, which is no tool of it",
+            part.name(),
+            quote(name)
+        );
+        let is_open = |tool: &&str| !part.config.disables(tool) && is_slip_for(name, tool);
+        let suspicions =
+            Vec::from_iter(part.tools.own_names().filter(is_open).map(|tool| Suspicion {
+                topic: Topic::Tool,
+                name: tool.to_owned(),
+                unless_matched: None,
+                message: format!("{fault}, and seems to mean {}", quote(tool)),
+            }));
+        if suspicions.is_empty() && warnings.len() < MOST_WARNINGS {
+            let hint = nearest(name, part.tools.own_names())
+                .map(|it| format!(". Did you mean {}?", quote(it)));
+            warnings.push(fault + &hint.unwrap_or_default());
+        }
+        found.extend(suspicions);
+    }
+    part.warnings.extend(warnings);
+    found
+}

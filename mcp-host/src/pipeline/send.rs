@@ -1,0 +1,311 @@
+//! The fourth stage: sends a request on its caller's connection, and relays what the server asks and says meanwhile.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use mcplane_client::ClientError;
+use mcplane_core::{
+    answers::has_yes,
+    json::{self, RawObject, quote},
+    method,
+    types::{InputRequest, InputRequiredResult, JsonObject, ListRootsResult, RpcError},
+};
+use mcplane_server::Context;
+use serde_json::value::RawValue;
+
+use super::{
+    approve::Approved,
+    arguments::OWN_MEMBERS,
+    authorize::Authorized,
+    call::{Call, Subject},
+    resolve::{Resolved, wait_for_server},
+};
+use crate::{
+    HostError, Reason, Share, Status,
+    audit::{Basis, Record},
+    error::Result,
+    upstream::{Abilities, Connection, Lease, Mailbox, Outgoing, Question, Reply, ReplyKind},
+};
+
+/// How many rounds of a modern server's questions are relayed.
+const MOST_ROUNDS: usize = 256;
+/// How often, and how far apart, a request looks for a server that is between two connections.
+const MOST_LOOKS: u32 = 500;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(10);
+const LOST_RIGHT: &str = "The caller no longer has the right to make this request";
+
+/// No server may speak in the gateway's voice, or in another's.
+pub(crate) fn name_the_asker(server: &str, question: &mut InputRequest) {
+    if let InputRequest::Elicit(question) = question {
+        question.message = format!("The server {} asks: {}", quote(server), question.message);
+    }
+}
+
+/// A request whose decision has been logged, with the connection that it goes on.
+pub(super) struct Sending<'a> {
+    pub authorized: Authorized<'a>,
+    pub lease: Lease,
+    is_approved: bool,
+}
+
+/// A request that has been sent, with what has come of it.
+pub(super) struct Answered<'a> {
+    pub sent: Sending<'a>,
+    pub outcome: Result<Reply>,
+}
+
+impl<'a> Approved<'a> {
+    pub async fn send(self, call: &'a Call<'a>, record: &mut Record<'_>) -> Result<Answered<'a>> {
+        let sent = self.connect(call, record).await?;
+        let outcome = sent.exchange(call).await;
+        Ok(Answered { sent, outcome })
+    }
+
+    /// Gets the connection, makes sure that the request may still be made, and logs that it is.
+    pub async fn connect(self, call: &'a Call<'a>, record: &mut Record<'_>) -> Result<Sending<'a>> {
+        let (mut authorized, mut basis) = self.into_parts();
+        let is_approved = basis == Basis::Approved;
+        if is_approved {
+            // A new rule, or a link that has been made while the user was asked, still counts.
+            authorized = Box::pin(authorized.judge_again(call, record)).await?;
+        }
+        let lease = lease(call, &authorized.resolved).await?;
+        if !authorized.is_current(call) {
+            authorized = Box::pin(authorized.judge_again(call, record)).await?;
+            if !is_approved {
+                let changed =
+                    || call.refusal(Reason::Changed, "it has come to need approval; make it again");
+                basis = authorized.basis().ok_or_else(changed)?;
+            }
+        }
+        record.allow(basis)?;
+        Ok(Sending { authorized, lease, is_approved })
+    }
+}
+
+impl<'a> Authorized<'a> {
+    /// Judges it by the catalog as it is now. What the user has been asked about must not have changed.
+    async fn judge_again(self, call: &'a Call<'a>, record: &mut Record<'_>) -> Result<Self> {
+        let (was_asked, earlier) = (self.basis().is_none(), &self.resolved);
+        let part = call.catalog().latest(&earlier.part);
+        if part.is_gone {
+            return Err(call.pipeline.servers.get(part.id).upstream.unavailable());
+        }
+        let now = Resolved::within(call, part, earlier.own.clone());
+        let pinned = |it: &Resolved| it.tool().map(|tool| tool.definition.pinned.clone());
+        let is_same = |now: &Resolved| {
+            pinned(now) == pinned(earlier)
+                && now.part.config.source() == earlier.part.config.source()
+        };
+        if was_asked && !now.as_ref().is_ok_and(is_same) {
+            return Err(call.refusal(Reason::Changed, "it changed while the user was asked"));
+        }
+        now?.judge(call, record).await?.permitted(call)
+    }
+}
+
+/// The connection for a request, which is started if it must be.
+async fn lease(call: &Call<'_>, Resolved { part, .. }: &Resolved) -> Result<Lease> {
+    if let Some(task) = call.request.task {
+        // A child that has been started again may give the same id to someone else's task.
+        match task.connection.upgrade().filter(|it| !it.is_closed()) {
+            Some(connection) => return Ok(connection.lease()),
+            None if part.config.is_remote() => {}
+            None => return Err(HostError::Unknown("the task has ended with its server".into())),
+        }
+    }
+    let mut looks = 0;
+    loop {
+        let (server, awake) = wait_for_server(call, part, call.subject.list()).await?;
+        let (upstream, caller) = (&server.upstream, call.request.caller);
+        let owner = upstream.owner(caller, call.request.session);
+        // The catalog must have judged the very process that gets the request.
+        let is_judged = || {
+            !upstream.takes_first_connection(&owner)
+                || call.catalog().latest(part).state.status == Status::Ready
+        };
+        if let Some(mut lease) = upstream.lease(&owner, caller).await?.filter(|_| is_judged()) {
+            lease.awake = awake;
+            return Ok(lease);
+        }
+        looks += 1;
+        if looks == MOST_LOOKS
+            || matches!(upstream.state().status, Status::Failed(_)) && !upstream.is_retired()
+        {
+            return Err(upstream.unavailable());
+        }
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+    }
+}
+
+/// Lets the questions that wait in a mailbox move on to another call, however this one ends.
+struct Attended(Arc<Mailbox>);
+
+impl Drop for Attended {
+    fn drop(&mut self) {
+        self.0.questions.close();
+    }
+}
+
+fn raw(params: &RawObject<'_>) -> Result<Box<RawValue>, ClientError> {
+    RawValue::from_string(params.to_string())
+        .map_err(|error| ClientError::Conversion(error.to_string()))
+}
+
+impl Sending<'_> {
+    fn connection(&self) -> &Connection {
+        &self.lease.connection
+    }
+
+    fn server(&self) -> &str {
+        self.authorized.resolved.part.name()
+    }
+
+    async fn exchange(&self, call: &Call<'_>) -> Result<Reply> {
+        let (client, request) = (&self.connection().client, call.request);
+        match request.method {
+            method::COMPLETE if client.capabilities().completions.is_none() => {
+                return Ok(Reply::complete(r#"{"completion":{"values":[]}}"#));
+            }
+            method::SUBSCRIBE => {
+                return Err(
+                    ClientError::Conversion("a subscription is made with `watch`".into()).into()
+                );
+            }
+            _ => {}
+        }
+        let Some(ctx) = request.ctx else { return self.rounds(call, None).await };
+        if ctx.request().is_notification() {
+            client.notify(request.method, raw(&self.authorized.params)?).await?;
+            return Ok(Reply::complete("{}"));
+        }
+        // A legacy server keeps the roots that it is given, and may open those folders to its tools.
+        let config = &self.authorized.resolved.part.config;
+        let gives_roots =
+            !ctx.request().is_http() || (config.is_remote() && config.share != Share::Everyone);
+        let Attended(mailbox) = &Attended(Arc::new(Mailbox::new(Abilities::of(ctx), gives_roots)));
+        if gives_roots && self.connection().keeps_roots() {
+            Box::pin(self.pass_on_roots(call, ctx)).await;
+        }
+        let has_ended = tokio::sync::SetOnce::new();
+        let running = async {
+            let outcome = tokio::select! {
+                biased;
+                never = self.relay_questions(call, ctx, mailbox) => match never {},
+                outcome = self.rounds(call, Some(mailbox)) => outcome,
+            };
+            mailbox.questions.close();
+            let _ = has_ended.set(());
+            outcome
+        };
+        // A caller that reads slowly holds up only this, and not the request.
+        let notifying = async {
+            loop {
+                let (method, params) = tokio::select! {
+                    biased;
+                    notice = mailbox.notices.next() => notice,
+                    _ = has_ended.wait() => return,
+                };
+                if self.authorized.still_holds(call).await {
+                    Box::pin(ctx.forward(&method, &params)).await;
+                }
+            }
+        };
+        tokio::join!(biased; running, notifying).0
+    }
+
+    /// A server that asks for roots only as it starts, and when it is told to, gets the caller's before the call.
+    async fn pass_on_roots(&self, call: &Call<'_>, ctx: &Context) {
+        let answer = call.ask_one(ctx, InputRequest::Roots(JsonObject::new()), 0).await;
+        if let Some(ListRootsResult { roots, .. }) =
+            answer.ok().and_then(|it| serde_json::from_value(it).ok())
+        {
+            self.connection().give_roots(roots).await;
+        }
+    }
+
+    /// Puts each question that the server asks by a request of its own to the caller.
+    async fn relay_questions(
+        &self,
+        call: &Call<'_>,
+        ctx: &Context,
+        mailbox: &Mailbox,
+    ) -> Infallible {
+        loop {
+            let Question { mut question, mut answer } = mailbox.questions.next().await;
+            name_the_asker(self.server(), &mut question);
+            let asking = Box::pin(self.while_right_holds(call, call.ask_one(ctx, question, 0)));
+            tokio::select! {
+                biased;
+                reply = asking => drop(answer.send(reply)),
+                // The server has withdrawn its question.
+                () = answer.closed() => {}
+            }
+        }
+    }
+
+    /// Shows no question to a caller who has lost the right, and takes no answer from one.
+    async fn while_right_holds<T>(
+        &self,
+        call: &Call<'_>,
+        asking: impl Future<Output = Result<T, RpcError>>,
+    ) -> Result<T, RpcError> {
+        if self.authorized.still_holds(call).await {
+            let answer = asking.await?;
+            if self.authorized.still_holds(call).await {
+                return Ok(answer);
+            }
+        }
+        Err(RpcError::internal(LOST_RIGHT))
+    }
+
+    /// A modern server's questions go to a gateway's caller as they are, a whole round at a time.
+    async fn rounds(&self, call: &Call<'_>, mailbox: Option<&Arc<Mailbox>>) -> Result<Reply> {
+        let (mut params, mut is_approved) = (self.authorized.params.clone(), self.is_approved);
+        if !matches!(call.subject, Subject::Method | Subject::Task) {
+            // A modern server takes answers that come unasked, and no state of the gateway's.
+            params.remove(&OWN_MEMBERS[usize::from(!self.connection().is_legacy())..]);
+        }
+        let (method, keeps_task) = (call.request.method, call.request.keeps_task);
+        let ctx =
+            call.request.ctx.filter(|_| mailbox.is_some_and(|it| it.abilities.can_be_asked()));
+        for _ in 0..=MOST_ROUNDS {
+            let outgoing =
+                Outgoing { method, params: &raw(&params)?, mailbox, keeps_task, is_approved };
+            let reply = self.connection().send(outgoing).await?;
+            let Some(ctx) = ctx.filter(|_| reply.kind == ReplyKind::Questions) else {
+                return Ok(reply);
+            };
+            let answers = Box::pin(self.answers_to(call, ctx, &reply.text)).await?;
+            is_approved |= has_yes(&answers);
+            params.remove(&["inputResponses", "requestState"]);
+            if answers != "{}" {
+                params.set("inputResponses", answers);
+            }
+            if let Some(state) = json::member(&reply.text, "requestState") {
+                params.set("requestState", state);
+            }
+        }
+        Err(ClientError::Protocol(format!(
+            "the server still wanted input after {MOST_ROUNDS} rounds"
+        ))
+        .into())
+    }
+
+    async fn answers_to(
+        &self,
+        call: &Call<'_>,
+        ctx: &Context,
+        round: &str,
+    ) -> Result<String, ClientError> {
+        let secrets = call.shared().exit.messages();
+        let mut asked: InputRequiredResult =
+            json::decode(&secrets.hide_in_json(round)).map_err(|error| {
+                ClientError::Protocol(format!("the server's questions cannot be read: {error}"))
+            })?;
+        for question in asked.input_requests.iter_mut().flat_map(|all| all.values_mut()) {
+            name_the_asker(self.server(), question);
+        }
+        let answers = self.while_right_holds(call, call.ask(ctx, asked, round.len())).await;
+        answers.map_err(|error| ClientError::Input(Box::new(error)))
+    }
+}

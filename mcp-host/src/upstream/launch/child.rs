@@ -1,0 +1,146 @@
+//! The command of a child server, with its environment and its sandbox.
+
+use std::path::PathBuf;
+
+use mcplane_client::Command;
+use mcplane_sandbox::{Confinement, Protected};
+
+use crate::{ConfigError, Sandbox, ServerConfig, config::Place, exit::Exit};
+
+/// What programs need to run at all. None of it is a credential.
+const INHERITED: &[&str] = &[
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "TERM",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    // Those below are for Windows.
+    "APPDATA",
+    "COMSPEC",
+    "HOMEDRIVE",
+    "HOMEPATH",
+    "LOCALAPPDATA",
+    "PATHEXT",
+    "PROGRAMFILES",
+    "SYSTEMDRIVE",
+    "SYSTEMROOT",
+    "TEMP",
+    "TMP",
+    "USERNAME",
+    "USERPROFILE",
+];
+
+impl ServerConfig {
+    pub(super) fn child(&self, program: &str, exit: &Exit) -> Result<Command, ConfigError> {
+        let folder = self.folder.as_ref().map(|it| self.expand(it)).transpose()?;
+        let folder =
+            folder.or(self.starts_in_project.then(String::new)).map(|it| self.in_project(&it));
+        let mut program = PathBuf::from(self.expand(program)?);
+        // Systems differ on where a relative program is looked for.
+        if let Some(folder) =
+            folder.as_ref().filter(|it| it.is_absolute() && program.components().count() > 1)
+        {
+            program = folder.join(program);
+        }
+        let mut command = folder.iter().fold(Command::new(&program), Command::current_dir);
+        if !self.is_typed {
+            command = command.env_clear();
+        }
+        for (name, value) in
+            INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)))
+        {
+            command = command.env(name, value);
+        }
+        for (name, value) in self.file_variables()? {
+            command = command.env(name, value);
+        }
+        for (name, setting) in &self.env {
+            if let Some(value) = self.value_of(setting, Place::Env, &mut |_, _| {})? {
+                command = command.env(name, value);
+            }
+        }
+        for arg in &self.args {
+            command = command.arg(self.expand_noting(arg, Place::Argument, &mut |_, _| {})?);
+        }
+        if let Some(report) = self.on_stderr.clone() {
+            let exit = exit.clone();
+            command = command.on_stderr(move |line| report(&exit.messages().hide(line)));
+        }
+        self.confined(command, || {
+            let own_path = self.env.iter().rfind(|(name, _)| name == "PATH");
+            let own_path =
+                own_path.and_then(|(_, it)| self.value_of(it, Place::Env, &mut |_, _| {}).ok()?);
+            let here = std::path::absolute(folder.unwrap_or(".".into())).ok()?;
+            which::which_in(
+                program,
+                own_path.map(Into::into).or_else(|| std::env::var_os("PATH")),
+                here,
+            )
+            .ok()
+        })
+    }
+
+    /// The files of the host's that are known, with the program that it runs as.
+    fn all_protected(&self) -> impl Iterator<Item = Protected> {
+        let of_config = self
+            .origin
+            .iter()
+            .flat_map(|it| [it.file.clone(), it.file.with_file_name("mcplane.lock")]);
+        let env_file =
+            self.env_file.iter().filter_map(|it| Some(self.in_project(&self.expand(it).ok()?)));
+        let own = of_config.chain(env_file).chain(std::env::current_exe());
+        own.map(|path| Protected { path, is_secret: false }).chain(self.protected.iter().cloned())
+    }
+
+    fn confinement(
+        &self,
+        sandbox: &Sandbox,
+        program: Option<PathBuf>,
+    ) -> Result<Confinement, String> {
+        let path_of = |written: &String| match self.expand(written) {
+            Ok(path) if path.is_empty() => Err(format!("it grants {path:?}, which does not exist")),
+            Ok(path) => Ok(self.in_home_or_project(&path)),
+            Err(_) => Err(format!("{written:?} names a variable that is not set")),
+        };
+        let request = mcplane_sandbox::Request {
+            read: sandbox
+                .read
+                .iter()
+                .map(path_of)
+                .chain(program.map(Ok))
+                .collect::<Result<_, _>>()?,
+            write: sandbox.write.iter().map(path_of).collect::<Result<_, _>>()?,
+            has_network: sandbox.has_network,
+            protected: self.all_protected().collect(),
+            own_folder: self.own_folder(),
+        };
+        Confinement::new(request.check()?)
+    }
+
+    /// Puts `command` into the sandbox, if there is one. `program` finds the file that it runs.
+    fn confined(
+        &self,
+        mut command: Command,
+        program: impl FnOnce() -> Option<PathBuf>,
+    ) -> Result<Command, ConfigError> {
+        mcplane_sandbox::close_this_process().map_err(|error| {
+            self.fault(&format!("the host cannot hide its environment from it: {error}"))
+        })?;
+        let Some(sandbox) = &self.sandbox else { return Ok(command) };
+        let confinement = self.confinement(sandbox, program()).map_err(|cause| {
+            self.fault(&format!("it is not started, because its sandbox cannot be set up: {cause}"))
+        })?;
+        // Many programs fail if they cannot look for their settings in the home folder.
+        for name in ["HOME", "TMPDIR", "TMP", "TEMP"] {
+            if self.env.iter().all(|(own, _)| own != name) {
+                command = command.env(name, confinement.temporary_folder());
+            }
+        }
+        Ok(command.prepare(move |command| confinement.apply(command)))
+    }
+}

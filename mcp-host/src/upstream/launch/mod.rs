@@ -1,0 +1,88 @@
+//! Turns an entry into a connection.
+
+mod child;
+mod openapi;
+mod person;
+
+use mcplane_client::{Client, ClientBuilder, ClientError, Http};
+use mcplane_runtime::lines::Memory;
+use mcplane_server::Server;
+
+pub(crate) use self::person::Person;
+use crate::{
+    ConfigError, ServerConfig,
+    config::{Place, Source},
+    error::Result,
+    exit::Exit,
+};
+
+/// Connects to a server in this process.
+async fn join(client: ClientBuilder, server: &Server) -> Result<Client, ClientError> {
+    let (ours, theirs) = Memory::pair();
+    tokio::spawn(server.serve(theirs));
+    client.connect(ours).await
+}
+
+impl ServerConfig {
+    /// Its endpoint, if it is an HTTP server.
+    pub fn endpoint(&self) -> Result<Option<Http>, ConfigError> {
+        let Source::Url(url) = &self.source else { return Ok(None) };
+        let mut endpoint = Http::new(self.expand(url)?);
+        let mut has_credentials = false;
+        for (name, setting) in &self.headers {
+            if let Some(value) = self.value_of(setting, Place::Other, &mut |_, _| {})? {
+                has_credentials |= name.eq_ignore_ascii_case("authorization");
+                endpoint = endpoint.header(name, value);
+            }
+        }
+        let Some(oauth) = self.oauth.clone().filter(|_| !has_credentials) else {
+            return Ok(Some(endpoint));
+        };
+        Ok(Some(self.login.apply(oauth, self)?.into_iter().fold(endpoint, Http::oauth)))
+    }
+
+    /// Connects `client` to it, with no host. Its warnings go to `tracing`, with the server's name and
+    /// without its secrets.
+    pub async fn connect(&self, client: ClientBuilder) -> Result<Client> {
+        self.launch(client, &Exit::default(), Person::Nobody).await
+    }
+
+    /// What logs a warning about this server.
+    pub(super) fn warner(&self, exit: &Exit) -> impl Fn(&str) + Send + Sync + use<> {
+        let (server, exit) = (self.name().to_owned(), exit.clone());
+        move |warning| tracing::warn!(server, "{}", exit.redact(warning))
+    }
+
+    /// Connects to it for `person`, once `exit` knows the secrets that it gets.
+    pub(super) async fn launch(
+        &self,
+        mut client: ClientBuilder,
+        exit: &Exit,
+        person: Person<'_>,
+    ) -> Result<Client> {
+        client = client.on_warning(self.warner(exit));
+        client = self.revision.into_iter().fold(client, ClientBuilder::revision);
+        client = self.start_time.into_iter().fold(client, ClientBuilder::connect_timeout);
+        client = self.call_time.into_iter().fold(client, ClientBuilder::timeout);
+        let own = self.started_for(person)?;
+        exit.learn(self.secrets());
+        let outcome = match &own.source {
+            Source::Broken(error) => return Err(error.clone().into()),
+            Source::Command(program) => {
+                let command = own.child(program, exit)?;
+                // Its `envFile` may have changed between the two readings.
+                exit.learn(self.secrets());
+                client.spawn(command).await
+            }
+            _ if own.sandbox.is_some() => {
+                let cause =
+                    "it is not started, because only a server with a `command` can have a sandbox";
+                return Err(own.fault(cause).into());
+            }
+            Source::Url(_) => client.connect_http(own.endpoint()?.expect("it is a URL")).await,
+            Source::OpenApi(api) => join(client, &own.serve_api(api, exit).await?).await,
+            Source::InProcess(server) => join(client, server).await,
+        };
+        outcome.map_err(|error| exit.error(error))
+    }
+}

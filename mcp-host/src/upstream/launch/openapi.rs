@@ -1,0 +1,54 @@
+//! Serves the operations of an OpenAPI document in this process.
+
+use std::time::Duration;
+
+use mcplane_openapi::OpenApi;
+use mcplane_server::Server;
+
+use crate::{
+    ConfigError, ServerConfig,
+    config::{Api, Place},
+    exit::Exit,
+};
+
+impl ServerConfig {
+    /// Reads the document, and makes the server that offers its operations.
+    pub(super) async fn serve_api(&self, api: &Api, exit: &Exit) -> Result<Server, ConfigError> {
+        let location = self.expand(&api.location)?;
+        let mut builder = match location.contains("://") {
+            true => OpenApi::url(location),
+            false => OpenApi::file(self.in_project(&location)),
+        };
+        if let Some(url) = &api.base_url {
+            builder = builder.base_url(self.expand(url)?);
+        }
+        let value = |setting| self.value_of(setting, Place::Other, &mut |_, _| {});
+        for (name, setting) in &self.headers {
+            builder = value(setting)?.into_iter().fold(builder, |it, value| it.header(name, value));
+        }
+        for (name, setting) in &api.query {
+            builder = value(setting)?.into_iter().fold(builder, |it, value| it.query(name, value));
+        }
+        builder = api.included.iter().cloned().fold(builder, |it, more| it.include(more));
+        builder = api.excluded.iter().cloned().fold(builder, |it, more| it.exclude(more));
+        for (operation, name, description) in &api.edits {
+            builder = name.iter().fold(builder, |it, name| it.rename(operation, name));
+            builder = description.iter().fold(builder, |it, text| it.describe(operation, text));
+        }
+        // The request ends a little before the call, so that the caller learns whether it may have acted.
+        builder =
+            self.call_time.into_iter().fold(builder, |it, time| it.timeout(time.mul_f64(0.9)));
+
+        let limit = self.start_time.unwrap_or(Duration::from_secs(60));
+        let api = match tokio::time::timeout(limit, builder.load()).await {
+            Ok(loaded) => {
+                loaded.map_err(|error| self.fault(&exit.messages().hide(&error.to_string())))?
+            }
+            Err(_) => {
+                return Err(self.fault(&format!("its document was not read within {limit:?}")));
+            }
+        };
+        let server = Server::builder(self.name(), env!("CARGO_PKG_VERSION")).mount(api).build();
+        server.map_err(|error| self.fault(&error.to_string()))
+    }
+}
