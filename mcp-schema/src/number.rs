@@ -57,7 +57,7 @@ pub(crate) fn equal(left: &Value, right: &Value) -> bool {
     }
 }
 
-/// A text that is the same for [`equal`] values and for no others.
+/// A text that is the same for `equal` values and for no others.
 pub fn canonical(value: &Value) -> String {
     json::settled(value.clone()).to_string()
 }

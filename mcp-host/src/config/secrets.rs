@@ -128,7 +128,7 @@ pub(crate) fn conceal_source(source: &mut Value) {
 }
 
 impl ServerConfig {
-    /// The secrets in its arguments, URL, environment and headers, for [`redact`](crate::redact). They
+    /// The secrets in its arguments, URL, environment and headers, for hiding. They
     /// are the values that have names like a secret's, or the shapes of well-known credentials.
     pub fn secrets(&self) -> Vec<String> {
         let secrets = RefCell::new(Vec::new());

@@ -111,6 +111,20 @@ impl Gateway {
         }
     }
 
+    /// Waits for the servers that are starting, unless it is known whose `uri` is.
+    async fn await_owner(&self, ctx: &Context, uri: &str) {
+        let is_known = |(part, own): (Arc<Part>, String)| {
+            own != uri
+                || part.uris.contains_key(uri)
+                || part.views.contains(uri)
+                || part.template_starts.iter().any(|start| uri.starts_with(start))
+        };
+        if self.pipeline.servers.catalog.is_starting() && !self.route(ctx, uri).is_ok_and(is_known)
+        {
+            Box::pin(self.pipeline.servers.pinned_started()).await;
+        }
+    }
+
     /// Has the pipeline log a request that goes no further, because the server will find no `id`.
     async fn turn_away(&self, ctx: &Context, id: &str) -> Result<Option<Definition>> {
         let (own, params) = (ctx.request(), json!({ "uri": id }).to_string());
@@ -268,6 +282,7 @@ impl Source for Gateway {
     }
 
     async fn find_resource(&self, ctx: &Context, uri: &str) -> Result<Option<Definition>> {
+        self.await_owner(ctx, uri).await;
         let is_open =
             |(part, own): &(Arc<Part>, String)| !part.denies_resource(own, &mut facts(ctx));
         let Some((part, own)) = self.route(ctx, uri).ok().filter(is_open) else {

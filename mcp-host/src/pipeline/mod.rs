@@ -90,12 +90,19 @@ impl Pipeline {
     pub async fn turn_away(&self, request: &Request<'_>) -> HostError {
         let call = &Call::read(self, request);
         let mut record = call.record();
-        let stages = async {
-            let resolved = resolve::resolve_now(call, &mut record)?;
-            resolved.judge(call, &mut record).await?.permitted(call)
+        let judged = match resolve::resolve_now(call, &mut record) {
+            Ok(resolved) => {
+                resolved.judge(call, &mut record).await.and_then(|it| it.permitted(call))
+            }
+            // A caller is told of a whole server that waits for approval, as of one that is down.
+            Err(error) => {
+                return match self.refuse(&mut record, error) {
+                    HostError::Refused(refusal) => HostError::Unavailable(refusal.message),
+                    other => other,
+                };
+            }
         };
-        let error = stages.await.err().unwrap_or_else(|| call.unknown(""));
-        self.refuse(&mut record, error)
+        self.refuse(&mut record, judged.err().unwrap_or_else(|| call.unknown("")))
     }
 
     /// Logs why a request is not sent, unless it has been. The error leaves without secrets.

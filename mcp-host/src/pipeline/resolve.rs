@@ -246,8 +246,9 @@ fn resource(call: &Call<'_>) -> Result<Option<(Arc<Part>, String)>> {
 /// A server that has not said what it offers yet, and that the request may be for.
 fn silent_owner(call: &Call<'_>) -> Option<Arc<Part>> {
     let name = call.name.strip_prefix(PREFIX).unwrap_or(&call.name);
+    let catalog = call.catalog().snapshot();
     let may_own = |part: &&Arc<Part>| match call.subject {
-        Subject::Resource => part.state.status == Status::Starting,
+        Subject::Resource => part.state.status == Status::Starting || catalog.parts().len() == 1,
         Subject::Tool | Subject::Prompt => {
             !part.config.is_built_in
                 && name.starts_with(&names::plain(part.name(), "")[PREFIX.len()..])
@@ -257,5 +258,5 @@ fn silent_owner(call: &Call<'_>) -> Option<Arc<Part>> {
     let is_silent = |part: &&Arc<Part>| {
         !part.is_gone && part.state.offer.is_none() && part.state.status != Status::Idle
     };
-    call.catalog().snapshot().parts().iter().filter(is_silent).find(may_own).cloned()
+    catalog.parts().iter().filter(is_silent).find(may_own).cloned()
 }

@@ -202,6 +202,15 @@ impl Servers {
         }
     }
 
+    /// Waits a while for the pinned servers that are starting. A pin does not record every URI that its server has.
+    pub async fn pinned_started(&self) {
+        const PATIENCE: Duration = Duration::from_secs(10);
+        let mut servers = self.configured();
+        servers.retain(|(_, it)| lock(&it.pin).is_some());
+        let starting = servers.iter().map(|(_, it)| it.upstream.started(&[ListKind::Resources]));
+        let _ = timeout(PATIENCE, join_all(starting)).await;
+    }
+
     /// Waits a moment for the changes of `kind` that servers have announced, as after a call that adds a tool.
     pub async fn settled(&self, kind: ListKind) {
         let servers = self.configured();

@@ -256,7 +256,7 @@ impl Listener {
         let answer = match &self.recipient {
             Some(recipient) => {
                 let answer = self.callers.ask(recipient, question).await;
-                answer.unwrap_or_else(|| Err(RpcError::internal("The caller gave no answer")))
+                answer.ok_or_else(|| RpcError::internal("The caller gave no answer"))?
             }
             None => self.callers.answer(question).await,
         };

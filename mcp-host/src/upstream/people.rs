@@ -268,6 +268,7 @@ impl People {
 }
 
 /// Stops the connection that has been idle for longest among some, and says whether there was one.
+#[expect(clippy::mutable_key_type, reason = "a latch is hashed by its address")]
 fn stop_longest_idle(slots: &mut HashMap<Key, Arc<Slot>>, is_among: impl Fn(&Key) -> bool) -> bool {
     let idle = slots.iter().filter(|(key, _)| is_among(key));
     let longest =

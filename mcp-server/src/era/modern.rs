@@ -131,7 +131,9 @@ async fn reopen(server: &Server, request: &Request) -> Result<Option<Box<Turn>>>
         .map_err(|_| RpcError::invalid_params("`inputResponses` must be an object"))?;
     // A paused handler reads the text of its answers, and asks again. A journal would keep them rounded.
     let exact = || match json::inexact_number(answers) {
-        Some(number) => Err(RpcError::invalid_params(format!("In `inputResponses`, {number}"))),
+        Some(number) => {
+            Err(Error::from(RpcError::invalid_params(format!("In `inputResponses`, {number}"))))
+        }
         None => Ok(responses),
     };
     let Some(state) = request.field(Field::RequestState) else {

@@ -242,10 +242,12 @@ impl Uses {
                 literal(pattern).map(|it| Arc::make_mut(&mut self.patterns).add(it)).transpose()?;
             }
             (MATCHES, _) => return Err("write `TEXT.matches(PATTERN)`".into()),
-            (name, _) if name.starts_with(char::is_alphabetic) => {
-                if LANGUAGE.function(name).is_none() && !is_in_namespace(call) {
-                    return Err(unknown("function", name, USUAL_FUNCTIONS));
-                }
+            (name, _)
+                if name.starts_with(char::is_alphabetic)
+                    && LANGUAGE.function(name).is_none()
+                    && !is_in_namespace(call) =>
+            {
+                return Err(unknown("function", name, USUAL_FUNCTIONS));
             }
             _ => {}
         }
