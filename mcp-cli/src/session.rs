@@ -32,7 +32,7 @@ pub struct Session<'a> {
     host: Host,
     is_configured: bool,
     /// Such a server lists nothing. A request is still made, so that the host logs its refusal.
-    is_held_back: bool,
+    pub is_held_back: bool,
     told: RefCell<HashSet<String>>,
 }
 

@@ -160,9 +160,12 @@ impl Host {
     }
 
     fn narrow_keys(&self, keys: &Keys) {
-        if self.fixed.keys.as_ref().is_some_and(|live| live.narrow(keys)) {
-            self.pipeline.servers.rights_have_changed();
+        let (Some(live), servers) = (&self.fixed.keys, &self.pipeline.servers) else { return };
+        let leavers = live.leavers(keys);
+        if live.narrow(keys) {
+            servers.rights_have_changed();
         }
+        servers.shared.people.retire_all_for(&leavers);
     }
 
     /// [Reloads](Self::reload) the host within a second of each change of the file `path`, for as long as

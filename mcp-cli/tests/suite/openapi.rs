@@ -154,7 +154,7 @@ async fn gitea_is_used_through_the_gateway_with_search_and_its_own_document() {
     assert!(!pinned.ends(0, &[]).stderr.contains("left out"), "{}", pinned.stderr);
 
     let client = connect(&desk, &User::default(), &["--search"]).await;
-    assert_eq!(client.list_tools().await.unwrap().len(), 2);
+    assert_eq!(client.list_tools().await.unwrap().len(), 3);
     let call = async |query: &str, tool: &str, arguments: Value| {
         let name = format!("forge__{tool}");
         let hits: Value =

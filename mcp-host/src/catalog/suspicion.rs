@@ -43,17 +43,28 @@ fn of_names(part: &Part) -> Vec<Suspicion> {
             Topic::Prompt => part.prompts.own_names().collect(),
             Topic::Resource => continue,
         };
+        // What stands for the server may lack its `/`, as in `files.delete` or a bare `files`.
+        let after_server =
+            pattern.strip_prefix(names::PREFIX).unwrap_or(pattern).strip_prefix(part.name());
+        let is_meant = |name: &&str| {
+            let is_their_name = |rest: &str| {
+                rest.is_empty()
+                    || rest
+                        .strip_prefix([':', '.', '_', '-', '\\', ' '])
+                        .is_some_and(|it| WildMatch::new(it).matches(name))
+            };
+            seems_meant_for(pattern, name)
+                || (server.is_none() && after_server.is_some_and(is_their_name))
+        };
         let is_general = server.is_none_or(|it| it.contains(WILDCARDS));
-        found.extend(names.into_iter().filter(|name| seems_meant_for(pattern, name)).map(|name| {
-            Suspicion {
-                topic: rule.topic,
-                name: name.to_owned(),
-                unless_matched: is_general.then_some(place),
-                message: format!(
-                    "the rule for the {rule} matches nothing, and seems to be meant for {}",
-                    quote(name)
-                ),
-            }
+        found.extend(names.into_iter().filter(is_meant).map(|name| Suspicion {
+            topic: rule.topic,
+            name: name.to_owned(),
+            unless_matched: is_general.then_some(place),
+            message: format!(
+                "the rule for the {rule} matches nothing, and seems to be meant for {}",
+                quote(name)
+            ),
         }));
     }
     found

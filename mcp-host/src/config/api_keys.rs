@@ -175,6 +175,14 @@ impl LiveKeys {
         live.replace(keys)
     }
 
+    /// The principals whose key is of a file, and who have none among `keys`.
+    pub fn leavers(&self, keys: &Keys) -> Vec<String> {
+        let stays = |old: &Key| keys.callers().any(|new| new.principal() == old.caller.principal());
+        let live = lock(&self.0);
+        let gone = live.keys.iter().filter(|old| old.is_of_file && !stays(old));
+        gone.map(|old| old.caller.principal().to_owned()).collect()
+    }
+
     /// `caller` with the rights that their key gives now, if it is one of these.
     pub fn current(&self, caller: &Caller) -> Option<Caller> {
         let revocation = caller.revocation()?;

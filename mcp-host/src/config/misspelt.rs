@@ -6,7 +6,7 @@ use mcplane_core::json::quote;
 use wildmatch::WildMatch;
 
 use super::{Keys, document::Node, formats::is_entry};
-use crate::{ConfigError, Policy, names::is_slip_for};
+use crate::{ConfigError, Decision, Policy, names::is_slip_for};
 
 /// The keys of an entry that keep its server from doing something.
 const GUARDS_OF_AN_ENTRY: [&str; 13] = [
@@ -56,7 +56,7 @@ fn check_place(node: &Node<'_>, keys: &[&str], place: &str) -> Result<(), Config
 }
 
 pub(super) fn check_top(root: &Node<'_>) -> Result<(), ConfigError> {
-    check_spelling(root, &["policy", "apiKeys"])?;
+    check_spelling(root, &["policy", "apiKeys", "peopleFolder"])?;
     check_place(root, &GUARDS_OF_A_POLICY, "in `policy`")?;
     if root.get("default").is_some_and(|it| *it.value == "deny" || *it.value == "ask") {
         check_place(root, &["default"], "in `policy`")?;
@@ -81,6 +81,28 @@ pub(super) fn check_entry(entry: &Node<'_>) -> Result<(), ConfigError> {
         return Err(
             entry.error("`sandbox` is null; `{}` grants nothing, and no `sandbox` grants all")
         );
+    }
+    Ok(())
+}
+
+/// Fails if a guard's condition on callers has a text that is almost the name or scope of someone who has a key.
+pub(super) fn check_callers(policy: &Policy, keys: &Keys) -> Result<(), ConfigError> {
+    let names = || {
+        keys.callers().flat_map(|it| it.scopes().iter().map(String::as_str).chain([it.subject()]))
+    };
+    let guards = policy
+        .rules
+        .iter()
+        .filter(|(decision, rule)| *decision != Decision::Allow && rule.reads_caller());
+    for (_, rule) in guards {
+        let texts = rule.condition.iter().flat_map(|it| it.texts_for_callers());
+        for text in texts.filter(|text| names().all(|name| name != *text)) {
+            if let Some(meant) = names().find(|name| is_slip_for(text, name)) {
+                return Err(ConfigError::new(format!(
+                    "the rule for the {rule} has {text:?}, which is no name or scope of `apiKeys`. Did you mean {meant:?}?"
+                )));
+            }
+        }
     }
     Ok(())
 }

@@ -88,6 +88,7 @@ impl Config {
         let policy = root.optional(&["policy"], Policy::read)?.unwrap_or_default();
         misspelt::check_top(&root)?;
         let (servers, keys) = (formats::servers(&root)?, Keys::read(&root));
+        misspelt::check_callers(&policy, &keys)?;
         let mut warnings = misspelt::check_rate_limits(&policy, &keys)?;
         warnings
             .extend(servers.iter().flat_map(|it| &it.origin).flat_map(|it| it.warnings.clone()));

@@ -354,7 +354,8 @@ impl fmt::Display for Difference {
             self.name.as_ref().map(|name| format!(" {}", quote(name))).unwrap_or_default()
         )?;
         let [before, after] = [&self.before, &self.after].map(|side| {
-            side.as_ref().map(|it| json::visible(&format!("{it:#}\n"))).unwrap_or_default()
+            let sorted = side.clone().map(json::settled);
+            sorted.map(|it| json::visible(&format!("{it:#}\n"))).unwrap_or_default()
         });
         for line in changed_lines(&before, &after) {
             writeln!(f, "  {} {}", line.tag(), line.value())?;

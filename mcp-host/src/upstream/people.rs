@@ -25,7 +25,7 @@ use crate::{HostError, error::Result};
 const IDLE_TIME: Duration = Duration::from_secs(30 * 60);
 /// How long a new connection waits for the one that makes room to close.
 const MAKING_ROOM: Duration = Duration::from_secs(10);
-/// How many sessions of one principal may have a connection to one server.
+/// How many sessions of one principal may have a connection to one server. They never get more than half of all.
 const MOST_SESSIONS: usize = 16;
 /// How many processes that have been replaced are left to finish a request that has timed out.
 const MOST_LINGERING: usize = 16;
@@ -160,7 +160,7 @@ impl People {
             let place = self.make_room().await?;
             let opening =
                 Connection::open(upstream, Person::Caller(caller), slot.usage.clone(), Some(place));
-            let connection = opening.await.map_err(|error| not_started(upstream, &error))?;
+            let connection = opening.await.map_err(|error| not_started(upstream, owner, &error))?;
             self.stop_when_idle(upstream, key.clone(), connection.clone());
             Ok::<_, HostError>(connection)
         };
@@ -183,11 +183,12 @@ impl People {
         if !slots.get(key).is_some_and(|slot| is_live(slot)) {
             slots.retain(|_, slot| is_live(slot));
             let is_theirs = |other: &Key| other.0 == key.0 && other.1.principal == key.1.principal;
-            if slots.keys().filter(|it| is_theirs(it)).count() >= MOST_SESSIONS
+            let most = MOST_SESSIONS.min(self.most.div_ceil(2)).max(1);
+            if slots.keys().filter(|it| is_theirs(it)).count() >= most
                 && !stop_longest_idle(&mut slots, is_theirs)
             {
                 return Err(HostError::Unavailable(format!(
-                    "{MOST_SESSIONS} sessions of this caller are using the server {}; try again later",
+                    "{most} sessions of this caller are using the server {}; try again later",
                     quote(upstream.config.name())
                 )));
             }
@@ -212,6 +213,10 @@ impl People {
         {
             return Ok(place);
         }
+        tracing::warn!(
+            most = self.most,
+            "a request was refused, since every connection for single people is in use"
+        );
         Err(HostError::Unavailable(format!(
             "all {} connections that the gateway may have for single people are in use; try again later",
             self.most
@@ -256,9 +261,15 @@ impl People {
             }
             if let Some(error) = connection.failure() {
                 let error = json::one_line(&exit.error(error).to_string());
-                tracing::warn!(server, %error, "a person's connection has failed");
+                tracing::warn!(server, principal = ?key.1.principal, %error, "a person's connection has failed");
             }
         });
+    }
+
+    pub fn retire_all_for(&self, principals: &[String]) {
+        let mut slots = lock(&self.slots);
+        let theirs = slots.extract_if(|key, _| principals.contains(&key.1.principal));
+        theirs.for_each(|(_, slot)| slot.retire());
     }
 
     pub(super) fn retire_all_of(&self, upstream: &Upstream) {
@@ -278,9 +289,9 @@ fn stop_longest_idle(slots: &mut HashMap<Key, Arc<Slot>>, is_among: impl Fn(&Key
 }
 
 /// The cause may hold the host's paths or the server's own words, so only the log gets it.
-fn not_started(upstream: &Upstream, error: &HostError) -> HostError {
+fn not_started(upstream: &Upstream, owner: &Owner, error: &HostError) -> HostError {
     let (server, cause) = (upstream.config.name(), json::one_line(&error.to_string()));
-    tracing::warn!(server, error = %cause, "a person's connection could not be made");
+    tracing::warn!(server, principal = ?owner.principal, error = %cause, "a person's connection could not be made");
     HostError::Unavailable(format!(
         "the server {} could not be started for this caller; the gateway's log says why",
         quote(server)

@@ -266,3 +266,24 @@ async fn a_key_that_is_taken_away_ends_its_streams() {
     assert!(editor.call("s__tell").await.is_err());
     gateway.host.close().await;
 }
+
+#[tokio::test]
+async fn someone_whose_key_is_taken_away_leaves_their_place_to_another() {
+    let mut servers = json!({ "s": gossip("modern", 0) });
+    servers["s"]["keepRunning"] = true.into();
+    let gateway =
+        Gateway::start(host().config(config(servers.clone(), &PEOPLE)).max_connections(2)).await;
+    let [owner, editor, guest] =
+        &join_all(PEOPLE.map(|name| gateway.let_in(name, Era::Modern))).await[..]
+    else {
+        unreachable!()
+    };
+    owner.call("s__tell").await.unwrap();
+    editor.call("s__tell").await.unwrap();
+    crate::assert_says(guest.call("s__tell").await.unwrap_err(), &["all 2 connections"]);
+
+    gateway.host.reload(config(servers, &["owner", "guest"])).unwrap();
+    guest.call("s__tell").await.unwrap();
+    assert_eq!(owner.call("s__tell").await.unwrap().matches("tag-of").count(), 2);
+    gateway.host.close().await;
+}

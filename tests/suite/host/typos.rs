@@ -20,7 +20,7 @@ fn puppet() -> Puppet {
 fn file_with(puppet: &Puppet, path: &str, value: Value) -> Result<Config, String> {
     let mut file = json!({
         "mcpServers": { "files": { "command": PUPPET, "args": puppet.args() } },
-        "apiKeys": { "visitor": { "key": "0123456789abcdef" } },
+        "apiKeys": { "visitor": { "key": "0123456789abcdef", "scopes": ["guest"] } },
         "policy": { "allow": ["*"] },
     });
     *path.split('/').fold(&mut file, |inner, key| &mut inner[key]) = value;
@@ -32,6 +32,16 @@ fn a_key_of_the_file_fails_the_file() {
     for (path, value, phrase) in [
         ("Policies", json!({}), "Did you mean `policy`"),
         ("apikeys", json!({}), "Did you mean `apiKeys`"),
+        (
+            "policy/deny",
+            json!([{ "tool": "*", "when": "caller.subject == 'visiter'" }]),
+            "Did you mean \"visitor\"",
+        ),
+        (
+            "policy/ask",
+            json!([{ "tool": "*", "when": "'gest' in caller.scopes" }]),
+            "Did you mean \"guest\"",
+        ),
         ("deny", json!([]), "put it in `policy`"),
         ("sandbox", json!({}), "put it in a server's entry"),
         (
@@ -65,6 +75,9 @@ async fn a_name_stops_what_it_almost_names() {
     for (path, value, is_reading_open) in [
         ("policy/deny", json!(["files/delete_fil"]), true),
         ("policy/deny", json!(["*/delte_*"]), true),
+        ("policy/deny", json!(["files:delete_file"]), true),
+        ("policy/deny", json!(["files.delete_*"]), true),
+        ("policy/deny", json!(["files"]), false),
         ("policy/ask", json!(["flies/delete_file"]), true),
         ("policy/deny", json!([{ "tool": "delete_file", "when": "has(args.froce)" }]), true),
         ("mcpServers/files/disabled_tools", json!(["delete_fil"]), true),

@@ -221,6 +221,9 @@ impl Lists {
 
 pub async fn run(options: &Options, List { name, all, inspect }: List) -> Result {
     let listing = async |session: &Session<'_>| {
+        if session.is_held_back {
+            return Ok(());
+        }
         let mut lists = Lists::of(session).await?;
         name.iter().try_for_each(|pattern| lists.select(pattern))?;
         if inspect.json {

@@ -63,6 +63,8 @@ struct Uses {
     fields: Vec<String>,
     /// Those that it takes from `args` itself.
     arguments: Vec<String>,
+    /// The texts that it compares with a caller's subject or scopes.
+    texts_for_callers: Vec<String>,
     patterns: Arc<Patterns>,
 }
 
@@ -171,6 +173,12 @@ fn is_in_namespace(call: &CallExpr) -> bool {
         if LANGUAGE.function(&format!("{namespace}.{}", call.func_name)).is_some())
 }
 
+fn is_name_or_scopes(expression: &IdedExpr) -> bool {
+    let Expr::Select(select) = &expression.expr else { return false };
+    matches!(&select.operand.expr, Expr::Ident(it) if it == "caller")
+        && ["subject", "scopes"].contains(&&*select.field)
+}
+
 impl Uses {
     /// The library finds an unknown name only as it evaluates, when the rule would already be guarding.
     fn check<'a>(
@@ -227,6 +235,18 @@ impl Uses {
 
     fn check_call(&mut self, call: &CallExpr) -> Result<(), String> {
         let operands = Vec::from_iter(call.target.as_deref().into_iter().chain(&call.args));
+        if ["_==_", "_!=_", "@in"].contains(&&*call.func_name)
+            && operands.iter().any(|it| is_name_or_scopes(it))
+        {
+            for operand in &operands {
+                match &operand.expr {
+                    Expr::List(list) => {
+                        self.texts_for_callers.extend(list.elements.iter().filter_map(literal))
+                    }
+                    _ => self.texts_for_callers.extend(literal(operand)),
+                }
+            }
+        }
         match (&*call.func_name, &operands[..]) {
             ("_[_]", [holder, name]) | ("@in", [name, holder]) => {
                 if matches!(&holder.expr, Expr::Ident(it) if it == "args") {
@@ -295,6 +315,10 @@ impl Condition {
     /// The members that it takes from `args`.
     pub fn arguments(&self) -> &[String] {
         &self.uses.arguments
+    }
+
+    pub fn texts_for_callers(&self) -> &[String] {
+        &self.uses.texts_for_callers
     }
 
     pub fn reads_caller(&self) -> bool {
