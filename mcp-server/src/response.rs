@@ -101,6 +101,7 @@ impl Raw {
         if self.method == method::CALL_TOOL
             && request.call.terms.needs_structured_content
             && result.get("structuredContent").is_none()
+            && result.get("isError") != Some("true")
         {
             result.set("structuredContent", "{}");
         }

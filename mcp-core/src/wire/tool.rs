@@ -52,10 +52,11 @@ fn move_references(schema: &mut JsonObject) {
     }
 }
 
-/// Whether a legacy client needs structured content in every result of a tool, even if that is empty.
+/// Whether a legacy client needs structured content in every successful result of a tool, even if that is empty.
 ///
 /// Where a result has none, Gemini CLI reads its text as JSON and puts that there. It then refuses the
 /// result unless that is an object, although the tool has acted. It shows its model only the text.
+/// A failure must have none, since it would check that against the output schema and hide the message.
 pub fn needs_structured_content(client_name: &str) -> bool {
     client_name == "gemini-cli-mcp-client"
 }

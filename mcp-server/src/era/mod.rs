@@ -171,7 +171,7 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
     let response = match outcome {
         Ok(Outcome::Tool { mut result, wraps }) => {
             wire::tool_result(&mut result, revision, wraps);
-            if request.call.terms.needs_structured_content {
+            if request.call.terms.needs_structured_content && !result.failed() {
                 result.structured_content.get_or_insert_with(|| serde_json::json!({}));
             }
             stamp.tool_result(id, revision, result)

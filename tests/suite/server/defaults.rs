@@ -283,6 +283,9 @@ async fn only_gemini_cli_gets_structured_content_beside_a_number() {
         wire.ask(&greeting).await;
         let response = wire.ask(&wire::request(1, "tools/call", json!({ "name": "find" }))).await;
         assert_eq!(response["result"].get("structuredContent"), expected.as_ref());
+        let unfit = json!({ "name": "find", "arguments": { "unknown": 1 } });
+        let failure = wire.ask(&wire::request(2, "tools/call", unfit)).await["result"].take();
+        assert_eq!((&failure["isError"], failure.get("structuredContent")), (&json!(true), None));
     }
 }
 
