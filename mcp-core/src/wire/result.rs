@@ -117,6 +117,10 @@ impl Stamp {
     }
 
     /// The response that carries a tool's result. The most common one, a lone text, is written directly.
+    #[allow(
+        clippy::boxed_local,
+        reason = "it is large where `serde_json` keeps the order of members"
+    )]
     pub fn tool_result(
         &self,
         id: &RequestId,
