@@ -216,6 +216,13 @@ struct Target(Option<String>);
 /// Marks a call that a handler makes, and waits for.
 pub(crate) struct Apart;
 
+/// Marks a call that a rate limiter has counted under a key, since a search has the same call pass it again.
+#[derive(PartialEq)]
+pub(crate) struct Counted {
+    pub limiter: usize,
+    pub key: Option<u64>,
+}
+
 /// Marks a notification, which passes through middleware as a request does.
 pub(crate) struct Notified;
 
@@ -347,6 +354,7 @@ impl Request {
         let info = self.client_info().cloned();
         call.call.declared.get_or_init(|| Box::new(Declared { capabilities, info }));
         call.extensions.clone_from(&self.extensions);
+        call.extensions.retain(|value| !value.is::<Counted>());
         call.forget_earlier_rounds();
         call.insert(Apart);
         call
@@ -368,7 +376,12 @@ impl Request {
     }
 
     pub(crate) fn marker<T: 'static>(&self) -> Option<&T> {
-        self.extensions.iter().rev().find_map(|value| value.downcast_ref())
+        self.markers().next()
+    }
+
+    /// The values of one type that have been attached to it, the newest first.
+    pub(crate) fn markers<T: 'static>(&self) -> impl Iterator<Item = &T> {
+        self.extensions.iter().rev().filter_map(|value| value.downcast_ref())
     }
 
     /// Whether it is a [notification](crate::Route::notification), whose response goes nowhere.

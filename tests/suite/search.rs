@@ -1,8 +1,11 @@
 //! Search in front of a server's own tools.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicBool, Ordering::SeqCst},
+use std::{
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use axum::http::{HeaderMap, StatusCode};
@@ -10,7 +13,7 @@ use mcplane::{
     Caller, Era, Request, Route,
     apps::{self, View},
     client::{Client, Handler},
-    middleware::Next,
+    middleware::{Next, RateLimit},
     prelude::*,
     protocol::{ClientCapabilities, Tool},
     search::{Embeddings, Search},
@@ -63,6 +66,45 @@ async fn erase() {}
 /// Read the secret orders.
 #[tool]
 async fn secret() {}
+
+#[tokio::test]
+async fn a_search_is_no_way_round_the_servers_middleware() {
+    let guard = async |request: Request, next: Next| match request.target() {
+        Some("secret") => Err(Error::tool("Closed.")),
+        _ => next.run(request).await,
+    };
+    let server = serving(Search::new().over(routes![secret])).middleware(guard);
+    let result = client_of(server).await.call_tool("call_tool", calling("secret", json!({}))).await;
+    assert_eq!(result.unwrap().text(), "Closed.");
+}
+
+async fn client_of(server: mcplane::ServerBuilder) -> Client {
+    testing::connect(&server.build().unwrap(), Era::Modern).await.0
+}
+
+#[tokio::test]
+async fn a_call_through_a_search_counts_once_against_a_rate() {
+    for era in [Era::Modern, Era::Legacy] {
+        let limit = RateLimit::new(2, Duration::from_secs(3600));
+        let server = serving(Search::new().over(routes![refund])).middleware(limit);
+        let (client, user) = testing::connect(&server.build().unwrap(), era).await;
+        user.accept().accept();
+        for expected in ["Refunded", "Refunded", "Rate limit reached"] {
+            let call = client.call_tool("call_tool", calling("refund", json!({ "dollars": 5 })));
+            assert_says(call.await.unwrap().text(), &[expected]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_rate_for_each_tool_holds_through_a_search() {
+    let limit = RateLimit::new(1, Duration::from_secs(3600))
+        .per(|request| request.target().unwrap_or_default().to_owned());
+    let client = client_of(serving(Search::new().over(routes![secret])).middleware(limit)).await;
+    assert!(!client.call_tool("secret", ()).await.unwrap().failed());
+    let again = client.call_tool("call_tool", calling("secret", json!({}))).await.unwrap();
+    assert_says(again.text(), &["Rate limit reached"]);
+}
 
 #[tokio::test]
 async fn a_hit_is_a_whole_definition_and_its_call_is_the_same_as_a_direct_one() {

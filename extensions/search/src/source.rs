@@ -105,7 +105,7 @@ impl Searched {
                 None => format!("Unknown tool {name}. Use {SEARCH}."),
             }));
         }
-        self.inner.call_tool(ctx, &name, Arguments::from_json(&arguments)?).await
+        self.inner.call_named(ctx, &name, Arguments::from_json(&arguments)?).await
     }
 }
 

@@ -15,7 +15,7 @@ use mcplane_runtime::{
 use tokio::time::Instant;
 
 use super::{Middleware, Next};
-use crate::{Request, Response, Result};
+use crate::{Request, Response, Result, request::Counted};
 
 /// How a refusal begins, by which the test kit knows that no handler has run.
 pub const RATE_LIMIT_REACHED: &str = "Rate limit reached";
@@ -54,7 +54,6 @@ type KeyOf = Box<dyn Fn(&Request) -> String + Send + Sync>;
 /// ```
 pub struct RateLimit {
     period: Duration,
-
     key_of: Option<KeyOf>,
     /// Keys are kept as hashes, so that a long one costs nothing.
     hasher: RandomState,
@@ -75,7 +74,6 @@ impl RateLimit {
     pub fn new(requests: u32, period: Duration) -> Self {
         Self {
             period,
-
             key_of: None,
             hasher: RandomState::new(),
             allowance: Allowance::new(requests, period),
@@ -118,7 +116,7 @@ impl RateLimit {
 }
 
 impl Middleware for RateLimit {
-    async fn call(&self, request: Request, next: Next) -> Result<Response> {
+    async fn call(&self, mut request: Request, next: Next) -> Result<Response> {
         use method::{CALL_TOOL, COMPLETE, GET_PROMPT, READ_RESOURCE};
         let is_counted =
             matches!(request.method(), CALL_TOOL | READ_RESOURCE | GET_PROMPT | COMPLETE)
@@ -126,17 +124,25 @@ impl Middleware for RateLimit {
                     .server
                     .method(request.method(), request.is_notification())
                     .is_some_and(|it| !it.is_built_in);
-        if is_counted && !self.is_free(&request, next.server.shared().limits.input_time) {
-            let key = self.key_of.as_ref().map(|key_of| self.hasher.hash_one(key_of(&request)));
-            if let Err(wait) = self.allowance.take(key) {
-                let message = format!("{RATE_LIMIT_REACHED}; try again in {wait} ms");
-                if request.method() == CALL_TOOL {
-                    // Most hosts show their model no protocol error.
-                    return Err(crate::Error::tool(message));
-                }
-                let data = serde_json::json!({ "retryAfterMs": wait });
-                return Err(RpcError::new(RpcError::BUSY, message).data(data).into());
+        if !is_counted {
+            return next.run(request).await;
+        }
+        let key = self.key_of.as_ref().map(|key_of| self.hasher.hash_one(key_of(&request)));
+        let counted = Counted { limiter: std::ptr::from_ref(self).addr(), key };
+        if !request.markers().any(|earlier: &Counted| *earlier == counted)
+            && !self.is_free(&request, next.server.shared().limits.input_time)
+            && let Err(wait) = self.allowance.take(key)
+        {
+            let message = format!("{RATE_LIMIT_REACHED}; try again in {wait} ms");
+            if request.method() == CALL_TOOL {
+                // Most hosts show their model no protocol error.
+                return Err(crate::Error::tool(message));
             }
+            let data = serde_json::json!({ "retryAfterMs": wait });
+            return Err(RpcError::new(RpcError::BUSY, message).data(data).into());
+        }
+        if request.method() == CALL_TOOL {
+            request.insert(counted);
         }
         next.run(request).await
     }

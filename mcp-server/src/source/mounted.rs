@@ -42,6 +42,26 @@ pub struct Mounted {
 }
 
 impl Mounted {
+    /// Passes a call on to the tool that its arguments have named. The server's middleware has not seen that tool,
+    /// and may guard it, so unlike `call_tool` this passes it again.
+    #[doc(hidden)]
+    pub async fn call_named(
+        &self,
+        ctx: Context,
+        name: &str,
+        arguments: Arguments,
+    ) -> Result<Response> {
+        let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
+        let call = ctx.round.part(method::CALL_TOOL, &members);
+        nested(&ctx.round, call, |round| self.call_behind_middleware(round)).await.map(Response)
+    }
+
+    async fn call_behind_middleware(&self, round: Arc<Round>) -> Result<Outcome> {
+        let catalog = self.catalog.clone();
+        let end = |round| async move { dispatch::call_tool(&catalog, &round).await };
+        through(round.shared().layers.clone(), &round, end).await
+    }
+
     /// Makes one of a handler's many calls, and gives the JSON text of its result, or the error that the caller
     /// would have been told. Unlike `call_tool`, it passes the server's middleware too.
     #[doc(hidden)]
@@ -52,11 +72,7 @@ impl Mounted {
         arguments: &str,
     ) -> Result<String, String> {
         let shared = ctx.round.shared();
-        let serve = |round: Arc<Round>| {
-            let catalog = self.catalog.clone();
-            let end = |round| async move { dispatch::call_tool(&catalog, &round).await };
-            async move { through(shared.layers.clone(), &round, end).await }
-        };
+        let serve = |round| self.call_behind_middleware(round);
         match apart(&ctx.round, ctx.request().call_apart(name, arguments), serve).await {
             Ok(Outcome::Json(json)) => Ok(json.text),
             Ok(Outcome::Tool { result, .. }) => Ok(mcplane_core::json::text(&result)),
