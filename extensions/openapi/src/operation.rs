@@ -8,6 +8,7 @@ use mcplane_core::{
 };
 use mcplane_server::Error;
 use reqwest::{Method, header::HeaderValue};
+use serde_json::Value;
 
 use crate::{
     body::{Body, BodyReader, Payload},
@@ -17,7 +18,7 @@ use crate::{
     media,
     parameter::{self, Declared, Input, PLACES, Parameter, Placed, Reserved},
     reply,
-    schema::Schemas,
+    schema::{Schemas, impossible_arguments},
 };
 
 /// What HTTP promises of a method. A POST may do anything, so it keeps the protocol's cautious defaults.
@@ -151,6 +152,19 @@ impl Operation {
         );
         schema.insert("additionalProperties".into(), false.into());
         schemas.finish(schema)?;
+        for argument in impossible_arguments(schema) {
+            let required = schema.get("required").and_then(Value::as_array);
+            if required.is_some_and(|all| all.iter().any(|it| *it == argument))
+                || body.iter().chain(&query_string).any(|it| it.needs(&argument))
+            {
+                return Err(format!("it needs {}, and no value fits that", quote(&argument)));
+            }
+            schemas
+                .note(format!("its argument {} is left out: no value fits it", quote(&argument)));
+            if let Some(Value::Object(arguments)) = schema.get_mut("properties") {
+                arguments.shift_remove(&argument);
+            }
+        }
         tool.description = Some(entry.description(document));
         tool.annotations = Some(hints(&method));
         let (path, query) = (path.to_owned(), query.map(str::to_owned));

@@ -25,6 +25,13 @@ async fn an_operation_that_cannot_be_converted_is_left_out_with_its_cause() {
             json!({ "parameters": [{ "$ref": "#/paths/~1circle/get/parameters/0" }] }),
             "circle, or",
         ),
+        (
+            "/two-types",
+            "post",
+            body(json!({ "allOf": [{ "type": "string" }, { "type": "integer" }] })),
+            "it needs \"body\", and no value fits",
+        ),
+        ("/endless", "post", body(to("Endless")), "it needs \"parent\", and no value fits"),
         ("/deep", "post", body(nested), "more than 32 deep"),
         ("/nameless", "get", json!({ "parameters": [{ "in": "query" }] }), "has no `name`"),
         (
@@ -53,9 +60,11 @@ async fn an_operation_that_cannot_be_converted_is_left_out_with_its_cause() {
     ];
     let mut document =
         one("get", "/fine", json!({ "responses": { "200": { "$ref": "elsewhere.json" } } }));
-    cases.iter().for_each(|(path, method, operation, _)| {
-        document["paths"][path][method] = operation.clone()
-    });
+    for (path, method, operation, _) in &cases {
+        document["paths"][path][method] = operation.clone();
+    }
+    document["components"]["schemas"]["Endless"] =
+        json!({ "properties": { "parent": to("Endless") }, "required": ["parent"] });
     let loaded = api.with(&document).load().await.unwrap();
     assert_eq!(loaded.warnings().len(), cases.len());
     for (warning, (path, _, _, cause)) in loaded.warnings().iter().zip(cases) {
@@ -77,7 +86,7 @@ async fn what_a_tool_lacks_of_its_operation_is_named() {
         (member(json!({ "pattern": "(" })), "the pattern \"(\" cannot be checked"),
         (
             member(json!({ "allOf": [{ "type": "string" }, { "type": "array" }] })),
-            "contradict each other",
+            "its argument \"a\" is left out: no value fits it",
         ),
         (member(json!({ "dependentSchemas": {} })), "`dependentSchemas`"),
         (member(json!({ "not": { "format": "date" } })), "`not`"),

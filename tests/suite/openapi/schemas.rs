@@ -293,6 +293,30 @@ async fn a_token_that_the_configuration_has_is_not_asked_of_the_model() {
 }
 
 #[tokio::test]
+async fn a_brace_that_is_no_count_stands_for_itself_in_a_pattern() {
+    let api = Api::new().await;
+    let body = json!({ "properties": { "id": { "type": "string", "pattern": r"^{\p{L}{2,}}$" } } });
+    let client = connect(api.with(&with_schemas(body, json!({})))).await;
+    api.request(&client, json!({ "id": "{ab}" })).await;
+    api.refusal(&client, json!({ "id": "ab" })).await;
+}
+
+#[tokio::test]
+async fn choices_get_the_values_of_a_discriminator_that_they_inherit() {
+    let api = Api::new().await;
+    let child = |member: &str| json!({ "allOf": [to("Pet"), { "properties": { member: {} } }] });
+    let schemas = json!({
+        "Pet": { "properties": { "kind": { "type": "string" } }, "discriminator": { "propertyName": "kind" } },
+        "Cat": child("hunts"),
+        "Dog": child("barks"),
+    });
+    let document = with_schemas(json!({ "oneOf": [to("Cat"), to("Dog")] }), schemas);
+    let client = connect(api.with(&document)).await;
+    api.request(&client, json!({ "body": { "kind": "Dog", "barks": true } })).await;
+    api.refusal(&client, json!({ "body": { "kind": "dogs", "barks": true } })).await;
+}
+
+#[tokio::test]
 async fn a_type_that_none_of_its_choices_has_refuses_no_value() {
     let api = Api::new().await;
     let region = json!({ "type": "object", "oneOf": [{ "type": "string", "enum": ["EU"] }, { "enum": ["US"] }] });

@@ -48,4 +48,12 @@ impl Body {
     pub fn media_type(&self) -> &str {
         &self.media_type
     }
+
+    /// Whether it cannot be sent without `argument`.
+    pub fn needs(&self, argument: &str) -> bool {
+        match &self.shape {
+            Shape::Fields(all) => all.iter().any(|it| it.is_required && it.argument == argument),
+            Shape::Whole(whole) => whole == argument,
+        }
+    }
 }

@@ -2,9 +2,6 @@
 //!
 //! The branches of a `oneOf` often overlap, since a discriminator or the API's own code tells them apart. So they
 //! become an `anyOf`, in which each branch has its own values of the discriminator.
-//!
-//! A `oneOf` becomes an `anyOf` in which each choice has its own value of the discriminator, because the
-//! choices in real documents overlap.
 
 use std::collections::{HashMap, HashSet};
 
@@ -168,6 +165,17 @@ impl<'a> Schemas<'a> {
         Ok(branches)
     }
 
+    /// The discriminator that all of `branches` inherit from one parent.
+    fn shared_discriminator(&mut self, branches: &'a [Value]) -> Option<&'a Value> {
+        let mut inherited = |branch| {
+            let child = self.merge(&[branch]).ok().filter(|it| it.parent().is_none())?;
+            child.all("discriminator").next_back()
+        };
+        let first = inherited(branches.first().filter(|_| branches.len() > 1)?)?;
+        let is_shared = |branch| inherited(branch).is_some_and(|it| std::ptr::eq(it, first));
+        branches[1..].iter().all(is_shared).then_some(first)
+    }
+
     /// Adds each set of choices to `out`. `hidden` are the properties that only a reply has.
     pub(super) fn choices(
         &mut self,
@@ -178,7 +186,8 @@ impl<'a> Schemas<'a> {
     ) -> Result<(), String> {
         for Choices { branches, is_one_of, owner } in &merged.choices {
             let inherited = Some(merged.get("discriminator")).filter(|_| merged.choices.len() == 1);
-            let discriminator = owner.get("discriminator").or(inherited);
+            let stated = owner.get("discriminator").or(inherited).filter(|it| !it.is_null());
+            let discriminator = stated.or_else(|| self.shared_discriminator(branches));
             let discriminator = discriminator.and_then(|it| self.discriminator(it));
             let mut converted = Vec::new();
             for branch in *branches {

@@ -16,7 +16,7 @@ pub(crate) struct Merged<'a> {
     pub(super) parts: Vec<&'a Value>,
     pub(super) choices: Vec<Choices<'a>>,
     /// Whether no choice can have the type that stands beside it, as with `type: object` around strings.
-    is_mistyped: bool,
+    pub(super) is_mistyped: bool,
 }
 
 /// An `anyOf` or a `oneOf`.
@@ -76,10 +76,10 @@ impl<'a> Merged<'a> {
         self.parts.iter().map(|it| stated_types(it)).filter(|it| !it.is_empty())
     }
 
-    /// Whether no value has all the types that it names.
-    pub(super) fn contradicts_itself(&self) -> bool {
+    /// Whether no value has all the types that its parts name.
+    pub(super) fn has_no_shared_type(&self) -> bool {
         let shared = self.stated_types().reduce(|first, second| shared_types(&first, &second));
-        self.is_mistyped || shared.is_some_and(|it| it.is_empty())
+        shared.is_some_and(|it| it.is_empty())
     }
 
     /// The types that it names or implies, without `null`.

@@ -7,6 +7,7 @@
 //! The API judges a request itself. So a rule that cannot be kept is left to it, with a note that says so.
 
 mod choices;
+mod fits;
 mod layout;
 mod merged;
 mod rules;
@@ -21,7 +22,10 @@ use mcplane_schema::Keywords;
 use serde_json::{Value, json};
 
 use self::choices::Families;
-pub(crate) use self::merged::{Merged, Property};
+pub(crate) use self::{
+    fits::impossible_arguments,
+    merged::{Merged, Property},
+};
 use crate::document::{Document, members, prose, text};
 
 /// How deep schemas may be written inside each other, or be made of each other.
@@ -186,7 +190,15 @@ impl<'a> Schemas<'a> {
             return Err("its schemas are too large".into());
         }
         let merged = self.merge(sources)?;
-        if merged.contradicts_itself() {
+        if merged.has_no_shared_type() || merged.is_mistyped {
+            // A child that gives its parent's member another type means to replace that. One schema that has two
+            // types does not say which is meant.
+            for source in sources {
+                if self.merge(&[source])?.has_no_shared_type() {
+                    self.note("the types of a schema contradict each other, so no value fits it");
+                    return Ok(JsonObject::from_iter([("not".into(), json!({}))]));
+                }
+            }
             self.note("the types of a schema contradict each other, so only some are checked");
         }
         let stated = merged.get("type");

@@ -20,6 +20,9 @@ const REMARKS: [&str; 7] =
 /// How many schemas a condition may have.
 /// Past the limit, the rule is left to the API, with a warning.
 const LARGEST_CONDITION: usize = 200;
+/// How long a pattern may be.
+/// Past the limit, it is left to the API, with a warning.
+const LONGEST_PATTERN: usize = 16 << 10;
 /// The rules that no tool's schema has.
 const UNCHECKED: [&str; 4] =
     ["dependencies", "dependentSchemas", "unevaluatedItems", "$dynamicRef"];
@@ -52,6 +55,32 @@ fn standard_pattern(pattern: &str) -> Option<String> {
     let pattern = pattern.strip_prefix("\\A").map_or(pattern.into(), |rest| format!("^{rest}"));
     let start = pattern.strip_suffix("\\z").or(pattern.strip_suffix("\\Z"));
     Some(start.filter(|it| !it.ends_with('\\')).map_or(pattern.clone(), |it| format!("{it}$")))
+}
+
+/// `pattern` with a backslash before each brace that stands for itself, as most languages let one do.
+fn with_escaped_braces(pattern: &str) -> String {
+    let (mut out, mut rest) = (String::new(), pattern);
+    while let Some(next) = rest.chars().next() {
+        let group = rest.split_inclusive('}').next().unwrap_or_default();
+        let bounds = group.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
+        let is_count = bounds.is_some_and(|it| {
+            let (least, most) = it.split_once(',').unwrap_or((it, ""));
+            least.parse::<u32>().is_ok() && most.bytes().all(|byte| byte.is_ascii_digit())
+        });
+        let is_named = [r"\p{", r"\P{", r"\u{"].iter().any(|it| rest.starts_with(it));
+        let length = match next {
+            _ if is_count || is_named => group.len(),
+            '\\' => rest.chars().take(2).map(char::len_utf8).sum(),
+            '{' | '}' => {
+                out.push('\\');
+                1
+            }
+            other => other.len_utf8(),
+        };
+        out += &rest[..length];
+        rest = &rest[length..];
+    }
+    out
 }
 
 impl<'a> Schemas<'a> {
@@ -138,7 +167,10 @@ impl<'a> Schemas<'a> {
     pub(super) fn pattern(&mut self, written: &'a str) -> Option<String> {
         let usable = self.patterns.entry(written).or_insert_with(|| {
             self.work += 10_000;
-            standard_pattern(written).filter(|it| Schema::new(&json!({ "pattern": it })).is_ok())
+            let compiles = |it: &String| Schema::new(&json!({ "pattern": it })).is_ok();
+            let pattern = standard_pattern(written).filter(|it| it.len() <= LONGEST_PATTERN)?;
+            let escaped = with_escaped_braces(&pattern);
+            [pattern, escaped].into_iter().find(compiles)
         });
         let usable = usable.clone();
         if usable.is_none() {
