@@ -2,7 +2,9 @@
 //!
 //! Arguments stay JSON text until they are sent, since a `Value` would change the digits of a decimal.
 
-use mcplane::protocol::JsonObject;
+use std::{io, path::Path};
+
+use mcplane::{File, protocol::JsonObject};
 use mcplane_core::json::{self, RawObject, quote};
 use mcplane_schema::Keywords;
 use serde::Serialize;
@@ -132,18 +134,64 @@ pub struct NamedParams<'a> {
     pub arguments: Box<RawValue>,
 }
 
+/// Whether `schema` is that of a [`File`], or of a list of them.
+fn takes_files(schema: &Value) -> bool {
+    let mut candidates = branches(schema).into_iter().flat_map(|it| [it, &it["items"]]);
+    candidates
+        .any(|it| ["name", "mimeType", "blob"].iter().all(|key| it["properties"][key].is_object()))
+}
+
+/// A file that an option has named, or standard input for `-`.
+struct Input {
+    path: String,
+    bytes: Vec<u8>,
+}
+
+fn unreadable(path: &str, error: io::Error) -> Failure {
+    let what = if path == "-" { "standard input".into() } else { format!("{path:?}") };
+    Failure::usage(format!("{what} cannot be read: {error}"))
+}
+
+impl Input {
+    async fn read(path: &str) -> Result<Self> {
+        let own = path.to_owned();
+        // On this thread, a read from the terminal would keep Ctrl-C from being seen.
+        let bytes = tokio::task::spawn_blocking(move || files::read(own.as_ref())).await;
+        let bytes = bytes.map_err(io::Error::other).flatten();
+        Ok(Self { path: path.to_owned(), bytes: bytes.map_err(|error| unreadable(path, error))? })
+    }
+
+    fn text(&self) -> Result<String> {
+        files::decode(&self.bytes).map_err(|error| unreadable(&self.path, error))
+    }
+
+    /// The JSON of it as a [`File`].
+    fn as_file(&self) -> String {
+        let name = Path::new(&self.path).file_name().filter(|_| self.path != "-");
+        let name = name.map_or("input".into(), |it| it.to_string_lossy());
+        let unknown = if str::from_utf8(&self.bytes).is_ok() {
+            "text/plain"
+        } else {
+            "application/octet-stream"
+        };
+        let media_type = mime_guess::from_path(&self.path).first_raw().unwrap_or(unknown);
+        json::text(&File::new(name, media_type, self.bytes.clone()))
+    }
+}
+
 /// The arguments of a request as a person has given them, with what they have named read in.
 #[derive(Default)]
 pub struct Given {
     /// The JSON object of `--args`.
     object: Option<String>,
     pairs: Vec<(String, String)>,
+    files: Vec<(String, Input)>,
 }
 
 impl Given {
     pub fn of_pairs(pairs: &[String]) -> Result<Self> {
         let pairs = pairs.iter().map(|it| pair(it).map(|(key, text)| (key.into(), text.into())));
-        Ok(Self { object: None, pairs: pairs.collect::<Result<_>>()? })
+        Ok(Self { pairs: pairs.collect::<Result<_>>()?, ..Self::default() })
     }
 
     pub async fn read(Arguments { values, args, file }: &Arguments) -> Result<Self> {
@@ -152,20 +200,13 @@ impl Given {
             if path == "-" && std::mem::replace(&mut has_read_input, true) {
                 return Err(Failure::usage("standard input can be read only once"));
             }
-            let (what, path) = (
-                if path == "-" { "standard input".into() } else { format!("{path:?}") },
-                path.to_owned(),
-            );
-            // On this thread, a read from the terminal would keep Ctrl-C from being seen.
-            let text = tokio::task::spawn_blocking(move || files::read_text(path.as_ref())).await;
-            let text = text.map_err(std::io::Error::other).flatten();
-            text.map_err(|error| Failure::usage(format!("{what} cannot be read: {error}")))
+            Input::read(path).await
         };
         let mut given = Self::of_pairs(values)?;
         if let Some(written) = args {
             let path = written.strip_prefix('@').or(Some(&**written).filter(|it| *it == "-"));
             let (flag, json) = match path {
-                Some(path) => (format!("--args {written}"), read(path).await?),
+                Some(path) => (format!("--args {written}"), read(path).await?.text()?),
                 None => ("--args".into(), written.clone()),
             };
             serde_json::from_str::<JsonObject>(&json)
@@ -176,7 +217,7 @@ impl Given {
         for text in file {
             let (key, path) = pair(text)
                 .map_err(|_| Failure::usage(format!("write --file {text:?} as KEY=FILE")))?;
-            given.pairs.push((key.into(), read(path).await?));
+            given.files.push((key.into(), read(path).await?));
         }
         Ok(given)
     }
@@ -186,9 +227,14 @@ impl Given {
         let object = self.object.as_deref().and_then(|it| RawObject::parse(it).ok());
         let mut arguments = object.unwrap_or_default();
         let mut typed_in = Vec::<(&str, String)>::new();
-        for (key, text) in &self.pairs {
-            let field = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
-            let value = typed_json(field, text)
+        let field = |key| schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+        let mut texts = Vec::from_iter(self.pairs.iter().map(|(key, text)| (key, text.clone())));
+        for (key, input) in &self.files {
+            texts
+                .push((key, if takes_files(field(key)) { input.as_file() } else { input.text()? }));
+        }
+        for (key, text) in texts {
+            let value = typed_json(field(key), &text)
                 .map_err(|cause| Failure::usage(format!("the argument {key:?}: {cause}")))?;
             match typed_in.iter_mut().find(|(earlier, _)| earlier == key) {
                 Some((_, earlier)) => {

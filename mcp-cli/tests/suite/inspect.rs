@@ -122,6 +122,17 @@ async fn arguments_come_from_files_and_standard_input() {
     run("call echo --file text=-", "a\0b").await.ends(2, &["standard input", "not UTF-8"]);
 }
 
+#[tokio::test]
+async fn a_file_becomes_an_argument_that_takes_files() {
+    let (desk, server) = (Desk::new(), [binary("clerk")]);
+    desk.write("in/table.csv", "a,b\r\n");
+    std::fs::write(desk.path("scan"), [0xff, 0xfe, 0]).unwrap();
+    desk.on(&server, "call weigh --file files=in/table.csv --file files=scan").await.ends(
+        0,
+        &[r#"[File("table.csv", "text/csv", 5 bytes), File("scan", "application/octet-stream", 3 bytes)]"#],
+    );
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn bash_completes_the_configured_servers_and_runs_none_of_their_text() {

@@ -3,6 +3,7 @@
 use std::{io::Write, path::PathBuf};
 
 use mcplane::{
+    File,
     prelude::*,
     serde_json::{Value, json},
 };
@@ -28,6 +29,19 @@ async fn ask(ctx: Context, text: String) -> Result<bool> {
     Ok(ctx.confirm(text).await?)
 }
 
+/// Report progress, and then ask `text`.
+#[tool]
+async fn ask_later(ctx: Context, text: String) -> Result<bool> {
+    ctx.progress(1, 2).await;
+    ask(ctx, text).await
+}
+
+/// Describe each of `files`.
+#[tool]
+async fn weigh(files: Vec<File>) -> String {
+    format!("{files:?}")
+}
+
 /// Add a line to `file`, say so, and end once `file` has gone.
 #[tool]
 async fn stamp(ctx: Context, file: PathBuf) -> Result<u32> {
@@ -41,7 +55,7 @@ async fn stamp(ctx: Context, file: PathBuf) -> Result<u32> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let routes = routes![whereabouts, roots, ask, stamp];
+    let routes = routes![whereabouts, roots, ask, ask_later, weigh, stamp];
     Server::builder("clerk", "1.0.0").mount(routes).build()?.serve_stdio().await?;
     Ok(())
 }
