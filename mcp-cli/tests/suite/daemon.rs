@@ -166,6 +166,33 @@ async fn a_server_that_keeps_roots_has_only_its_sessions_roots() {
 }
 
 #[tokio::test]
+async fn sessions_whose_first_calls_ask_for_roots_together_get_their_own() {
+    let desk = desk_with(json!({ "a": clerk(json!({ "protocolVersion": "legacy" })) }));
+    let names = ["w", "x", "y", "z"];
+    let clients = join_all(names.map(|it| open(member(&desk, MCPLANE), Era::Legacy, it))).await;
+    whereabouts(&clients[0], "a").await;
+    let answers = clients.iter().map(|client| bounded(client.call::<Value>("a__roots", ())));
+    for (name, answer) in names.iter().zip(join_all(answers).await) {
+        assert_eq!(answer.unwrap()["roots"], json!([format!("file:///{name}")]));
+    }
+}
+
+#[tokio::test]
+async fn a_question_during_another_sessions_call_waits_until_its_own_session_is_known() {
+    let desk = desk_with(json!({ "a": clerk(json!({ "protocolVersion": "legacy" })) }));
+    let (asker, busy) =
+        (open(member(&desk, MCPLANE), Era::Legacy, "mine").await, session(&desk).await);
+    let running = begin_stamp(&desk, &busy).await;
+    let (progress, mut begun) = mpsc::unbounded_channel();
+    let asking = asker.call::<bool>("a__ask_later", json!({ "text": "mine" }));
+    let asking = tokio::spawn(asking.on_progress(move |_| _ = progress.send(())).into_future());
+    bounded(begun.recv()).await.unwrap();
+    fs::remove_file(desk.path("stamps")).unwrap();
+    assert!(!running.await.unwrap().failed());
+    assert!(bounded(asking).await.unwrap().unwrap());
+}
+
+#[tokio::test]
 async fn each_question_goes_to_the_session_that_caused_it() {
     for revision in ["legacy", "modern"] {
         let desk = desk_with(json!({ "a": clerk(json!({ "protocolVersion": revision })) }));

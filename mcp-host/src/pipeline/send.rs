@@ -50,6 +50,8 @@ pub(super) struct Sending<'a> {
     pub authorized: Authorized<'a>,
     pub lease: Lease,
     is_approved: bool,
+    /// Whether it shares its connection with other sessions only because the server has never asked for roots.
+    expects_no_roots: bool,
 }
 
 /// A request that has been sent, with what has come of it.
@@ -60,9 +62,16 @@ pub(super) struct Answered<'a> {
 
 impl<'a> Approved<'a> {
     pub async fn send(self, call: &'a Call<'a>, record: &mut Record<'_>) -> Result<Answered<'a>> {
-        let sent = self.connect(call, record).await?;
-        let outcome = sent.exchange(call).await;
-        Ok(Answered { sent, outcome })
+        let mut sent = self.connect(call, record).await?;
+        loop {
+            let outcome = sent.exchange(call).await;
+            if !outcome.as_ref().is_ok_and(|reply| reply.kind == ReplyKind::OtherRoots) {
+                return Ok(Answered { sent, outcome });
+            }
+            let resolved = &sent.authorized.resolved;
+            sent.lease = Box::pin(resolved.lease_with_roots(call, sent.lease)).await?;
+            sent.expects_no_roots = false;
+        }
     }
 
     /// Gets the connection, makes sure that the request may still be made, and logs that it is.
@@ -77,8 +86,10 @@ impl<'a> Approved<'a> {
             Some(account) => Box::pin(lease_as(&account, call, &authorized.resolved)).await?,
             None => lease(call, &authorized.resolved, None).await?,
         };
-        if authorized.resolved.separates_roots(call) && lease.connection.keeps_roots() {
+        let mut expects_no_roots = authorized.resolved.separates_roots(call);
+        if expects_no_roots && lease.connection.keeps_roots() {
             lease = Box::pin(authorized.resolved.lease_with_roots(call, lease)).await?;
+            expects_no_roots = false;
         }
         if !authorized.is_current(call) {
             authorized = Box::pin(authorized.judge_again(call, record)).await?;
@@ -92,7 +103,7 @@ impl<'a> Approved<'a> {
             Box::pin(authorized.resolved.leave_marks(call)).await?;
         }
         record.allow(basis)?;
-        Ok(Sending { authorized, lease, is_approved })
+        Ok(Sending { authorized, lease, is_approved, expects_no_roots })
     }
 }
 
@@ -297,7 +308,14 @@ impl Sending<'_> {
         let ctx =
             call.request.ctx.filter(|_| mailbox.is_some_and(|it| it.abilities.can_be_asked()));
         for _ in 0..=MOST_ROUNDS {
-            let outgoing = Outgoing { method, params: &params, mailbox, keeps_task, is_approved };
+            let outgoing = Outgoing {
+                method,
+                params: &params,
+                mailbox,
+                keeps_task,
+                is_approved,
+                expects_no_roots: self.expects_no_roots,
+            };
             let reply = match self.connection().send(outgoing).await {
                 Err(error) if lacked_token(&error, self.connection(), keeps_task) => {
                     Box::pin(self.connect_again(call, error)).await?;

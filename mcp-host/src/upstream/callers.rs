@@ -19,18 +19,21 @@ use tokio::sync::Notify;
 
 use super::{
     Abilities, Mailbox, Shared,
-    running::{Calls, Recipient},
+    running::{Calls, Recipient, Unowned},
 };
 use crate::exit::Exit;
 
 const LARGEST_NOTICE: usize = 64 << 10;
 /// How many calls a question is tried on. It moves on when the one that carries it ends first.
 const MOST_TRIES: usize = 8;
+const UNOWNED: &str = "The gateway cannot tell whose call this question belongs to";
 
 #[derive(Default)]
 struct Roots {
     /// Whether the server has asked for them when no call could give any.
     are_wanted: bool,
+    /// Whether it has asked a session of a daemon, which has not given them yet. No other may use it meanwhile.
+    are_awaited: bool,
     given: Option<Vec<Root>>,
 }
 
@@ -67,7 +70,8 @@ impl Callers {
     }
 
     pub fn has_asked_for_roots(&self) -> bool {
-        lock(&self.roots).are_wanted
+        let roots = lock(&self.roots);
+        roots.are_wanted || roots.are_awaited
     }
 
     pub async fn roots_asked_for(&self) {
@@ -78,7 +82,8 @@ impl Callers {
     }
 
     pub fn has_roots(&self, roots: &[Root]) -> bool {
-        lock(&self.roots).given.as_ref().unwrap_or(&self.shared.user.roots) == roots
+        let own = lock(&self.roots);
+        !own.are_awaited && own.given.as_ref().unwrap_or(&self.shared.user.roots) == roots
     }
 
     /// Keeps `roots` for the server. If they are new, it gives what resolves once the server has asked for them.
@@ -91,28 +96,42 @@ impl Callers {
 
     async fn answer_roots(&self, question: InputRequest) -> Result<Value, RpcError> {
         let has_none = {
-            let roots = lock(&self.roots);
+            let mut roots = lock(&self.roots);
             // In a daemon, a server that has asked before any call is the one for sessions with no roots.
-            roots.given.is_none() && !(self.shared.is_pooled && roots.are_wanted)
+            let has_none = roots.given.is_none() && !(self.shared.is_pooled && roots.are_wanted);
+            roots.are_awaited = has_none && self.shared.is_pooled;
+            has_none
         };
-        if has_none
-            && let Some((Some(mailbox), _open)) = self.calls.carrier(&question)
-            && mailbox.gives_roots
-            && mailbox.abilities.can_answer(&question)
-            && let Some(answer) = mailbox.ask(question).await
-        {
+        if has_none && let Some(answer) = self.roots_of_caller(question).await {
             let list = answer.as_ref().ok().and_then(|it| serde_json::from_value(it.clone()).ok());
             if let Some(ListRootsResult { roots, .. }) = list.filter(|_| self.shared.is_pooled) {
-                *lock(&self.roots) = Roots { are_wanted: true, given: Some(roots) };
+                *lock(&self.roots) =
+                    Roots { are_wanted: true, are_awaited: false, given: Some(roots) };
             }
             return answer;
         }
         let mut roots = lock(&self.roots);
-        roots.are_wanted = true;
+        (roots.are_wanted, roots.are_awaited) = (true, false);
         self.roots_taken.notify_waiters();
         Ok(json!(ListRootsResult::new(
             roots.given.as_ref().unwrap_or(&self.shared.user.roots).clone()
         )))
+    }
+
+    /// The answer of the caller whose call has asked for roots, if there is one who can give any.
+    async fn roots_of_caller(&self, question: InputRequest) -> Option<Result<Value, RpcError>> {
+        match self.calls.carrier(&question).await {
+            Ok((Some(mailbox), _open))
+                if mailbox.gives_roots && mailbox.abilities.can_answer(&question) =>
+            {
+                mailbox.ask(question).await
+            }
+            Ok(_) | Err(Unowned::NoCall) => None,
+            // An empty list would be a wrong answer.
+            Err(Unowned::SeveralSessions | Unowned::GivenUp) => {
+                Some(Err(RpcError::internal(UNOWNED)))
+            }
+        }
     }
 
     async fn answer(&self, question: InputRequest) -> Result<Value, RpcError> {
@@ -120,14 +139,14 @@ impl Callers {
             return self.answer_roots(question).await;
         }
         for _ in 0..MOST_TRIES {
-            let Some((recipient, open)) = self.calls.carrier(&question) else { break };
+            let Ok((recipient, open)) = self.calls.carrier(&question).await else { break };
             if let Some(answer) = self.ask(&recipient, question.clone()).await {
                 let _turn = self.calls.turn_of(recipient.as_ref()).await;
                 drop(open);
                 return answer;
             }
         }
-        Err(RpcError::internal("The gateway cannot tell whose call this question belongs to"))
+        Err(RpcError::internal(UNOWNED))
     }
 
     /// It is `None` if the recipient's request ends first.

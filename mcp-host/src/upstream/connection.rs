@@ -62,6 +62,8 @@ pub(crate) struct Outgoing<'a> {
     pub keeps_task: bool,
     /// Whether a user has said yes to it, or to one of its questions.
     pub is_approved: bool,
+    /// Whether it has been given this connection because the server has never asked for roots.
+    pub expects_no_roots: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,6 +71,8 @@ pub(crate) enum ReplyKind {
     Complete,
     Questions,
     Task,
+    /// The request has not been sent, because the server has asked another session for its roots meanwhile.
+    OtherRoots,
 }
 
 /// A result as its server wrote it.
@@ -363,6 +367,9 @@ impl Connection {
         let mut turn = None;
         if self.shared.is_pooled && self.is_legacy() {
             turn = Some(Box::pin(self.callers.calls.turn_of(request.mailbox)).await);
+        }
+        if request.expects_no_roots && self.keeps_roots() {
+            return Ok(Reply { text: String::new(), kind: ReplyKind::OtherRoots });
         }
         let mut running = self.shared.is_gateway.then(|| self.callers.calls.enter(request.mailbox));
         drop(turn);

@@ -5,7 +5,8 @@
 //!   are one principal's, and no other has lately given up a call that could still ask.
 //! - The sessions of a daemon take turns at a legacy server, so that a question can be only one session's. A call
 //!   *works* unless it waits for its user. It waits for another session's working calls, though only until those
-//!   have worked for a while. If calls of two sessions work, a question or a log goes to neither.
+//!   have worked for a while. If calls of two sessions work, a log goes to neither, and a question is *held*. The
+//!   call that has asked cannot end meanwhile, so the question is that of the session whose calls remain.
 //! - What comes while no call is running goes to nobody.
 
 use std::{
@@ -29,12 +30,28 @@ const AFTERMATH_IN_SESSION: Duration = Duration::from_secs(2);
 /// How long a working call keeps other sessions waiting, if its server has never asked and if it has.
 const SHORT_TURN: Duration = Duration::from_millis(250);
 const LONG_TURN: Duration = Duration::from_secs(10);
+/// How long a question is held. It is less than the minute after which SDKs give a question up, and end their call.
+/// Past the limit, the question is refused.
+const LONG_HOLD: Duration = Duration::from_secs(45);
+/// The same while another is held. Each session may then be waiting for the other, until one of them is refused.
+const SHORT_HOLD: Duration = Duration::from_secs(2);
 
 /// The mailbox of a gateway's caller, or none for the host's own user.
 pub(super) type Recipient = Option<Arc<Mailbox>>;
 
 fn principal(recipient: &Recipient) -> &str {
     recipient.as_ref().map_or("", |mailbox| mailbox.abilities.principal())
+}
+
+/// Why a message cannot be given to a call.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unowned {
+    /// No call is running, or the message may be another principal's.
+    NoCall,
+    /// Calls of several sessions are working. That ends when they do.
+    SeveralSessions,
+    /// It may be that of a call which another session has given up.
+    GivenUp,
 }
 
 struct RunningCall {
@@ -65,23 +82,29 @@ struct Table {
 }
 
 impl Table {
-    /// The one session that a message can be for. That is no session outside a daemon.
-    fn only_session(&self) -> Option<&Option<Latch>> {
-        let any_works = self.running.values().any(RunningCall::works);
-        let mut sessions =
-            self.running.values().filter(|it| it.works() || !any_works).map(|it| &it.session);
-        let first = sessions.next()?;
+    /// The one session that a message can be for, which has come after the call `last_id` began. That is no
+    /// session outside a daemon.
+    fn only_session(&self, last_id: u64) -> Result<&Option<Latch>, Unowned> {
+        let calls = self.running.range(..=last_id).map(|(_, call)| call);
+        let any_works = calls.clone().any(RunningCall::works);
+        let sessions = calls.filter(|it| it.works() || !any_works).map(|it| &it.session);
+        let first = sessions.clone().next().ok_or(Unowned::NoCall)?;
         let could_be_anothers = |(other, at): &(Latch, Instant)| {
-            first.as_ref() != Some(other) && at.elapsed() < AFTERMATH_IN_SESSION
+            at.elapsed() < AFTERMATH_IN_SESSION
+                && sessions.clone().any(|it| it.as_ref() != Some(other))
         };
-        let is_only = sessions.all(|it| it == first)
-            && !self.given_up_in_sessions.iter().any(could_be_anothers);
-        is_only.then_some(first)
+        if self.given_up_in_sessions.iter().any(could_be_anothers) {
+            Err(Unowned::GivenUp)
+        } else if sessions.clone().any(|it| it != first) {
+            Err(Unowned::SeveralSessions)
+        } else {
+            Ok(first)
+        }
     }
 
-    /// The call that is to carry a question.
-    fn carrier(&self, question: &InputRequest) -> Option<u64> {
-        let whose = principal(&self.running.values().next()?.recipient);
+    /// The call that is to carry a question which has come after the call `last_id` began.
+    fn carrier(&self, question: &InputRequest, last_id: u64) -> Result<u64, Unowned> {
+        let whose = principal(&self.running.values().next().ok_or(Unowned::NoCall)?.recipient);
         let could_be_anothers = || {
             self.running.values().any(|call| principal(&call.recipient) != whose)
                 || self
@@ -90,15 +113,16 @@ impl Table {
                     .any(|(other, at)| other != whose && at.elapsed() < AFTERMATH)
         };
         if self.has_several_principals && could_be_anothers() {
-            return None;
+            return Err(Unowned::NoCall);
         }
         let can_answer = |call: &RunningCall| {
             call.recipient.as_ref().is_none_or(|it| it.abilities.can_answer(question))
         };
-        let session = self.only_session()?;
-        let calls = self.running.iter().filter(|(_, call)| call.session == *session);
+        let session = self.only_session(last_id)?;
+        let calls = self.running.range(..=last_id).filter(|(_, call)| call.session == *session);
         // The newest call that is not already waiting for its user is the most likely to have asked.
-        calls.max_by_key(|(_, call)| (can_answer(call), call.works())).map(|(id, _)| *id)
+        let likeliest = calls.max_by_key(|(_, call)| (can_answer(call), call.works()));
+        likeliest.map(|(id, _)| *id).ok_or(Unowned::NoCall)
     }
 
     /// When the turn of the other sessions is over, if any has one.
@@ -118,6 +142,9 @@ pub(super) struct Calls {
     /// Whoever has it is the next to work.
     queue: tokio::sync::Mutex<()>,
     stopped_working: Notify,
+    ended: Notify,
+    /// Taken by the first question that is held.
+    holding: tokio::sync::Mutex<()>,
 }
 
 /// Counts a call as running until it is dropped.
@@ -133,6 +160,7 @@ impl Drop for Running<'_> {
         let Some(call) = table.running.remove(&self.id) else { return };
         if call.session.is_some() {
             self.calls.stopped_working.notify_one();
+            self.calls.ended.notify_waiters();
         }
         if !self.has_response {
             table.given_up.retain(|_, at| at.elapsed() < AFTERMATH);
@@ -190,21 +218,45 @@ impl Calls {
         Running { calls: self, id, has_response: false }
     }
 
-    /// Who is to answer `question`, if that can be told.
-    pub fn carrier(&self, question: &InputRequest) -> Option<(Recipient, OpenQuestion<'_>)> {
+    /// Who is to answer `question`. It holds the question until that can be told.
+    pub async fn carrier(
+        &self,
+        question: &InputRequest,
+    ) -> Result<(Recipient, OpenQuestion<'_>), Unowned> {
+        let last_id = {
+            let mut table = lock(&self.table);
+            table.has_been_asked |= !matches!(question, InputRequest::Roots(_));
+            table.last_id
+        };
+        let first_held = self.holding.try_lock();
+        let deadline = Instant::now() + if first_held.is_ok() { LONG_HOLD } else { SHORT_HOLD };
+        loop {
+            let ended = self.ended.notified();
+            match self.open(question, last_id) {
+                Err(Unowned::SeveralSessions) if timeout_at(deadline, ended).await.is_ok() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn open(
+        &self,
+        question: &InputRequest,
+        last_id: u64,
+    ) -> Result<(Recipient, OpenQuestion<'_>), Unowned> {
         let mut table = lock(&self.table);
-        table.has_been_asked |= !matches!(question, InputRequest::Roots(_));
-        let id = table.carrier(question)?;
-        let call = table.running.get_mut(&id)?;
+        let id = table.carrier(question, last_id)?;
+        let call = table.running.get_mut(&id).ok_or(Unowned::NoCall)?;
         call.open_questions += 1;
         self.stopped_working.notify_one();
-        Some((call.recipient.clone(), OpenQuestion(self, id)))
+        Ok((call.recipient.clone(), OpenQuestion(self, id)))
     }
 
     /// The mailbox for a notification that names no call.
     pub fn reader(&self) -> Recipient {
         let table = lock(&self.table);
-        let session = table.only_session().filter(|_| !table.has_several_principals)?;
+        let session =
+            table.only_session(table.last_id).ok().filter(|_| !table.has_several_principals)?;
         let calls = table.running.values().filter(|call| call.session == *session);
         calls.max_by_key(|call| call.works())?.recipient.clone()
     }
