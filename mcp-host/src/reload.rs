@@ -1,7 +1,7 @@
 //! Makes a host's plan from its program's settings and a configuration, at the start and at each reload.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::HashSet,
     convert::Infallible,
     fmt,
     fs::File,
@@ -20,7 +20,7 @@ use tokio::task::spawn_blocking;
 use crate::{
     Config, ConfigError, Host, HostError, Policy, ServerConfig,
     accounts::Accounts,
-    config::{FOLDER, Keys, LARGEST_FILE, LiveKeys, LoginConfig},
+    config::{Keys, LARGEST_FILE, LiveKeys, LoginConfig, people_folders},
     error::Result,
     names::{BUILTIN, families},
     servers::Plan,
@@ -57,9 +57,7 @@ impl Fixed {
     ) -> Result<Plan> {
         let secrets = servers.iter().flat_map(ServerConfig::secrets).chain(keys.secrets());
         let secrets = secrets.chain(self.secrets.clone()).collect();
-        let personal = servers.iter().filter(|server| server.uses(FOLDER));
-        let people: BTreeSet<_> =
-            personal.filter_map(|server| server.people_folder.clone()).collect();
+        let people = people_folders(&servers);
         let mut absent: Vec<_> = servers.extract_if(.., |server| server.is_disabled()).collect();
 
         let mut taken = HashSet::from([BUILTIN]);

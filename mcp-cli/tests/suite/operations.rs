@@ -64,6 +64,33 @@ async fn explain_names_the_rule_that_decides_and_makes_no_call() {
 }
 
 #[tokio::test]
+async fn the_marks_of_the_flow_rule_outlast_a_restart_with_no_store_named() {
+    let (desk, puppet) = (Desk::new(), Puppet::with_tools(&["read", "send"]));
+    let flow = json!({ "private": ["s/read"], "untrusted": ["s/read"], "outbound": ["s/send"] });
+    let policy = json!({ "default": "allow", "flow": flow });
+    desk.write("mcp.json", json!({ "mcpServers": { "s": entry(&puppet) }, "policy": policy }));
+    let (first, client) = open(&desk, "--config mcp.json", &[]).await;
+    client.call_tool("s__read", ()).await.unwrap();
+    drop(first);
+    let (_second, client) = open(&desk, "--config mcp.json", &[]).await;
+    let refusal = format!("{:?}", client.call_tool("s__send", ()).await);
+    assert!(refusal.contains("private data"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_sandbox_that_could_read_peoples_folders_is_not_pinned() {
+    let (desk, puppet) = (Desk::new(), Puppet::with_tools(&["t"]));
+    desk.write("data/people/.keep", "");
+    let (mut personal, mut confined) = (entry(&puppet), entry(&puppet));
+    personal["env"] = json!({ "FOLDER": "${caller.folder}" });
+    confined["sandbox"] = json!({ "read": ["data"] });
+    let servers = json!({ "personal": personal, "confined": confined });
+    desk.write("mcp.json", json!({ "peopleFolder": "data/people", "mcpServers": servers }));
+    let ran = desk.run("lock --yes --config mcp.json --server confined").await;
+    ran.ends(2, &["would let the server read", "people"]);
+}
+
+#[tokio::test]
 async fn a_server_whose_sandbox_would_not_hold_is_not_started() {
     let (desk, puppet) = (Desk::new(), Puppet::with_tools(&["t"]));
     desk.write("home/tokens.json", "{}");

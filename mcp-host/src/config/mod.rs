@@ -33,6 +33,7 @@ pub(crate) use self::{
     api_keys::{Keys, LiveKeys},
     login::LoginConfig,
     openapi::Api,
+    others_secrets::people_folders,
     overrides::Override,
     secrets::{DIGEST, conceal_source, digest},
     server::Source,
@@ -150,6 +151,11 @@ impl Config {
     /// Whether it has a `login`, for [`HostBuilder::login`](crate::HostBuilder::login).
     pub fn has_login(&self) -> bool {
         self.login.is_some()
+    }
+
+    /// Whether its policy has a flow rule. A gateway over HTTP then needs a store that outlasts it.
+    pub fn has_flow(&self) -> bool {
+        self.policy.rules.iter().any(|(_, rule)| rule.mark.is_some())
     }
 
     /// Whether any of its servers has `"account": "person"`. A gateway then needs a store.

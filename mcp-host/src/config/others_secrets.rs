@@ -1,10 +1,10 @@
 //! Finds the files that hold a configuration's secrets, which a confined server must not read unless they are its own.
 
-use std::path::PathBuf;
+use std::{collections::BTreeSet, path::PathBuf};
 
 use mcplane_sandbox::Protected;
 
-use super::{ServerConfig, document::Node, stored::Unexpanded};
+use super::{FOLDER, ServerConfig, document::Node, stored::Unexpanded};
 
 /// The secrets of one server, or of the gateway itself.
 struct Holder {
@@ -31,12 +31,19 @@ impl Holder {
     }
 }
 
+/// The folders in which any of `servers` keeps people's data.
+pub(crate) fn people_folders(servers: &[ServerConfig]) -> BTreeSet<PathBuf> {
+    let personal = servers.iter().filter(|server| server.uses(FOLDER));
+    personal.filter_map(|server| server.people_folder.clone()).collect()
+}
+
 pub(super) fn protect(servers: &mut [ServerConfig], root: &Node<'_>) {
     if servers.iter().all(|server| server.sandbox.is_none()) {
         return;
     }
     let mut holders = Vec::from_iter(servers.iter().map(Holder::of_server));
     holders.push(Holder::of_gateway(root));
+    holders.push(Holder { files: Vec::from_iter(people_folders(servers)), has_written: false });
     for (own, server) in servers.iter_mut().enumerate().filter(|(_, it)| it.sandbox.is_some()) {
         let others = holders[..own].iter().chain(&holders[own + 1..]);
         let is_shared = others.clone().any(|it| it.has_written);

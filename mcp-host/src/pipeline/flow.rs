@@ -1,8 +1,10 @@
 //! Remembers which private and untrusted tools each conversation has used.
 //!
 //! A mark is set before its request is sent, since an error, a question or a progress report can carry data as well as
-//! a result can. Over HTTP it is in the gateway's store, where other replicas and the next process find it. In format 1
-//! its key is `flow:1:DIGEST:private` or `…:untrusted`, and its value is the tool's name. The digest is the SHA-256 of
+//! a result can. Over HTTP it is in the gateway's store, where other replicas and the next process find it. The process
+//! keeps a copy, in case the store restarts empty.
+//!
+//! In format 1 a mark's key is `flow:1:DIGEST:private` or `…:untrusted`, and its value is the tool's name. The digest is the SHA-256 of
 //! the principal, a zero byte, and the session's id if there is one.
 
 use std::{
@@ -17,7 +19,7 @@ use std::{
 
 use mcplane_core::header;
 use mcplane_runtime::{Latch, task::lock};
-use mcplane_server::{Caller, Context};
+use mcplane_server::{Caller, Context, MemoryStore, Store};
 use sha2::{Digest, Sha256};
 
 use super::{
@@ -46,12 +48,14 @@ pub(super) struct LocalMarks {
     by_conversation: Mutex<HashMap<Option<Latch>, [Option<String>; 2]>>,
     /// Whether its conversations began in a process that has taken their marks with it. They then have both.
     are_lost: AtomicBool,
+    /// The marks that this process has put in the gateway's store.
+    copies: MemoryStore,
 }
 
 /// Where the marks of a request's conversation are.
 enum Memory<'a> {
     Local(&'a LocalMarks, Option<Latch>),
-    Stored { ctx: &'a Context, digest: String, time: Duration },
+    Stored { ctx: &'a Context, copies: &'a MemoryStore, digest: String, time: Duration },
 }
 
 impl<'a> Memory<'a> {
@@ -70,6 +74,7 @@ impl<'a> Memory<'a> {
             Sha256::digest(format!("{principal}\0{}", session.as_deref().unwrap_or_default()));
         Self::Stored {
             ctx,
+            copies: &call.pipeline.marks.copies,
             digest: digest.iter().map(|byte| format!("{byte:02x}")).collect(),
             time: if session.is_some() { SESSION_TIME } else { PRINCIPAL_TIME },
         }
@@ -82,8 +87,9 @@ impl<'a> Memory<'a> {
                 let known = marks.get(conversation).and_then(|it| it[mark as usize].clone());
                 Ok(known.or_else(|| all.are_lost.load(Relaxed).then(|| LOST.to_owned())))
             }
-            Self::Stored { ctx, digest, .. } => {
-                let name = ctx.server().store().get(&key(digest, mark)).await?;
+            Self::Stored { ctx, copies, digest, .. } => {
+                let key = key(digest, mark);
+                let name = ctx.server().store().get(&key).await?.or(copies.get(&key).await?);
                 Ok(name.map(|it| String::from_utf8_lossy(&it).into_owned()))
             }
         }
@@ -115,8 +121,11 @@ impl<'a> Memory<'a> {
                 all.entry(conversation.clone()).or_default()[mark as usize] = Some(name);
                 Ok(())
             }
-            Self::Stored { ctx, digest, time } => {
-                ctx.server().store().put(&key(digest, mark), name.into_bytes(), *time).await
+            Self::Stored { ctx, copies, digest, time } => {
+                let (key, name) = (key(digest, mark), name.into_bytes());
+                // With no room for a copy, the store still has the mark.
+                let _ = copies.put(&key, name.clone(), *time).await;
+                ctx.server().store().put(&key, name, *time).await
             }
         }
     }

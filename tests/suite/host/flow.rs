@@ -1,12 +1,16 @@
 //! The flow rule: a model that obeys a poisoned page sends nothing private out unasked.
 
-use std::sync::{
-    Arc, Mutex,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+use std::{
+    io,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
 };
 
 use mcplane::{
-    Era, MemoryStore, Route, Server, ServerBuilder,
+    BoxFuture, Era, MemoryStore, Route, Server, ServerBuilder, Store,
     client::{Client, Http},
     host::{Agent, Approval, Config, Host, HostBuilder, Policy, User},
     protocol::{Change, JsonObject, Tool},
@@ -195,6 +199,57 @@ async fn marks_hold_on_every_replica() {
     }
     assert!(!sends(&replicas[2].client("ada", Era::Modern).await).await);
     assert!(sends(&replicas[2].client("bob", Era::Modern).await).await);
+}
+
+/// A store that can be emptied, as a Redis with no persistence is by a restart.
+#[derive(Default)]
+struct Forgetful(Mutex<MemoryStore>);
+
+impl Forgetful {
+    fn now(&self) -> MemoryStore {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+impl Store for Forgetful {
+    fn get<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<Option<Vec<u8>>>> {
+        Box::pin(async move { self.now().get(key).await })
+    }
+
+    fn put<'a>(
+        &'a self,
+        key: &'a str,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(async move { self.now().put(key, value, ttl).await })
+    }
+
+    fn compare_and_swap<'a>(
+        &'a self,
+        key: &'a str,
+        expected: Option<&'a [u8]>,
+        value: Vec<u8>,
+        ttl: Duration,
+    ) -> BoxFuture<'a, io::Result<bool>> {
+        Box::pin(async move { self.now().compare_and_swap(key, expected, value, ttl).await })
+    }
+
+    fn delete<'a>(&'a self, key: &'a str) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(async move { self.now().delete(key).await })
+    }
+}
+
+#[tokio::test]
+async fn marks_outlast_a_store_that_comes_back_empty() {
+    let store = Arc::new(Forgetful::default());
+    let server = Server::builder("g", "1").store(store.clone());
+    let gateway = Replica::start(Outside::default().host(), server).await;
+    let reader = gateway.client("ada", Era::Modern).await;
+    read_both(&reader).await;
+    *store.0.lock().unwrap() = MemoryStore::new();
+    assert!(!sends(&reader).await);
+    assert!(sends(&gateway.client("bob", Era::Modern).await).await);
 }
 
 #[tokio::test]

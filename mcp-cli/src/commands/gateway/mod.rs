@@ -82,6 +82,7 @@ async fn start(
     project.config = adjusted(project.config, gateway);
     let has_keys = project.config.has_api_keys();
     let (has_login, has_accounts) = (project.config.has_login(), project.config.has_accounts());
+    let has_flow = project.config.has_flow();
     let mut host = gateway.audit.iter().fold(options.host(project), HostBuilder::audit_file);
     if let Some(address) = &gateway.http {
         let has_other_door = gateway.no_auth || gateway.issuer.is_some();
@@ -97,7 +98,7 @@ async fn start(
         }
         if let Some(url) = named_store(gateway) {
             server = store::given(server, &url).await?;
-        } else if has_login || (has_accounts && has_keys) {
+        } else if has_login || has_flow || (has_accounts && has_keys) {
             let config = options.config.as_deref().or(trust::find());
             server = store::in_home(server, config.filter(|_| !has_login))?;
         }
