@@ -194,7 +194,7 @@ async fn a_message_needs_its_parameters_and_approval() {
 
 #[tokio::test]
 async fn a_fault_gets_review_and_at_most_one_other_try() {
-    for over_http in [false, true] {
+    let check_faults = async |over_http| {
         for (servers, status, phrase, calls) in [
             (&["down"][..], "needs_review", "unavailable", &[][..]),
             (&["corrupt"], "needs_review", "corrupt", &[]),
@@ -212,5 +212,6 @@ async fn a_fault_gets_review_and_at_most_one_other_try() {
             assert_ends(&result, status, phrase);
             assert!(bench.log() == calls && result["errors"] != json!([]), "{result:#}");
         }
-    }
+    };
+    tokio::join!(check_faults(false), check_faults(true));
 }

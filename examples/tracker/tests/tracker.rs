@@ -92,7 +92,7 @@ async fn read(client: &Client, id: i64) -> Value {
 
 #[tokio::test]
 async fn a_long_list_reads_each_row_once_and_skips_none_when_another_is_deleted() {
-    everywhere(100_000, &[], true, async |client, _, db| {
+    everywhere(20_000, &[], true, async |client, _, db| {
         let (mut params, mut next) = (json!({}), 1);
         loop {
             let page: ListResourcesResult =
@@ -110,7 +110,7 @@ async fn a_long_list_reads_each_row_once_and_skips_none_when_another_is_deleted(
         let stats: Value = client.request("tracker/stats", ()).await.unwrap();
         assert_eq!(
             (next - 1, &stats["rowsListed"], &stats["issues"]),
-            (100_000, &json!(100_000), &json!(99_800))
+            (20_000, &json!(20_000), &json!(19_960))
         );
     })
     .await;

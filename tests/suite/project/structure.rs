@@ -57,3 +57,24 @@ fn everything_is_exported_by_name() {
         }
     }
 }
+
+/// A target with no tests says so in its manifest, which saves a build of it.
+#[test]
+fn no_test_lies_in_a_target_that_is_not_tested() {
+    let metadata = super::cargo("metadata --no-deps --offline --format-version 1");
+    let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();
+    let packages = metadata["packages"].as_array().unwrap();
+    let targets = packages.iter().flat_map(|it| it["targets"].as_array().unwrap());
+    let mut checked = 0;
+    for target in targets.filter(|it| it["test"] == false && it["kind"][0] != "custom-build") {
+        let folder = std::path::Path::new(target["src_path"].as_str().unwrap()).parent().unwrap();
+        for file in files(folder, "rs") {
+            let text = std::fs::read_to_string(&file).unwrap();
+            let is_test =
+                |line: &str| line.starts_with("#[test") || line.starts_with("#[tokio::test");
+            assert!(!text.lines().map(str::trim_start).any(is_test), "{file:?} would never run");
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
