@@ -72,7 +72,9 @@ impl Failure {
     pub fn gravest(mut failures: Vec<Self>) -> Result {
         failures.sort_by_key(|failure| failure.status);
         let gravest = failures.pop();
-        failures.into_iter().for_each(|failure| _ = failure.report());
+        for failure in failures {
+            let _ = failure.report();
+        }
         gravest.map_or(Ok(()), Err)
     }
 

@@ -55,10 +55,11 @@ pub fn suspend<T>(print: impl FnOnce() -> T) -> T {
 /// Shows the last thing that a slow server has printed, such as what it is building.
 pub fn show_output(text: impl Fn() -> String) {
     let line = lock(&LINE);
-    line.bar
-        .iter()
-        .filter(|_| line.starting.len() == 1)
-        .for_each(|bar| bar.set_message(flat(&text())));
+    if let Some(bar) = &line.bar
+        && line.starting.len() == 1
+    {
+        bar.set_message(flat(&text()));
+    }
 }
 
 fn change_starting(change: impl FnOnce(&mut Vec<String>)) {

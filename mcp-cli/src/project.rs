@@ -33,7 +33,10 @@ pub fn with_logins(server: ServerConfig) -> ServerConfig {
         Ok(home) => server.package_home(&home).secret_file(home),
         Err(_) => server,
     };
-    tokens().into_iter().fold(server, |server, tokens| server.oauth(OAuth::stored().store(tokens)))
+    match tokens() {
+        Ok(tokens) => server.oauth(OAuth::stored().store(tokens)),
+        Err(_) => server,
+    }
 }
 
 /// A configuration, with the rules of the command line.
@@ -112,7 +115,9 @@ impl Options {
             None => trust::load(path, workplace).await?,
         };
         let mut config = self.complete(config);
-        config.warnings.drain(..).for_each(|it| output::note(format!("warning: {it}")));
+        for it in config.warnings.drain(..) {
+            output::note(format!("warning: {it}"));
+        }
         Ok(Project { config, lock_path: Some(path.with_file_name("mcplane.lock")) })
     }
 
@@ -132,10 +137,10 @@ impl Options {
 
     pub fn host(&self, Project { config, lock_path }: Project) -> HostBuilder {
         let secrets = config.servers.iter().flat_map(ServerConfig::secrets).collect();
-        let host = Host::builder("mcplane", VERSION).config(config);
-        lock_path
-            .into_iter()
-            .fold(host, HostBuilder::lock_file)
-            .clients(|client| self.tune(client, secrets))
+        let mut host = Host::builder("mcplane", VERSION).config(config);
+        if let Some(path) = lock_path {
+            host = host.lock_file(path);
+        }
+        host.clients(|client| self.tune(client, secrets))
     }
 }

@@ -102,7 +102,10 @@ impl Options {
             .apps()
             .user(CommandUser { person, is_configured })
             .on_progress(|_, it| progress::show(it));
-        let builder = target.audit.iter().fold(builder, |builder, path| builder.audit_file(path));
+        let builder = match &target.audit {
+            Some(path) => builder.audit_file(path),
+            None => builder,
+        };
         let host = progress::starting(chosen.label(), builder.start()).await?;
         let is_held_back = may_start.is_err();
         let session = Session {

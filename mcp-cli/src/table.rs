@@ -101,7 +101,9 @@ impl Table {
 
     fn remove_column(&mut self, at: usize) {
         self.headings.remove(at);
-        self.rows.iter_mut().for_each(|row| drop(row.remove(at)));
+        for row in self.rows.iter_mut() {
+            drop(row.remove(at));
+        }
     }
 
     fn width_of(&self, at: usize) -> usize {

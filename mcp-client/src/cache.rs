@@ -10,11 +10,11 @@ use tokio::time::Instant;
 
 pub(crate) struct Cache {
     limit: usize,
-    state: Mutex<State>,
+    state: Mutex<Entries>,
 }
 
 #[derive(Default)]
-struct State {
+struct Entries {
     /// Results under the change that outdates them, then under their request.
     entries: HashMap<Change, HashMap<String, (String, Instant)>>,
     bytes: usize,
@@ -67,7 +67,7 @@ impl Cache {
 
     pub fn clear(&self) {
         let mut state = lock(&self.state);
-        *state = State { changes: state.changes + 1, ..State::default() };
+        *state = Entries { changes: state.changes + 1, ..Entries::default() };
     }
 }
 

@@ -1,4 +1,12 @@
 //! One connection to a server, its settings, and single requests on it.
+//!
+//! A connection is open until its transport ends or its last owner drops it. It is never opened again, and its waiting
+//! requests then fail with the transport's error. A request is sent once, and ends in one of three ways:
+//!
+//! - Its response comes.
+//! - It is dropped or it times out, and the server is told to cancel it. Each report of progress and each pause moves its
+//!   deadline, up to `max_time`.
+//! - It times out after its user has said yes. The caller gets the timeout, and the request stays open for `task_time`.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -133,7 +141,9 @@ impl Connection {
             if meta.peek().is_some() {
                 encode::extend_object(out, r#""_meta":{}"#);
                 out.pop();
-                meta.for_each(|members| encode::extend_object(out, members));
+                for members in meta {
+                    encode::extend_object(out, members);
+                }
                 out.push(b'}');
             }
         })
@@ -353,9 +363,9 @@ impl Settings {
 pub(crate) fn without(object: &str, names: &[&str]) -> String {
     let mut kept = Vec::new();
     let _ = json::members(object, &mut |name, value| {
-        kept.extend(
-            (!names.contains(&name)).then(|| format!("{}:{value}", serde_json::json!(name))),
-        );
+        if !names.contains(&name) {
+            kept.push(format!("{}:{value}", serde_json::json!(name)));
+        }
     });
     format!("{{{}}}", kept.join(","))
 }

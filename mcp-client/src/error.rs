@@ -128,17 +128,15 @@ pub(crate) type Result<T, E = ClientError> = std::result::Result<T, E>;
 /// A failure to send or receive. Of the URL it has only the origin, as the rest may hold a secret.
 #[cfg(feature = "http")]
 pub(crate) fn unreachable(error: reqwest::Error) -> ClientError {
-    let (kind, what) = match error.is_connect() {
-        true => {
-            let place =
-                error.url().map(|url| format!(" at {}", url.origin().ascii_serialization()));
-            let what = format!("the server{} cannot be reached", place.unwrap_or_default());
-            (io::ErrorKind::ConnectionRefused, what)
-        }
-        false => (
+    let (kind, what) = if error.is_connect() {
+        let place = error.url().map(|url| format!(" at {}", url.origin().ascii_serialization()));
+        let what = format!("the server{} cannot be reached", place.unwrap_or_default());
+        (io::ErrorKind::ConnectionRefused, what)
+    } else {
+        (
             io::ErrorKind::ConnectionAborted,
             "the connection broke, and the request may have run".to_owned(),
-        ),
+        )
     };
     broken(kind, format!("{what}: {}", mcplane_web::cause(error)))
 }

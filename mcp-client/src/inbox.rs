@@ -1,4 +1,11 @@
 //! Routes what a server sends on its own: requests, progress, logs and changes.
+//!
+//! The connection's one reader calls all of this in order, so nothing here waits. These invariants hold:
+//!
+//! - A report of progress goes only to a call that is still running. A later one is dropped.
+//! - A change empties the cache before any subscriber hears of it, so one who lists again gets the new list.
+//! - While a question of the server's is open, or a login is under way, the connection is in a *pause*, and no call times
+//!   out before `max_time`. A ping is no question.
 
 use std::{
     collections::HashMap,
@@ -198,16 +205,16 @@ impl mcplane_runtime::Handler for Inbox {
 
 /// The questions that wait for our answer, and the logins under way.
 #[derive(Default)]
-pub(crate) struct Pauses(Arc<Mutex<State>>);
+pub(crate) struct Pauses(Arc<Mutex<OpenPauses>>);
 
 #[derive(Default)]
-struct State {
+struct OpenPauses {
     open: usize,
     last_closed: Option<Instant>,
 }
 
 /// Holds off timeouts until it is dropped.
-pub(crate) struct Pause(Arc<Mutex<State>>);
+pub(crate) struct Pause(Arc<Mutex<OpenPauses>>);
 
 impl Drop for Pause {
     fn drop(&mut self) {

@@ -35,7 +35,9 @@ impl<T> Listing<T> {
         /// Limits the problems that a `Listing` holds. Past the limit, the rest are only logged as warnings.
         const MOST: usize = 100;
         session.connection.warn("a list is incomplete", &problem);
-        self.problems.extend((self.problems.len() < MOST).then(|| json::one_line(&problem)));
+        if self.problems.len() < MOST {
+            self.problems.push(json::one_line(&problem));
+        }
     }
 }
 
@@ -52,7 +54,9 @@ pub(crate) async fn tools(session: &OpenConnection) -> Result<Listing<Tool>> {
     {
         match Mirror::all(&tool.input_schema) {
             Ok(mirrors) => {
-                table.extend((!mirrors.is_empty()).then(|| (tool.name.clone(), mirrors)));
+                if !mirrors.is_empty() {
+                    table.insert(tool.name.clone(), mirrors);
+                }
                 listing.items.push(tool);
                 listing.texts.push(text);
             }
@@ -119,9 +123,9 @@ pub(crate) async fn fetch_with<T: DeserializeOwned>(
                 }
                 continue;
             }
-            ids.extend(
-                (!id.is_empty()).then(|| (id.to_string(), (cursors.len(), listing.texts.len()))),
-            );
+            if !id.is_empty() {
+                ids.insert(id.to_string(), (cursors.len(), listing.texts.len()));
+            }
             match decode::with_path(json::Reader::rounding(text)) {
                 Ok(item) => {
                     listing.items.push(item);

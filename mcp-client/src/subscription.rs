@@ -92,7 +92,9 @@ impl Listener {
 
     /// Reports everything as changed, after a gap.
     pub fn missed_changes(&self) {
-        self.wanted.iter().for_each(|change| self.queue.push(change));
+        for change in &self.wanted {
+            self.queue.push(change);
+        }
     }
 
     /// Whether `change` is wanted, itself or as a part of a watched resource.
@@ -160,7 +162,9 @@ impl Listeners {
     }
 
     pub fn missed_changes(&self) {
-        lock(&self.entries).iter().for_each(|(_, listener)| listener.missed_changes());
+        for (_, listener) in lock(&self.entries).iter() {
+            listener.missed_changes();
+        }
     }
 
     /// Passes a change to the subscription `id`, or without one to those of the session.

@@ -81,12 +81,12 @@ impl TaskHandle {
 
     /// Sends the answers that the server does not have yet, and after a `pause` gets the status.
     async fn look_again(&self, unsent: &mut JsonObject, pause: Duration) -> Result<Snapshot> {
-        let sent = match unsent.is_empty() {
-            true => Ok(()),
-            false => self
-                .request(method::UPDATE_TASK, json!({ "inputResponses": unsent }))
+        let sent = if unsent.is_empty() {
+            Ok(())
+        } else {
+            self.request(method::UPDATE_TASK, json!({ "inputResponses": unsent }))
                 .await
-                .map(|_| unsent.clear()),
+                .map(|_| unsent.clear())
         };
         tokio::time::sleep(pause).await;
         sent?;

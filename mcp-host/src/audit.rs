@@ -262,7 +262,9 @@ impl<'a> Record<'a> {
                 let value = json::exact(&text).ok().filter(|_| json::ambiguity(&text).is_none());
                 line["arguments"] = value.unwrap_or_else(|| text.into());
             }
-            decision().into_iter().for_each(|(member, value)| line[member] = value);
+            for (member, value) in decision() {
+                line[member] = value;
+            }
             line
         })
     }

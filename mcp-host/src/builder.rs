@@ -96,7 +96,9 @@ impl HostBuilder {
         self.keys.merge(config.api_keys);
         self.login = config.login.or(self.login);
         self.fixed.has_last_word = false;
-        config.warnings.iter().for_each(|it| tracing::warn!("{it}"));
+        for it in &config.warnings {
+            tracing::warn!("{it}");
+        }
         self
     }
 
@@ -376,7 +378,10 @@ impl HostBuilder {
             closing: Default::default(),
             open_connections: Default::default(),
         };
-        let shared = self.pool.iter().fold(Arc::new(shared), |own, pool| pool.shared(own));
+        let shared = match &self.pool {
+            Some(pool) => pool.shared(Arc::new(shared)),
+            None => Arc::new(shared),
+        };
         let pinning = Pinning::read(self.lock_file, self.is_pin_needed)?;
         let servers = Arc::new(Servers::new(shared, pinning, self.pool));
         let mut tasks = JoinSet::new();

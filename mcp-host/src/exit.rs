@@ -78,7 +78,9 @@ impl Exit {
         let mut known = lock(&self.0);
         secrets.retain(|it| !known.configured.contains(it) && !known.others.contains(it));
         if !secrets.is_empty() {
-            secrets.into_iter().for_each(|secret| known.others.push_front(secret));
+            for secret in secrets {
+                known.others.push_front(secret);
+            }
             known.compile();
         }
     }

@@ -44,7 +44,9 @@ pub(crate) fn hashed(server: &str, tool: &str) -> String {
 pub(crate) fn assign(tools: &[(&str, &str)]) -> Vec<String> {
     let names: Vec<_> = tools.iter().map(|(server, tool)| plain(server, tool)).collect();
     let mut wanted = HashMap::<_, usize>::new();
-    names.iter().for_each(|name| *wanted.entry(name).or_default() += 1);
+    for name in names.iter() {
+        *wanted.entry(name).or_default() += 1;
+    }
     let pick = |(&(server, tool), name): (&(&str, &str), &String)| {
         let is_exact = *name == whole(server, tool)
             && !server.contains("__")
@@ -79,7 +81,9 @@ pub(crate) fn families(servers: &[&str]) -> Vec<Vec<usize>> {
             }
         }
     }
-    families.iter_mut().for_each(|family| family.sort());
+    for family in families.iter_mut() {
+        family.sort();
+    }
     families
 }
 

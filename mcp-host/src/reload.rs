@@ -145,7 +145,9 @@ impl Host {
                 self.pipeline.servers.rights_have_changed();
             }
         }
-        warnings.iter().for_each(|it| tracing::warn!("{it}"));
+        for it in warnings.iter() {
+            tracing::warn!("{it}");
+        }
         Ok(())
     }
 

@@ -103,7 +103,10 @@ impl Site {
         }
         let caller = Caller::new(subject).with_issuer(issuer).with_claims(claims);
         let caller = caller.with_scopes(scopes).with_scopes(admission.scopes_of(subject, emails));
-        Some(tenant.iter().fold(caller, Caller::with_tenant))
+        Some(match tenant {
+            Some(tenant) => caller.with_tenant(tenant),
+            None => caller,
+        })
     }
 
     /// Ends every grant and browser session of a person. Their accounts stay connected.

@@ -304,10 +304,9 @@ impl Route {
                 .is_some_and(|inner| params::inside(inner, "Option").is_some())
             {
                 let present = quote!(#private::present).to_string();
-                added.extend(
-                    (!params::has_setting(attributes, &["default"]))
-                        .then(|| quote!(#[serde(default)])),
-                );
+                if !params::has_setting(attributes, &["default"]) {
+                    added.extend(quote!(#[serde(default)]));
+                }
                 added.extend(quote!(#[serde(deserialize_with = #present)]));
             }
         }
@@ -485,16 +484,22 @@ impl Route {
                 Param::Context { .. } | Param::FromRequest(_) | Param::All(_) => {}
             }
         }
-        route.extend(
-            (options.flag("allow_unknown") == Some(true)).then(|| quote!(.allow_unknown())),
-        );
+        if options.flag("allow_unknown") == Some(true) {
+            route.extend(quote!(.allow_unknown()));
+        }
         route.extend(options.token("task").map(|_| match options.value("task") {
             Some(_) => quote!(.task_required()),
             None => quote!(.task()),
         }));
-        route.extend((options.flag("ask_first") == Some(true)).then(|| quote!(.ask_first())));
-        route.extend((options.flag("resume") == Some(true)).then(|| quote!(.resume())));
-        route.extend((options.flag("replay") == Some(true)).then(|| quote!(.replay())));
+        if options.flag("ask_first") == Some(true) {
+            route.extend(quote!(.ask_first()));
+        }
+        if options.flag("resume") == Some(true) {
+            route.extend(quote!(.resume()));
+        }
+        if options.flag("replay") == Some(true) {
+            route.extend(quote!(.replay()));
+        }
         route.extend(options.value("scopes").map(|scopes| quote!(.scopes(#scopes))));
         route.extend(options.value("cache").map(|hint| quote!(.cache(#hint))));
         if let Some(lister) = options.value("list") {

@@ -15,7 +15,9 @@ use crate::options::Kind;
 static MISPLACED: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 pub fn note_misplaced(function: &Ident) {
-    MISPLACED.lock().iter_mut().for_each(|all| all.push(function.to_string()));
+    if let Ok(mut all) = MISPLACED.lock() {
+        all.push(function.to_string());
+    }
 }
 
 pub fn is_misplaced(path: &Path) -> bool {

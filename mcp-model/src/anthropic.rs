@@ -56,7 +56,8 @@ pub(super) fn messages(conversation: &[Message]) -> Vec<Value> {
         };
         match messages.last_mut().filter(|(last, _)| *last == role) {
             Some((_, earlier)) => earlier.extend(content),
-            None => messages.extend((!content.is_empty()).then_some((role, content))),
+            None if content.is_empty() => {}
+            None => messages.push((role, content)),
         }
     }
     messages
@@ -76,7 +77,9 @@ fn mark_for_cache(list: Option<&mut Value>) {
 pub(super) fn request(body: &mut Value, request: &Request, mut messages: Vec<Value>) {
     body["max_tokens"] = json!(request.max_tokens.unwrap_or(MAX_TOKENS));
     body["system"] = blocks(&[Content::text(&request.system)]).into();
-    ["tools", "system"].into_iter().for_each(|member| mark_for_cache(body.get_mut(member)));
+    for member in ["tools", "system"] {
+        mark_for_cache(body.get_mut(member));
+    }
     mark_for_cache(
         messages.last_mut().filter(|last| last["role"] == "user").map(|last| &mut last["content"]),
     );
@@ -154,12 +157,10 @@ pub(super) fn event(body: &mut Value, event: Value, on_delta: &dyn Fn(Delta<'_>)
                 block["citations"] =
                     items(&block["citations"]).iter().chain([citation]).cloned().collect();
             }
-            delta["text"]
-                .as_str()
-                .map(Delta::Text)
-                .or(delta["thinking"].as_str().map(Delta::Thinking))
-                .into_iter()
-                .for_each(on_delta);
+            let text = delta["text"].as_str().map(Delta::Text);
+            if let Some(piece) = text.or(delta["thinking"].as_str().map(Delta::Thinking)) {
+                on_delta(piece);
+            }
         }
         ("message_delta", _) => {
             body["stop_reason"] = delta["stop_reason"].clone();

@@ -83,7 +83,9 @@ pub(super) fn messages(message: &Message) -> Vec<Value> {
             json!({ "role": "tool", "tool_call_id": result.id, "content": content::text(&texts) }),
         );
     }
-    messages.extend((!files.is_empty()).then(|| user(&files)));
+    if !files.is_empty() {
+        messages.push(user(&files));
+    }
     messages
 }
 
@@ -171,7 +173,10 @@ fn gather(calls: &mut Vec<Value>, piece: &Value) {
     };
     let found = calls.iter_mut().rev().take(MOST_OPEN_CALLS).find(is_same);
     let Some(call) = found.filter(|call| !id.is_empty() || !begins_another(call, piece)) else {
-        return calls.extend(piece.is_object().then(|| piece.clone()));
+        if piece.is_object() {
+            calls.push(piece.clone());
+        }
+        return;
     };
     if !call["function"].is_object() {
         call["function"] = json!({});
@@ -218,10 +223,9 @@ pub(super) fn event(body: &mut Value, event: Value, on_delta: &dyn Fn(Delta<'_>)
     if body["choices"].is_null() {
         body["choices"] = json!([{ "message": { "tool_calls": [] } }]);
     }
-    ["model", "usage"]
-        .into_iter()
-        .filter(|it| !event[it].is_null())
-        .for_each(|it| body[it] = event[it].clone());
+    for it in ["model", "usage"].into_iter().filter(|it| !event[it].is_null()) {
+        body[it] = event[it].clone();
+    }
     let (choice, delta, end) = (
         &mut body["choices"][0],
         &event["choices"][0]["delta"],
@@ -243,10 +247,9 @@ pub(super) fn event(body: &mut Value, event: Value, on_delta: &dyn Fn(Delta<'_>)
     if let Some(it) = thought {
         on_delta(Delta::Thinking(it));
     }
-    words
-        .into_iter()
-        .filter(|(_, it)| !it.is_empty())
-        .for_each(|(_, it)| on_delta(Delta::Text(it)));
+    for (_, it) in words.into_iter().filter(|(_, it)| !it.is_empty()) {
+        on_delta(Delta::Text(it));
+    }
     for piece in details.iter().filter_map(Value::as_object) {
         match &mut choice["message"]["reasoning_details"] {
             Value::Array(details) => gather_detail(details, piece),
@@ -254,7 +257,9 @@ pub(super) fn event(body: &mut Value, event: Value, on_delta: &dyn Fn(Delta<'_>)
         }
     }
     if let Value::Array(calls) = &mut choice["message"]["tool_calls"] {
-        items(&delta["tool_calls"]).iter().for_each(|piece| gather(calls, piece));
+        for piece in items(&delta["tool_calls"]).iter() {
+            gather(calls, piece);
+        }
     }
     let has_ended = !text(end).is_empty();
     if has_ended {

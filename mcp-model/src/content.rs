@@ -175,8 +175,8 @@ pub fn shortened(mut content: Vec<Content>, mut room: usize) -> Vec<Content> {
         left_out += if fits { 0 } else { size };
         fits
     });
-    content.extend(
-        (left_out > 0).then(|| Content::text(format!("[{left_out} more bytes were left out]"))),
-    );
+    if left_out > 0 {
+        content.push(Content::text(format!("[{left_out} more bytes were left out]")));
+    }
     content
 }

@@ -40,8 +40,8 @@ pub(super) fn forget_missing(tools: &[ShownTool], messages: &mut [Message]) {
         let found = blocks
             .iter_mut()
             .filter_map(|it| it.pointer_mut("/content/tool_references")?.as_array_mut());
-        found.for_each(|all| {
-            all.retain(|it| it["tool_name"].as_str().is_some_and(|it| names.contains(it)))
-        });
+        for all in found {
+            all.retain(|it| it["tool_name"].as_str().is_some_and(|it| names.contains(it)));
+        }
     }
 }

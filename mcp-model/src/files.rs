@@ -55,7 +55,9 @@ pub(super) fn fit(provider: &Provider, messages: &mut [Message]) -> Vec<String> 
     let mut leave_out = |block: &mut Content, cause: &str| {
         let note = format!("a file is left out, because {cause}");
         *block = Content::text(format!("[{note}]"));
-        warnings.extend((warnings.last() != Some(&note)).then_some(note));
+        if warnings.last() != Some(&note) {
+            warnings.push(note);
+        }
     };
     // A quarter of the request is for its text.
     let (room, (many, longest)) =

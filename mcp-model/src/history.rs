@@ -68,7 +68,9 @@ pub(super) fn repaired(api: Api, id_rule: NameRule, messages: &[Message]) -> Vec
                 _ => {}
             }
         }
-        repaired.extend((!answers.is_empty()).then_some(Message::Results(answers)));
+        if !answers.is_empty() {
+            repaired.push(Message::Results(answers));
+        }
         repaired.extend(said);
     }
     if !matches!(repaired.first(), Some(Message::User(_))) {

@@ -135,9 +135,10 @@ async fn refusal(response: Response) -> Failure {
     // Waiting does not pay a bill.
     let may_pass =
         matches!(status, 408 | 409 | 429 | 500..) && error["code"] != "insufficient_quota";
-    let error = match may_pass || should_retry == Some(true) {
-        true => ModelError::Busy { message, retry_after },
-        false => ModelError::Failed(message),
+    let error = if may_pass || should_retry == Some(true) {
+        ModelError::Busy { message, retry_after }
+    } else {
+        ModelError::Failed(message)
     };
     Failure { error, is_final: should_retry == Some(false) }
 }
@@ -399,7 +400,9 @@ impl HttpModel {
                 &mcplane_core::json::parse(body.ok_or_else(too_large)?)
                     .map_err(|_| reading::unreadable("JSON"))?,
             )?;
-            (!reply.text.is_empty()).then(|| on_delta(Delta::Text(&reply.text)));
+            if !reply.text.is_empty() {
+                on_delta(Delta::Text(&reply.text));
+            }
             return Ok(reply);
         }
         let (mut reader, mut stream, mut room) =
@@ -462,7 +465,9 @@ impl Model for HttpModel {
                 settings.most_tools = settings.most_tools.into_iter().chain(self.max_tools).min();
                 let translation = self.translate(request, &settings);
                 let news = translation.warnings.iter().filter(|it| warned.insert(it.to_string()));
-                news.for_each(|warning| on_delta(Delta::Warning(warning)));
+                for warning in news {
+                    on_delta(Delta::Warning(warning));
+                }
                 let (body, tools) = (&translation.body, &translation.tools);
                 match self.send_with_retries(body, on_delta, &has_spoken).await {
                     Ok(reply) => {

@@ -40,9 +40,10 @@ fn respelled(rule: NameRule, name: &str, spare: usize) -> String {
 /// `name` if `rule` accepts it, or else a substitute that depends on nothing but `name`. A call
 /// in the history therefore keeps its name when other tools come and go.
 pub(super) fn fitted(rule: NameRule, name: &str) -> String {
-    match rule.accepts(name) {
-        true => name.to_owned(),
-        false => format!("{}_{:08x}", respelled(rule, name, 9), digest(name) as u32),
+    if rule.accepts(name) {
+        name.to_owned()
+    } else {
+        format!("{}_{:08x}", respelled(rule, name, 9), digest(name) as u32)
     }
 }
 

@@ -37,7 +37,9 @@ pub(super) fn describe_rest(schema: &mut JsonObject, keeps: impl Fn(&str, &Value
     let mut rest = Vec::new();
     schema.retain(|keyword, value| {
         let is_kept = keeps(keyword, value);
-        rest.extend((!is_kept).then(|| format!("{keyword}: {value}")));
+        if !is_kept {
+            rest.push(format!("{keyword}: {value}"));
+        }
         is_kept
     });
     if !rest.is_empty() {
@@ -166,13 +168,17 @@ fn flatten(root: &mut JsonObject) {
         }
         let mut counts = HashMap::<_, usize>::new();
         let needs = || branches.iter().flat_map(|branch| branch.list("required"));
-        needs().for_each(|name| *counts.entry(name).or_default() += 1);
+        for name in needs() {
+            *counts.entry(name).or_default() += 1;
+        }
         let needed = needs().filter(|name| keyword == "allOf" || counts[name] == branches.len());
         required.extend(needed.filter(|name| known.insert((*name).clone())).cloned());
     }
     root.insert("type".into(), json!("object"));
     root.insert("properties".into(), properties.into());
-    root.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
+    if !required.is_empty() {
+        root.insert("required".to_owned(), required.into());
+    }
     root.retain(|keyword, _| !NOT_AT_THE_ROOT.contains(&keyword.as_str()));
 }
 
@@ -193,6 +199,8 @@ pub(super) fn normalized(schema: &JsonObject) -> JsonObject {
     let mut root = if let Value::Object(root) = root { root } else { JsonObject::new() };
     flatten(&mut root);
     let definitions = inliner.definitions();
-    root.extend((!definitions.is_empty()).then(|| ("$defs".to_owned(), definitions.into())));
+    if !definitions.is_empty() {
+        root.insert("$defs".to_owned(), definitions.into());
+    }
     root
 }

@@ -49,9 +49,10 @@ pub(super) fn failure(error: &Value) -> ModelError {
     // A router's error in a stream has the status that the response would have had.
     let is_passing = matches!(error["code"].as_u64(), Some(408 | 429 | 500..600))
         || passing.iter().any(|kind| error["type"] == *kind || error["code"] == *kind);
-    match is_passing {
-        true => ModelError::Busy { message, retry_after: None },
-        false => ModelError::Failed(message),
+    if is_passing {
+        ModelError::Busy { message, retry_after: None }
+    } else {
+        ModelError::Failed(message)
     }
 }
 

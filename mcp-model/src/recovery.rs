@@ -86,13 +86,14 @@ pub fn leave_out_suspect(
         ModelError::Busy { .. } => return None,
     };
     if is_about_length(&said) {
-        return match shorten(messages) {
-            true => Some(
+        return if shorten(messages) {
+            Some(
                 "older results and attachments are left out, because the conversation is too long for the model",
-            ),
-            false => forget_older_turns(messages).then_some(
+            )
+        } else {
+            forget_older_turns(messages).then_some(
                 "the older turns are left out, because the conversation is too long for the model",
-            ),
+            )
         };
     }
     let is_about_files = ["image", "pdf", "multimodal"].iter().any(|it| said.contains(it));

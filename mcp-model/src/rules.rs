@@ -250,7 +250,7 @@ pub(crate) fn is_portable_pattern(pattern: &str) -> bool {
                 },
                 _ => true,
             };
-            is_portable.then_some(()).ok_or(())
+            if is_portable { Ok(()) } else { Err(()) }
         }
 
         fn visit_class_set_item_pre(&mut self, item: &ClassSetItem) -> Result<(), ()> {

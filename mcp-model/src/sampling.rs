@@ -43,8 +43,12 @@ impl From<CreateMessageParams> for Request {
                     (given.structured_content, given.is_error);
                 results.push(ToolResult::new(given.tool_use_id, result));
             }
-            messages.extend((!results.is_empty()).then_some(Message::Results(results)));
-            messages.extend((!rest.is_empty()).then_some(Message::User(rest)));
+            if !results.is_empty() {
+                messages.push(Message::Results(results));
+            }
+            if !rest.is_empty() {
+                messages.push(Message::User(rest));
+            }
         }
         Self {
             deferred_tools: Default::default(),

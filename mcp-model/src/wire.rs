@@ -140,11 +140,10 @@ impl ReplyStream {
 
     /// The reply. A stream that broke off is an error, so that half a call is never run.
     pub fn finish(self) -> Result<Reply, ModelError> {
-        match self.is_complete {
-            true => self.api.reply(&self.body),
-            false => {
-                Err(ModelError::Busy { message: "its stream broke off".into(), retry_after: None })
-            }
+        if self.is_complete {
+            self.api.reply(&self.body)
+        } else {
+            Err(ModelError::Busy { message: "its stream broke off".into(), retry_after: None })
         }
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Shared {
     pub primary: Primary,
     /// The address of the last connection's node. Subscriptions end when it changes.
     pub address: watch::Sender<String>,
-    state: Mutex<State>,
+    state: Mutex<ConnectionState>,
 }
 
 #[derive(Clone)]
@@ -41,7 +41,7 @@ pub(crate) struct Open {
 }
 
 #[derive(Default)]
-struct State {
+struct ConnectionState {
     open: Option<Open>,
     generation: u64,
     failure: Option<(Instant, String)>,

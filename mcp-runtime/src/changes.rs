@@ -14,10 +14,10 @@ use crate::task::lock;
 /// The changes that one subscriber has yet to take. Each stands in it at most once, so it never
 /// outgrows what the subscriber watches, and a slow subscriber holds nobody up.
 #[derive(Debug, Default)]
-pub struct ChangeQueue(Mutex<State>);
+pub struct ChangeQueue(Mutex<QueuedChanges>);
 
 #[derive(Debug, Default)]
-struct State {
+struct QueuedChanges {
     order: VecDeque<Change>,
     queued: HashSet<Change>,
     closed: bool,
@@ -48,7 +48,7 @@ impl ChangeQueue {
         self.update(|state| state.closed = true);
     }
 
-    fn update(&self, change: impl FnOnce(&mut State)) {
+    fn update(&self, change: impl FnOnce(&mut QueuedChanges)) {
         let mut state = lock(&self.0);
         change(&mut state);
         let taker = state.taker.take();

@@ -1,4 +1,13 @@
 //! Messages on their way to a peer.
+//!
+//! An outbox has many senders and one writer, which is the transport. It is *open* and then *closed*, and while open it
+//! is *full* from its limit on. These invariants hold:
+//!
+//! - Messages leave whole and in order. A sender may write to the peer itself, by the *shortcut*, only while the writer
+//!   is asleep with nothing unwritten.
+//! - Adding a message never waits and never fails, so no response is dropped. Only those who ask for room are held back.
+//! - A message that is added with `hold` wakes nobody, so its sender must flush before it waits for anything.
+//! - Once it is closed it takes no more, and is never full, so nobody waits for room that will not come.
 
 use std::{
     future::poll_fn,
@@ -18,7 +27,7 @@ use crate::task::lock;
 /// The limit holds back senders that wait for [`room`](Self::room). A response is always taken.
 #[derive(Debug)]
 pub struct Outbox {
-    state: Mutex<State>,
+    state: Mutex<OutboxState>,
     limit: usize,
     full: AtomicBool,
     /// Wakes whoever waits for a connection to make progress, of any kind.
@@ -27,7 +36,7 @@ pub struct Outbox {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct OutboxState {
     lines: Vec<u8>,
     closed: bool,
     /// It is there only while the writer has written all that it took.
@@ -118,7 +127,8 @@ impl Outbox {
     /// the writer would have sent that in the same write.
     pub(crate) fn flush_last(&self) {
         let mut state = lock(&self.state);
-        if let State { lines, writer: Some(_), shortcut: Some(Shortcut(write)), .. } = &mut *state
+        if let OutboxState { lines, writer: Some(_), shortcut: Some(Shortcut(write)), .. } =
+            &mut *state
             && (1..=LARGEST_SHORTCUT).contains(&lines.len())
             && !self.is_full()
         {

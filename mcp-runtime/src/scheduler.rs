@@ -233,7 +233,10 @@ impl Scheduler {
                 finished = 1;
             } else {
                 let waiting = Waiting(self.clone());
-                dormant.keep(Box::pin(async move { (work.await, drop(waiting)).0 }));
+                dormant.keep(Box::pin(async move {
+                    work.await;
+                    drop(waiting);
+                }));
                 (waker, dormant) = new_waker();
             }
             let is_over = start.elapsed() > TURN;

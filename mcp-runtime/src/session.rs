@@ -1,4 +1,13 @@
 //! Admits a peer's messages and passes them to a handler.
+//!
+//! A session *reads* until its input ends, and then *drains*: running calls get `drain_time`, those that are acting after
+//! a yes get longer, and the rest are answered with an error. Then the subscriptions end, and the outbox is closed. If the
+//! transport fails, the session is *aborted*, and every call is cancelled with no answer. These invariants hold:
+//!
+//! - A request that has been read is answered at most once, and exactly once unless it is cancelled or aborted.
+//! - The session stops reading while the queue or the outbox is full. That is how a fast peer is slowed down.
+//! - It never stops reading if every running request may be waiting for the peer's answer, since only reading can bring
+//!   that. It refuses the new request instead.
 
 use std::{
     io,
@@ -228,7 +237,10 @@ impl Session {
                 .warnings
                 .warn("a notification is dropped", "too many requests are waiting");
         }
-        let work = Box::pin(async move { (work.await, Vec::new()).1 });
+        let work = Box::pin(async move {
+            work.await;
+            Vec::new()
+        });
         self.scheduler.push(Job { ticket: None, work, weight, batch: None });
     }
 

@@ -109,7 +109,9 @@ impl<'a> Judge<'a> {
             if self.is_spent() {
                 break;
             }
-            matching.extend(self.matches(pattern, name).then_some(*schema));
+            if self.matches(pattern, name) {
+                matching.push(*schema);
+            }
         }
         matching
     }

@@ -359,7 +359,9 @@ impl<'a> Compiler<'a> {
                 for (name, schema) in value.as_object()? {
                     node.properties.push((name.clone(), self.node(schema)));
                     // So draft-03 has it.
-                    node.required.extend((schema["required"] == true).then(|| name.clone()));
+                    if schema["required"] == true {
+                        node.required.push(name.clone());
+                    }
                 }
             }
             "patternProperties" => {

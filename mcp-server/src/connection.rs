@@ -25,7 +25,7 @@ use tokio::{
 use crate::{
     BuildError, Request, Server,
     era::{self, legacy, modern},
-    request::{ConnectionId, Incoming, Terms},
+    request::{ConnectionId, Incoming, Protocol},
     stdio::Stdio,
 };
 
@@ -159,9 +159,13 @@ impl Connection {
         }
     }
 
-    fn new_request(&self, incoming: Incoming, terms: Terms, peer: &Peer) -> Request {
+    fn new_request(&self, incoming: Incoming, protocol: Protocol, peer: &Peer) -> Request {
         let session = self.end.as_ref().map(|end| end.0.clone());
-        Request::new(incoming, Terms { connection: Some(self.id), session, ..terms }, peer.clone())
+        Request::new(
+            incoming,
+            Protocol { connection: Some(self.id), session, ..protocol },
+            peer.clone(),
+        )
     }
 
     fn closing(&self) -> impl Future<Output = ()> + use<> {
@@ -182,11 +186,11 @@ impl Connection {
 
     fn modern(&self, incoming: Incoming, peer: &Peer) -> Handling {
         let server = self.server.clone();
-        let terms = match modern::terms(&server, &incoming) {
-            Ok(terms) => terms,
+        let protocol = match modern::protocol(&server, &incoming) {
+            Ok(protocol) => protocol,
             Err(error) => return Handling::Ready(era::encoded(&incoming.id, Err(error))),
         };
-        let request = self.new_request(incoming, terms, peer);
+        let request = self.new_request(incoming, protocol, peer);
         if request.method() == method::LISTEN {
             let closing = self.closing();
             return Handling::Subscription(Box::pin(async move {
@@ -215,7 +219,7 @@ impl Connection {
                 legacy::without_session(&server, &incoming),
             ));
         };
-        let request = self.new_request(incoming, session.terms(), peer);
+        let request = self.new_request(incoming, session.protocol(), peer);
         if let Some(answer) = session.control(&server, &request) {
             return Handling::Ready(era::encoded(request.id(), answer));
         }

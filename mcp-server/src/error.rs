@@ -234,9 +234,10 @@ impl Error {
 
 /// Warns the server's author, on standard error if no subscriber listens.
 pub(crate) fn warn(warning: &str) {
-    match tracing::enabled!(tracing::Level::WARN) {
-        true => tracing::warn!("{warning}"),
-        false => print(&format!("warning: {warning}")),
+    if tracing::enabled!(tracing::Level::WARN) {
+        tracing::warn!("{warning}")
+    } else {
+        print(&format!("warning: {warning}"))
     }
 }
 

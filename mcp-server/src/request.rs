@@ -95,9 +95,9 @@ impl InitializeText {
     }
 }
 
-/// The terms on which a request is served, as its era's edge settled them.
+/// The revision that a request speaks, and what its era and its transport allow it.
 #[derive(Clone)]
-pub(crate) struct Terms {
+pub(crate) struct Protocol {
     pub revision: Revision,
     pub log_level: Option<LogLevel>,
     /// The parameters of the session's `initialize`. Without them the request speaks for itself.
@@ -131,7 +131,7 @@ pub(crate) enum ConnectionId {
 /// What stays the same over the rounds of one request.
 pub(crate) struct Call {
     pub incoming: Incoming,
-    pub terms: Terms,
+    pub protocol: Protocol,
     pub peer: Peer,
     /// Whether legacy peers get the output in an object, once a source has said which tool this is.
     pub wraps_output: OnceLock<bool>,
@@ -195,7 +195,7 @@ impl Call {
             }
             method::LOG => {
                 let level: LogLevel = serde_json::from_str(params.get("level")?).ok()?;
-                level >= self.terms.log_level?
+                level >= self.protocol.log_level?
             }
             other => method::reserved_by(other).is_none(),
         };
@@ -276,7 +276,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(crate) fn new(incoming: Incoming, terms: Terms, peer: Peer) -> Self {
+    pub(crate) fn new(incoming: Incoming, protocol: Protocol, peer: Peer) -> Self {
         let unescaped = if let Some(Cow::Owned(target)) = incoming.target() {
             Some(target.into())
         } else {
@@ -284,7 +284,7 @@ impl Request {
         };
         let call = Call {
             incoming,
-            terms,
+            protocol,
             peer,
             wraps_output: OnceLock::new(),
             is_found: OnceLock::new(),
@@ -306,11 +306,13 @@ impl Request {
     /// The request as it would be for `method`, with `members` (as JSON text) in its parameters.
     /// The others stay if the method does, and otherwise only `_meta`.
     pub(crate) fn redirect(&self, method: &'static str, members: &[(&str, &str)]) -> Self {
-        let (Call { incoming, terms, peer, .. }, mut params) = (&*self.call, b"{}".to_vec());
+        let (Call { incoming, protocol, peer, .. }, mut params) = (&*self.call, b"{}".to_vec());
         let mut add = |name: &str, value: &str| {
             jsonrpc::encode::extend_object(&mut params, &format!("{}:{value}", Value::from(name)));
         };
-        members.iter().for_each(|(name, value)| add(name, value));
+        for (name, value) in members.iter() {
+            add(name, value);
+        }
         let _ = json::members(self.params(), &mut |name, value| {
             if (method == self.method() || name == "_meta") && members.iter().all(|it| it.0 != name)
             {
@@ -325,14 +327,14 @@ impl Request {
             http: incoming.http.clone(),
         };
         // The headers repeat what the client sent, and have been checked against that.
-        let terms = Terms { has_mirrors: false, ..terms.clone() };
-        let part = Self::new(incoming, terms, peer.clone());
+        let protocol = Protocol { has_mirrors: false, ..protocol.clone() };
+        let part = Self::new(incoming, protocol, peer.clone());
         Self { extensions: self.extensions.clone(), ..part }
     }
 
     /// A call of its own by the same caller, who in it knows neither tasks nor views.
     pub(crate) fn call_apart(&self, name: &str, arguments: &str) -> Self {
-        let Call { incoming, terms, peer, .. } = &*self.call;
+        let Call { incoming, protocol, peer, .. } = &*self.call;
         let mut params = RawObject::default();
         params.set("name", Value::from(name));
         params.set("arguments", arguments);
@@ -347,8 +349,8 @@ impl Request {
             #[cfg(feature = "http")]
             http: incoming.http.clone(),
         };
-        let terms = Terms { has_mirrors: false, log_level: None, ..terms.clone() };
-        let mut call = Self::new(incoming, terms, peer.clone());
+        let protocol = Protocol { has_mirrors: false, log_level: None, ..protocol.clone() };
+        let mut call = Self::new(incoming, protocol, peer.clone());
         let mut capabilities = self.client_capabilities().clone();
         capabilities.extensions = None;
         let info = self.client_info().cloned();
@@ -469,7 +471,7 @@ impl Request {
 
     /// The lowest level of log that the client wants, if it wants any.
     pub fn log_level(&self) -> Option<LogLevel> {
-        self.call.terms.log_level
+        self.call.protocol.log_level
     }
 
     /// Attaches a value for later middleware, the visibility rule and the handler.
@@ -493,7 +495,7 @@ impl Request {
     /// What is set when its session ends, if it has one among others. Each session has its own.
     #[doc(hidden)]
     pub fn session(&self) -> Option<&Latch> {
-        self.call.terms.session.as_ref()
+        self.call.protocol.session.as_ref()
     }
 
     /// Whom its sessions, tasks and sealed state belong to; empty if nobody is known.
@@ -555,7 +557,7 @@ impl Request {
     }
 
     pub(crate) fn revision(&self) -> Revision {
-        self.call.terms.revision
+        self.call.protocol.revision
     }
 
     /// The target, which the method cannot do without.
@@ -581,12 +583,12 @@ impl Request {
 
     fn declared(&self) -> &Declared {
         let declared =
-            self.call.terms.handshake.as_ref().map_or(&self.call.declared, |it| &it.declared);
+            self.call.protocol.handshake.as_ref().map_or(&self.call.declared, |it| &it.declared);
         declared.get_or_init(|| Box::new(self.decode_declared()))
     }
 
     fn decode_declared(&self) -> Declared {
-        match &self.call.terms.handshake {
+        match &self.call.protocol.handshake {
             Some(params) => Declared::decode(
                 json::member(&params.text, "capabilities"),
                 json::member(&params.text, "clientInfo"),

@@ -117,7 +117,9 @@ impl Server {
     pub fn add(&self, routes: impl Into<Router>) -> Result<(), BuildError> {
         let shared = self.shared();
         let changes = shared.catalog.add(routes.into(), &shared.state).map_err(BuildError)?;
-        changes.iter().for_each(|change| shared.publish(change));
+        for change in changes.iter() {
+            shared.publish(change);
+        }
         self.resume_tasks();
         Ok(())
     }

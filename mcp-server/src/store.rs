@@ -137,7 +137,8 @@ fn weight(key: &str, value: &[u8]) -> usize {
 impl MemoryStore {
     /// A store of at most 256 MiB.
     pub fn new() -> Self {
-        Self::with_capacity(256 << 20)
+        const CAPACITY: usize = 256 << 20;
+        Self::with_capacity(CAPACITY)
     }
 
     /// A store of at most `capacity` bytes.

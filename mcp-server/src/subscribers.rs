@@ -38,9 +38,11 @@ impl Subscribers {
     /// Tells every subscriber that all it watches has changed.
     #[cfg(feature = "http")]
     pub fn publish_all(&self) {
-        lock(&self.0)
-            .iter()
-            .for_each(|(change, all)| all.values().for_each(|subscriber| subscriber.tell(change)));
+        for (change, all) in lock(&self.0).iter() {
+            for subscriber in all.values() {
+                subscriber.tell(change);
+            }
+        }
     }
 
     pub fn is_watched(&self, change: &Change) -> bool {
@@ -106,10 +108,11 @@ impl Watcher {
     #[cfg(feature = "http")]
     pub fn missed_changes(&self, with_lists: bool) {
         let watched = lock(&self.watched);
-        watched
-            .iter()
-            .filter(|change| with_lists || matches!(change, Change::Resource(_)))
-            .for_each(|change| self.queue.push(change));
+        for change in
+            watched.iter().filter(|change| with_lists || matches!(change, Change::Resource(_)))
+        {
+            self.queue.push(change);
+        }
     }
 
     /// The URIs that it watches.
@@ -172,6 +175,8 @@ impl Watcher {
 impl Drop for Watcher {
     fn drop(&mut self) {
         let watched = std::mem::take(&mut *lock(&self.watched));
-        watched.iter().for_each(|change| self.leave(change));
+        for change in watched.iter() {
+            self.leave(change);
+        }
     }
 }

@@ -41,12 +41,13 @@ impl Sqlite {
     }
 
     fn start(path: &Path) -> io::Result<Self> {
+        const CAPACITY: u64 = 512 << 20;
         let (writing, reading) = file::open(path)?;
         Ok(Self {
             path: path.into(),
             reader: Arc::new(Worker::start("sqlite-reader", Reader(reading))?),
             writer: Arc::new(Worker::start("sqlite-writer", Writer(writing))?),
-            capacity: 512 << 20,
+            capacity: CAPACITY,
         })
     }
 

@@ -59,7 +59,9 @@ pub fn plain(text: &str) -> String {
 }
 
 pub fn show(text: &str) {
-    text.lines().for_each(|line| println!("   | {}", plain(line)));
+    for line in text.lines() {
+        println!("   | {}", plain(line));
+    }
 }
 
 pub async fn run(database: Option<PathBuf>, url: Option<String>, engineer: Engineer) -> Result<()> {

@@ -148,7 +148,9 @@ pub fn rank(
     intent: Kind,
     priority: &[String],
 ) -> Vec<Candidate> {
-    all.iter_mut().for_each(|it| it.score = it.fit(wording, intent));
+    for it in all.iter_mut() {
+        it.score = it.fit(wording, intent);
+    }
     all.retain(|it| it.score > 0.0);
     let bonus = |it: &Candidate| {
         priority

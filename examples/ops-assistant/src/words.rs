@@ -39,7 +39,9 @@ fn stem(word: &str) -> String {
 pub fn terms(text: &str) -> BTreeSet<String> {
     let mut spaced = String::new();
     for c in text.chars() {
-        spaced.extend((c.is_uppercase() && spaced.ends_with(char::is_lowercase)).then_some(' '));
+        if c.is_uppercase() && spaced.ends_with(char::is_lowercase) {
+            spaced.push(' ');
+        }
         spaced.push(c);
     }
     let spaced = spaced.to_lowercase();
@@ -93,7 +95,9 @@ impl Wording {
             } else {
                 text.trim_end_matches(['.', ',', ':', ';', '?', '!'])
             };
-            tokens.extend((!text.is_empty()).then(|| Token { text: text.to_owned(), is_quoted }));
+            if !text.is_empty() {
+                tokens.push(Token { text: text.to_owned(), is_quoted });
+            }
             rest = after.trim_start();
         }
         let words = tokens

@@ -49,14 +49,18 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     for tool in client.list_tools().await? {
         println!("MCP:\n{:#}", json!(tool));
-        APIS.iter().for_each(|api| println!("\n{api:?}:\n{:#}", api.tool(&tool, Dialect::Plain)));
+        for api in APIS.iter() {
+            println!("\n{api:?}:\n{:#}", api.tool(&tool, Dialect::Plain));
+        }
         println!("\nGemini's parameters:\n{:#}", json!(Dialect::Gemini.schema(&tool.input_schema)));
     }
     let city = std::env::args().nth(1).unwrap_or_else(|| "Seoul".into());
     let result = client.call_tool("get_weather", json!({ "city": city })).await?;
     println!("\nThe result: {}", result.text());
     let results = [model::Message::Results(vec![ToolResult::new("call_1", result)])];
-    APIS.iter().for_each(|api| println!("\n{api:?}:\n{:#}", api.messages(&results)[0]));
+    for api in APIS.iter() {
+        println!("\n{api:?}:\n{:#}", api.messages(&results)[0]);
+    }
     Ok(())
 }
 

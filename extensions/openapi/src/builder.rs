@@ -42,6 +42,8 @@ use crate::{
 const MOST_OPERATIONS: usize = 50_000;
 /// Limits the warnings about one document. Past the limit, the rest are not shown.
 const MOST_WARNINGS: usize = 1000;
+/// A little less than most hosts wait for a call.
+const TIMEOUT: Duration = Duration::from_secs(55);
 const LONGEST_WARNING: usize = 2000;
 
 pub(crate) enum Location {
@@ -100,7 +102,7 @@ impl OpenApiBuilder {
             names: BTreeMap::new(),
             descriptions: BTreeMap::new(),
             // A client that waits for its usual minute is then told why there is no reply.
-            timeout: Duration::from_secs(55),
+            timeout: TIMEOUT,
             network: Network::default(),
         }
     }

@@ -169,13 +169,14 @@ impl Endpoint {
         let request = payload.attach(request, is_body_expected).map_err(mcplane_web::cause)?;
         // The operation says what its body is.
         headers.remove(CONTENT_TYPE);
-        request.headers(headers).send().await.map_err(|error| match error.is_connect() {
-            true => format!(
-                "{} cannot be reached: {}",
-                self.base.origin().ascii_serialization(),
-                mcplane_web::cause(error)
-            ),
-            false => {
+        request.headers(headers).send().await.map_err(|error| {
+            if error.is_connect() {
+                format!(
+                    "{} cannot be reached: {}",
+                    self.base.origin().ascii_serialization(),
+                    mcplane_web::cause(error)
+                )
+            } else {
                 format!("the connection broke: {}{}", mcplane_web::cause(error), caution(method))
             }
         })

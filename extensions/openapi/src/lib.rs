@@ -115,7 +115,9 @@ impl OpenApiBuilder {
         let loaded = self.read().await?;
         let names = loaded.tools.iter().map(|tool| tool.definition.id().to_owned());
         let places = names.zip(0..).collect();
-        loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        for warning in &loaded.warnings {
+            tracing::warn!("{warning}");
+        }
         Ok(OpenApi(Arc::new(Shared { loaded, places }), None))
     }
 }

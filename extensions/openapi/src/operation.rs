@@ -147,9 +147,9 @@ impl Operation {
         let mut tool = Tool::named(name);
         let schema = &mut tool.input_schema;
         schema.insert("properties".into(), input.properties.into());
-        schema.extend(
-            (!input.required.is_empty()).then(|| ("required".into(), input.required.into())),
-        );
+        if !input.required.is_empty() {
+            schema.insert("required".into(), input.required.into());
+        }
         schema.insert("additionalProperties".into(), false.into());
         schemas.finish(schema)?;
         for argument in impossible_arguments(schema) {

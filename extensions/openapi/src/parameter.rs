@@ -135,7 +135,9 @@ impl Input {
             schema["description"] = format!("{own}The API calls it `{}`.", prose(name)).into();
         }
         self.properties.insert(argument.clone(), schema);
-        self.required.extend(is_required.then(|| argument.clone()));
+        if is_required {
+            self.required.push(argument.clone());
+        }
         argument
     }
 }
@@ -209,7 +211,9 @@ impl Parameter {
         if let Some(description) = description {
             schema.insert("description".into(), prose(description).into());
         }
-        schema.extend((node["deprecated"] == true).then(|| ("deprecated".into(), true.into())));
+        if node["deprecated"] == true {
+            schema.insert("deprecated".into(), true.into());
+        }
         if is_required && style.drops_empty() && place != "header" {
             let least = match merged.types()[..] {
                 ["array"] => Some("minItems"),

@@ -156,9 +156,12 @@ impl Style {
     fn joined(self, value: &Value, delimiter: char, escape: Escape) -> Result<String, String> {
         // A comma within an item is escaped, and so differs from those between items. Others cannot.
         let is_ambiguous = |text: &str| delimiter != ',' && text.contains(delimiter);
-        let item = |text: &str| match is_ambiguous(text) {
-            true => Err(format!("an item cannot contain {delimiter:?}, which separates the items")),
-            false => Ok(escape.apply(text)),
+        let item = |text: &str| {
+            if is_ambiguous(text) {
+                Err(format!("an item cannot contain {delimiter:?}, which separates the items"))
+            } else {
+                Ok(escape.apply(text))
+            }
         };
         let delimiter =
             if delimiter == ',' { ",".to_owned() } else { escape.apply(&delimiter.to_string()) };
@@ -183,9 +186,8 @@ impl Style {
                 Ok(format!(".{}", self.joined(value, delimiter, escape)?))
             }
             Form::Matrix => {
-                let pair = |(name, value): (String, String)| match value.is_empty() {
-                    true => format!(";{name}"),
-                    false => format!(";{name}={value}"),
+                let pair = |(name, value): (String, String)| {
+                    if value.is_empty() { format!(";{name}") } else { format!(";{name}={value}") }
                 };
                 Ok(self.pairs(name, value, escape)?.into_iter().map(pair).collect())
             }
@@ -227,10 +229,14 @@ impl Style {
 fn leaves(name: String, value: &Value, visit: &mut dyn FnMut(&str, &Value)) {
     match value {
         Value::Array(items) => {
-            items.iter().zip(0..).for_each(|(it, at)| leaves(format!("{name}[{at}]"), it, visit));
+            for (it, at) in items.iter().zip(0..) {
+                leaves(format!("{name}[{at}]"), it, visit);
+            }
         }
         Value::Object(members) => {
-            members.iter().for_each(|(key, it)| leaves(format!("{name}[{key}]"), it, visit));
+            for (key, it) in members.iter() {
+                leaves(format!("{name}[{key}]"), it, visit);
+            }
         }
         Value::Null => visit(&name, &"".into()),
         leaf => visit(&name, leaf),

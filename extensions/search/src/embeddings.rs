@@ -112,8 +112,10 @@ impl Embeddings {
     /// A vector of length 1 for each of `texts`.
     async fn fetch(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, String> {
         let (client, url) = self.client.get_or_init(|| self.connect()).as_ref()?;
-        let request =
-            self.key.iter().fold(client.post(url.clone()), |it, key| it.bearer_auth(key.trim()));
+        let mut request = client.post(url.clone());
+        if let Some(key) = &self.key {
+            request = request.bearer_auth(key.trim());
+        }
         let body = json!({ "model": self.model, "input": texts }).to_string();
         let request = request.header("content-type", "application/json").body(body);
         let response = request.send().await.map_err(mcplane_web::cause)?;
@@ -158,7 +160,9 @@ impl Embeddings {
             for batch in missing.chunks(TEXTS_PER_REQUEST) {
                 match this.fetch(&Vec::from_iter(batch.iter().map(|it| &*it.text))).await {
                     Ok(all) => {
-                        batch.iter().zip(all).for_each(|(it, vector)| _ = it.vector.set(vector))
+                        for (it, vector) in batch.iter().zip(all) {
+                            let _ = it.vector.set(vector);
+                        }
                     }
                     Err(cause) => return this.pause(&cause),
                 }

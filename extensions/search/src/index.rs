@@ -100,7 +100,9 @@ impl Index {
 
     fn read_new(&mut self, tools: &[Definition], now: Instant) -> Vec<usize> {
         if self.documents.len() > 2 * self.count_after_sweep {
-            tools.iter().enumerate().for_each(|(place, tool)| _ = self.recognise(place, tool, now));
+            for (place, tool) in tools.iter().enumerate() {
+                let _ = self.recognise(place, tool, now);
+            }
             self.sweep(now);
         }
         let mut document_of = |(place, definition): (usize, &Definition)| {
@@ -153,13 +155,17 @@ impl Index {
     /// among these alone, so a ranking tells nothing of the tools that its caller cannot see.
     pub fn scores(&self, documents: &[usize], query: &str) -> Vec<f32> {
         let mut sums = vec![None; self.documents.len()];
-        documents.iter().for_each(|at| sums[*at] = Some(0.0_f32));
+        for at in documents.iter() {
+            sums[*at] = Some(0.0_f32);
+        }
         for holders in words::of_query(query).filter_map(|word| self.by_word.get(&word)) {
             let count =
                 holders.iter().filter(|(at, _)| sums[*at as usize].is_some()).count() as f32;
             let rarity = ((documents.len() as f32 - count + 0.5) / (count + 0.5)).ln_1p();
             for (at, weight) in holders {
-                sums[*at as usize].iter_mut().for_each(|sum| *sum += rarity * weight);
+                if let Some(sum) = &mut sums[*at as usize] {
+                    *sum += rarity * weight;
+                }
             }
         }
         let best = sums.iter().flatten().copied().fold(f32::MIN_POSITIVE, f32::max);

@@ -109,7 +109,9 @@ impl Search {
             embeddings.blend(&mut scores, meanings, query).await;
         }
         // A model that has read a tool's name somewhere asks for it by that.
-        named.into_iter().for_each(|at| scores[at] += 2.0);
+        for at in named {
+            scores[at] += 2.0;
+        }
         let mut hits: Vec<_> = (0..tools.len()).filter(|at| scores[*at] > 0.0).collect();
         let order = |a: &usize, b: &usize| scores[*b].total_cmp(&scores[*a]).then(a.cmp(b));
         if limit < hits.len() {

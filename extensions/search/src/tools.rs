@@ -52,7 +52,9 @@ fn enumerate(names: impl ExactSizeIterator<Item = String>, room: &mut usize) -> 
     let mut fits =
         |name: &String| room.checked_sub(name.len() + 2).map(|rest| *room = rest).is_some();
     let mut shown: Vec<_> = names.take_while(&mut fits).collect();
-    shown.extend((shown.len() < count).then(|| format!("and {} more", count - shown.len())));
+    if shown.len() < count {
+        shown.push(format!("and {} more", count - shown.len()));
+    }
     shown.join(", ")
 }
 

@@ -152,11 +152,10 @@ impl Skill {
             };
             return Err(format!("its file {} {problem}", quote(uri)));
         }
-        files
-            .iter()
-            .any(|file| file.uri == self.uri)
-            .then_some(())
-            .ok_or_else(|| format!("its files lack {MAIN_FILE}"))
+        if files.iter().all(|file| file.uri != self.uri) {
+            return Err(format!("its files lack {MAIN_FILE}"));
+        }
+        Ok(())
     }
 
     fn field(&self, name: &str) -> &str {

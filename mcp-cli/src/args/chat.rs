@@ -78,9 +78,15 @@ impl Chat {
             SchemaDialect::Strict => model.strict(),
             SchemaDialect::Gemini => model.dialect(Dialect::Gemini),
         };
-        model = self.base_url.iter().fold(model, HttpModel::base_url);
-        model = self.max_tokens.into_iter().fold(model, HttpModel::max_tokens);
-        model = self.max_tools.into_iter().fold(model, HttpModel::max_tools);
+        if let Some(url) = &self.base_url {
+            model = model.base_url(url);
+        }
+        if let Some(most) = self.max_tokens {
+            model = model.max_tokens(most);
+        }
+        if let Some(most) = self.max_tools {
+            model = model.max_tools(most);
+        }
         if self.defer_tools {
             model = model.defer_tools();
             if !model.defers_tools() {

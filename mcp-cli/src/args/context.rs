@@ -58,6 +58,9 @@ impl ContextOptions {
         } else {
             host
         };
-        self.max_result.into_iter().fold(host, |host, bytes| host.max_result(bytes as usize))
+        match self.max_result {
+            Some(bytes) => host.max_result(bytes as usize),
+            None => host,
+        }
     }
 }

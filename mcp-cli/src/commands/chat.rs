@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mcplane::host::{
-    Agent, Config, Event, Host, HostBuilder,
+    Agent, Config, Event, Host,
     model::{HttpModel, Stop},
 };
 
@@ -139,8 +139,9 @@ impl Conversation {
         };
         let stop = self.agent.run(text, show).await?.stop;
         let advice = if stop == Stop::MaxTokens { ". --max-tokens sets the limit." } else { "" };
-        (stop != Stop::End)
-            .then(|| output::note(format!("The model stopped early: {stop:?}{advice}")));
+        if stop != Stop::End {
+            output::note(format!("The model stopped early: {stop:?}{advice}"));
+        }
         Ok(())
     }
 
@@ -169,11 +170,11 @@ async fn start(options: &Options, chat: &Chat, model: &HttpModel) -> Result<(Hos
         _ => options.project().await?,
     };
     let config = project.config.clone();
-    let builder = chat
-        .audit
-        .iter()
-        .fold(chat.context.apply(options.host(project)), HostBuilder::audit_file)
-        .sampling(model.clone());
+    let mut builder = chat.context.apply(options.host(project));
+    if let Some(path) = &chat.audit {
+        builder = builder.audit_file(path);
+    }
+    let builder = builder.sampling(model.clone());
     let builder = if person::is_there() { builder.user(Person::default()) } else { builder };
     Ok((progress::starting("the servers", builder.start()).await?, config))
 }

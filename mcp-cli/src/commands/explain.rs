@@ -73,11 +73,12 @@ pub async fn run(options: &Options, explain: Explain) -> Result {
     host.close().await;
     let explanation = outcome?;
     let Explanation { decision, rule, reason, .. } = &explanation;
-    match explain.json {
-        true => output::json(
+    if explain.json {
+        output::json(
             &json!({ "decision": decision.to_string(), "rule": rule.as_ref().map(ToString::to_string), "reason": reason }),
-        )?,
-        false => output::line(&explanation)?,
+        )?
+    } else {
+        output::line(&explanation)?
     }
     if *decision == Decision::Deny { Err(Failure::found("")) } else { Ok(()) }
 }

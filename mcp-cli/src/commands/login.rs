@@ -71,8 +71,12 @@ fn settings(login: &Login) -> OAuth {
     } else {
         on_this_machine()
     };
-    oauth = login.client_id.iter().map(Credentials::public).fold(oauth, OAuth::credentials);
-    oauth = login.redirect_url.iter().fold(oauth, OAuth::redirect_url);
+    if let Some(id) = &login.client_id {
+        oauth = oauth.credentials(Credentials::public(id));
+    }
+    if let Some(url) = &login.redirect_url {
+        oauth = oauth.redirect_url(url);
+    }
     oauth = login.parameter.iter().fold(oauth, |oauth, (name, value)| oauth.parameter(name, value));
     if login.assume_pkce {
         oauth = oauth.assume_pkce();

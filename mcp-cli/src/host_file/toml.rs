@@ -134,7 +134,9 @@ pub fn apply(text: &str, edits: &[Edit], source: &str) -> Result<String, String>
 fn unplaced(mut item: Item) -> Item {
     if let Item::Table(table) = &mut item {
         table.set_position(None);
-        table.iter_mut().for_each(|(_, inner)| *inner = unplaced(std::mem::take(inner)));
+        for (_, inner) in table.iter_mut() {
+            *inner = unplaced(std::mem::take(inner));
+        }
     }
     item
 }

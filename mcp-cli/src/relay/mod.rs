@@ -206,9 +206,9 @@ impl Relay {
 
     /// Answers the waiting requests, since no server is going to.
     pub fn stand_in_for_waiting(&mut self, cause: &str) {
-        std::mem::take(&mut self.held)
-            .iter()
-            .for_each(|(request, _)| self.stand_in(request, cause));
+        for (request, _) in std::mem::take(&mut self.held).iter() {
+            self.stand_in(request, cause);
+        }
     }
 
     pub fn time_is_up(&mut self) {
@@ -289,9 +289,9 @@ impl Relay {
             let params = json!({ "uri": uri }).to_string();
             self.ask(Own::Subscription(uri), method::SUBSCRIBE, &params);
         }
-        Vec::from_iter(self.listeners.keys().cloned())
-            .iter()
-            .for_each(|id| self.subscribe_server(id));
+        for id in Vec::from_iter(self.listeners.keys().cloned()).iter() {
+            self.subscribe_server(id);
+        }
         if !self.skips_lists {
             for list in List::ALL {
                 self.ask(Own::Page(list), list.method(), "{}");
@@ -349,7 +349,9 @@ impl Relay {
         if matches!(self.opening, Some(Opening::Legacy(_))) {
             messages.extend(changes.into_iter().map(|it| wire::encode_change(it, None)));
         }
-        messages.into_iter().for_each(|message| self.tell_host(message));
+        for message in messages {
+            self.tell_host(message);
+        }
     }
 
     /// Offers each waiting request to the state that there is now.

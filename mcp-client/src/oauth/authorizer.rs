@@ -43,13 +43,13 @@ pub(crate) struct Authorizer {
     client_name: String,
     routing: Arc<Routing>,
     prover: Prover,
-    state: Mutex<State>,
+    state: Mutex<LoginState>,
     /// Holding this is the right to change the state.
     turn: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Default)]
-struct State {
+struct LoginState {
     held: Option<Arc<(Account, Tokens)>>,
     /// Counts the changes of `held`.
     generation: u64,
@@ -90,12 +90,16 @@ impl Authorizer {
     }
 
     /// Does `work`, unless another request has done its like since the state was `seen`.
-    async fn in_turn(&self, seen: &State, work: impl Future<Output = Result<()>>) -> Result<()> {
+    async fn in_turn(
+        &self,
+        seen: &LoginState,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let _pause = self.routing.inbox().map(|inbox| inbox.pauses.begin());
         let _turn = self.turn.lock().await;
         match lock(&self.state).clone() {
             now if now.generation != seen.generation => return Ok(()),
-            State { failures: (count, Some(error)), .. } if count != seen.failures.0 => {
+            LoginState { failures: (count, Some(error)), .. } if count != seen.failures.0 => {
                 return Err(error);
             }
             _ => {}
@@ -107,7 +111,7 @@ impl Authorizer {
     }
 
     /// The state, with a stale token replaced if that takes nobody's help.
-    async fn current(&self) -> State {
+    async fn current(&self) -> LoginState {
         let seen = lock(&self.state).clone();
         let Some((account, old)) = seen.held.as_deref().filter(|(_, tokens)| tokens.is_stale())
         else {
@@ -182,7 +186,12 @@ impl Authorizer {
         }
     }
 
-    async fn account(&self, challenge: &Challenge, reach: Reach, seen: &State) -> Result<Account> {
+    async fn account(
+        &self,
+        challenge: &Challenge,
+        reach: Reach,
+        seen: &LoginState,
+    ) -> Result<Account> {
         reach
             .admit(&self.server)
             .map_err(|cause| failure(format!("no token is sent to this server: {cause}")))?;
@@ -224,14 +233,14 @@ impl Authorizer {
         {
             return Ok(false);
         }
-        let account = self.account(&Challenge::default(), reach, &State::default()).await?;
+        let account = self.account(&Challenge::default(), reach, &LoginState::default()).await?;
         let held = account.load().await?.tokens.map(|tokens| tokens.scopes).unwrap_or_default();
         account.authorize(&account.scopes_to_ask(held, None)).await.map(|_| true)
     }
 
     async fn recover(
         &self,
-        seen: &State,
+        seen: &LoginState,
         challenge: &Challenge,
         reach: Reach,
         may_ask: bool,

@@ -75,9 +75,14 @@ pub struct TaskProgress {
 impl TaskProgress {
     const KEY: &str = "mcplane/progress";
 
-    /// A report whose message is cut to 1,024 characters, since it is stored.
+    /// A report whose message is cut if it is long, since it is stored.
     pub fn new(progress: f64, total: Option<f64>, message: Option<String>) -> Self {
-        Self { progress, total, message: message.map(|message| format!("{message:.1024}")) }
+        const LONGEST_MESSAGE: usize = 1024;
+        Self {
+            progress,
+            total,
+            message: message.map(|message| format!("{message:.LONGEST_MESSAGE$}")),
+        }
     }
 
     /// The figures that a task carries, if its server is one of mcplane's.

@@ -33,7 +33,9 @@ pub(super) fn sampling_block(content: &mut Content, revision: Revision) {
     match content {
         Content::ToolUse(_) if revision >= Revision::V2025_11_25 => {}
         Content::ToolResult(result) if revision >= Revision::V2025_11_25 => {
-            result.content.iter_mut().for_each(|inner| block(inner, revision));
+            for inner in result.content.iter_mut() {
+                block(inner, revision);
+            }
             structured(&mut result.structured_content, revision, false);
         }
         Content::ResourceLink(_) | Content::Resource(_) => *content = as_text(content),

@@ -111,7 +111,9 @@ fn sampling(
 
 /// Fits a model's answer to the revision of the server that asked.
 pub fn sampling_result(result: &mut CreateMessageResult, revision: Revision) {
-    result.content.iter_mut().for_each(|block| sampling_block(block, revision));
+    for block in result.content.iter_mut() {
+        sampling_block(block, revision);
+    }
     if revision < Revision::V2025_11_25 && result.content.len() != 1 {
         result.content = result.content.iter().map(as_text).collect();
         result.content = vec![Content::text(result.text())];

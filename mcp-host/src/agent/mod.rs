@@ -224,7 +224,9 @@ impl Agent {
         on_event: impl Fn(Event<'_>) + Sync,
     ) -> Result<Reply> {
         let text = text.into();
-        self.attached.extend((!text.is_empty()).then(|| Content::text(text)));
+        if !text.is_empty() {
+            self.attached.push(Content::text(text));
+        }
         if !self.attached.is_empty() {
             self.request.messages.push(Message::User(std::mem::take(&mut self.attached)));
         }
@@ -256,11 +258,9 @@ impl Agent {
         }
         for _ in 0..self.max_turns {
             let catalog = self.host.catalog();
-            catalog
-                .withheld()
-                .iter()
-                .filter(|it| !self.reported.contains(*it))
-                .for_each(|it| on_event(Event::Withheld(it)));
+            for it in catalog.withheld().iter().filter(|it| !self.reported.contains(*it)) {
+                on_event(Event::Withheld(it));
+            }
             self.reported = catalog.withheld().iter().cloned().collect();
             let skills = self.toolbox.offer(&catalog, &mut self.request);
             let sections = [&*self.system, &catalog.instructions(), &skills.unwrap_or_default()]
@@ -355,7 +355,9 @@ impl Agent {
             (self.request, self.unanswered_from) = (request, Some(unanswered));
         }
         left_out.dedup();
-        left_out.into_iter().for_each(|what| on_event(Event::Warning(what)));
+        for what in left_out {
+            on_event(Event::Warning(what));
+        }
         self.warned = warnings.into_inner().unwrap_or_default();
         Ok(reply)
     }

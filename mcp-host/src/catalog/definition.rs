@@ -219,7 +219,9 @@ impl<T: Item> Definition<T> {
                 };
                 members.edit("_meta", |meta| {
                     meta.edit("ui", |ui| qualify(ui, "resourceUri"));
-                    views::FLAT_KEYS.iter().for_each(|key| qualify(meta, key));
+                    for key in views::FLAT_KEYS.iter() {
+                        qualify(meta, key);
+                    }
                 });
             }
             if T::KIND == source::Kind::Tool {

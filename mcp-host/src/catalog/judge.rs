@@ -16,7 +16,7 @@ use super::{
     definition::{Definer, Definition, Item},
     part::template_start,
     suspicion,
-    tool_rules::{only_reads, ruling_of_tool},
+    tool_rules::{only_reads, rules_of_tool},
 };
 use crate::{
     Kind, Status,
@@ -26,7 +26,7 @@ use crate::{
     pins::{Pin, listing, views},
     policy::{Facts, Rules, Topic},
     scan::scan_definition,
-    upstream::{Hindrance, List, Lists, State, Upstream},
+    upstream::{Hindrance, List, Lists, Upstream, UpstreamState},
 };
 
 /// How many tools of one server are named for having their output unchecked.
@@ -70,7 +70,7 @@ impl<'a> Judge<'a> {
         rules: &Arc<Rules>,
         exit: &'a Exit,
     ) -> Self {
-        let State { status, error, offer, hindrance } = upstream.state();
+        let UpstreamState { status, error, offer, hindrance } = upstream.state();
         let mut part = Part::empty(id, upstream.config.clone(), rules.clone());
         part.is_whole = offer.as_ref().is_some_and(|it| it.lists.tools.problems.is_empty());
         // Built-in tools are the program's own.
@@ -324,7 +324,7 @@ impl<'a> Judge<'a> {
         let name = if has_lost_name { names::hashed(part.name(), &tool.name) } else { name };
         let matching =
             rules.matching_tool(part.name(), &tool.name, part.config.new_name(&tool.name), &name);
-        let ruling = ruling_of_tool(&rules, &matching, &part.config, tool, is_pinned);
+        let matched = rules_of_tool(&rules, &matching, &part.config, tool, is_pinned);
         let conditional =
             matching.iter().filter(|at| rules.policy.rules[**at].1.condition.is_some());
         on_arguments.extend(conditional.map(|rule| (*rule, part.tools.all.len())));
@@ -334,7 +334,7 @@ impl<'a> Judge<'a> {
             let cause = definition.flaws[0].as_ref()?;
             Some(Objection::Unchecked(quote(&self.exit.redact(cause))))
         };
-        let objection = (ruling.denies(&mut Facts::default()).then_some(Objection::Denied))
+        let objection = (matched.denies(&mut Facts::default()).then_some(Objection::Denied))
             .or(objection)
             .or_else(unchecked)
             .or_else(|| {
@@ -364,7 +364,7 @@ impl<'a> Judge<'a> {
         part.tools.add(Target {
             listed: overridden.unwrap_or_else(|| definition.clone()),
             name,
-            ruling: Arc::new(ruling),
+            matched: Arc::new(matched),
             objection,
             is_view_only: mcplane_apps::is_view_only(tool),
             only_reads: only_reads(&rules, &part.config, tool, is_pinned),
@@ -375,10 +375,10 @@ impl<'a> Judge<'a> {
     fn add_prompt(&mut self, (definition, objection): Judged<Prompt>, name: String) {
         let (part, own) = (&mut self.part, &definition.item.name);
         let matching = part.rules.matching(Topic::Prompt, part.name(), own, &name);
-        let ruling = Arc::new(part.rules.ruling(Topic::Prompt, &matching));
+        let matched = Arc::new(part.rules.matched_rules(Topic::Prompt, &matching));
         part.matched_rules.extend(matching);
         let objection =
-            ruling.denies(&mut Facts::default()).then_some(Objection::Denied).or(objection);
+            matched.denies(&mut Facts::default()).then_some(Objection::Denied).or(objection);
         match &objection {
             Some(objection) => drop(part.withhold(Kind::Prompt, Some(own), objection.clone())),
             None => part.state.prompts.push(definition.item.clone()),
@@ -387,7 +387,7 @@ impl<'a> Judge<'a> {
             name,
             listed: definition.clone(),
             definition,
-            ruling,
+            matched,
             objection,
             is_view_only: false,
             only_reads: false,

@@ -125,7 +125,9 @@ impl LiveCatalog {
         drop(index);
 
         let changes = || olds.iter().zip(&parts);
-        changes().for_each(|(old, new)| report(old, new, audit));
+        for (old, new) in changes() {
+            report(old, new, audit);
+        }
         if rules_are_due {
             self.warn_of_idle_rules();
         }

@@ -38,7 +38,7 @@ pub(crate) use self::{
     live::{LiveCatalog, Space},
     part::{Objection, Part, ServerId, Target, Targets, template_start},
     skills::{KnownSkill, SkillRule, folders},
-    tool_rules::ruling_of_tool,
+    tool_rules::rules_of_tool,
     uris::{Links, Unrouted, UriRouter},
 };
 use crate::{
@@ -162,7 +162,7 @@ impl Catalog {
                     tools.push(CatalogTool {
                         name: target.name.clone(),
                         server: part.name().to_owned(),
-                        decision: target.ruling.decide(&mut Facts::default()).decision,
+                        decision: target.matched.decide(&mut Facts::default()).decision,
                         target: target.clone(),
                     });
                 }

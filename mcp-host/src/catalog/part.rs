@@ -22,7 +22,7 @@ use super::{
 use crate::{
     Decision, Kind, Reason, ServerConfig, Status,
     pins::{Concealer, Pin, views},
-    policy::{Facts, Rules, Ruling, Topic},
+    policy::{Facts, MatchedRules, Rules, Topic},
     upstream::{Hindrance, ListKind},
 };
 
@@ -79,7 +79,7 @@ pub(crate) struct Target<T> {
     pub definition: Arc<Definition<T>>,
     /// The same, but for the description and the arguments that its entry overrides.
     pub listed: Arc<Definition<T>>,
-    pub ruling: Arc<Ruling>,
+    pub matched: Arc<MatchedRules>,
     /// Present if it is withheld.
     pub objection: Option<Objection>,
     /// Whether it is a tool that only its server's views may call.
@@ -91,7 +91,7 @@ pub(crate) struct Target<T> {
 impl<T> Target<T> {
     /// Whether the caller of `facts` is shown it.
     pub fn is_listed(&self, facts: &mut Facts) -> bool {
-        self.objection.is_none() && !self.ruling.denies(facts)
+        self.objection.is_none() && !self.matched.denies(facts)
     }
 }
 
@@ -316,8 +316,8 @@ impl Part {
 
     /// What the policy says of the resource `uri`. A default does not keep a caller from the view of a tool that
     /// they may call, nor from the files of a skill that they may load.
-    pub fn ruling_of_resource(&self, uri: &str, facts: &mut Facts) -> Ruling {
-        let ruling = self.rules.of_resource(self.name(), uri);
+    pub fn rules_of_resource(&self, uri: &str, facts: &mut Facts) -> MatchedRules {
+        let matched = self.rules.of_resource(self.name(), uri);
         let is_their_view = |facts: &mut Facts| {
             self.views.contains(uri)
                 && self
@@ -332,20 +332,20 @@ impl Part {
                 .is_some_and(|it| !self.denies_skill(it.skill.name(), facts))
         };
         if self.rules.guards_resources() && (is_their_view(facts) || is_of_their_skill(facts)) {
-            return ruling.without_default();
+            return matched.without_default();
         }
-        ruling
+        matched
     }
 
     /// Whether the policy keeps the resource `uri` from the caller of `facts`.
     pub fn denies_resource(&self, uri: &str, facts: &mut Facts) -> bool {
         self.rules.guards_resources()
-            && self.ruling_of_resource(uri, facts).denies(&mut facts.with_uri(uri))
+            && self.rules_of_resource(uri, facts).denies(&mut facts.with_uri(uri))
     }
 
     /// The same for a template, whose instances may differ in what a condition says of them.
     pub fn denies_template(&self, template: &str, facts: &mut Facts) -> bool {
-        self.rules.guards_resources() && self.ruling_of_resource(template, facts).denies(facts)
+        self.rules.guards_resources() && self.rules_of_resource(template, facts).denies(facts)
     }
 
     pub fn denies_skill(&self, name: &str, facts: &mut Facts) -> bool {
@@ -355,11 +355,11 @@ impl Part {
     /// Its instructions, unless the policy leaves the caller of `facts` nothing of it to use.
     pub fn instructions_for(&self, facts: &mut Facts) -> Option<&str> {
         let instructions = self.state.instructions.as_deref()?;
-        let tools = self.tools.all.iter().map(|it| &it.ruling);
-        let mut rulings = tools.chain(self.prompts.all.iter().map(|it| &it.ruling));
+        let tools = self.tools.all.iter().map(|it| &it.matched);
+        let mut matched_rules = tools.chain(self.prompts.all.iter().map(|it| &it.matched));
         let has_nothing =
             self.tools.all.is_empty() && self.prompts.all.is_empty() && self.uris.is_empty();
-        let may_use = rulings.any(|ruling| !ruling.denies(facts))
+        let may_use = matched_rules.any(|matched| !matched.denies(facts))
             || self.resources.iter().any(|it| !self.denies_resource(&it.item.uri, facts))
             || self.templates.iter().any(|it| !self.denies_template(&it.item.uri_template, facts))
             || self.state.skills().any(|it| !self.denies_skill(it.name(), facts))

@@ -45,9 +45,9 @@ impl SkillRule {
     pub fn new(rules: &Rules, server: &str, name: &str, facts: &mut Facts) -> Self {
         let name = format!("{RULE_PREFIX}{name}");
         let matching = rules.matching(Topic::Tool, server, &name, &names::plain(server, &name));
-        let ruling = rules.ruling(Topic::Tool, &matching);
-        let is_explicit = ruling.guards().any(|it| it.pattern.contains(RULE_PREFIX));
-        Self { decision: ruling.decide(facts).by_policy(), is_explicit, matching }
+        let matched = rules.matched_rules(Topic::Tool, &matching);
+        let is_explicit = matched.guards().any(|it| it.pattern.contains(RULE_PREFIX));
+        Self { decision: matched.decide(facts).by_policy(), is_explicit, matching }
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     Decision, Policy, ServerConfig, names,
-    policy::{Facts, Ground, Rules, Ruling, Topic},
+    policy::{DecidedBy, Facts, MatchedRules, Rules, Topic},
 };
 
 /// Whether `tool` says that it only reads, and the policy takes a server's word for that.
@@ -29,22 +29,22 @@ pub(super) fn only_reads(
 }
 
 /// `matching` has the places of the rules that apply to it.
-pub(crate) fn ruling_of_tool(
+pub(crate) fn rules_of_tool(
     rules: &Rules,
     matching: &[usize],
     config: &ServerConfig,
     tool: &Tool,
     is_pinned: bool,
-) -> Ruling {
-    let (decision, ground) = if only_reads(rules, config, tool, is_pinned) {
-        (Decision::Allow, if config.is_built_in { Ground::BuiltIn } else { Ground::Pinned })
+) -> MatchedRules {
+    let (decision, by) = if only_reads(rules, config, tool, is_pinned) {
+        (Decision::Allow, if config.is_built_in { DecidedBy::BuiltIn } else { DecidedBy::Pinned })
     } else if rules.policy.host_asks {
-        (Decision::Allow, Ground::HostAsks)
+        (Decision::Allow, DecidedBy::HostAsks)
     } else {
-        (Decision::Ask, Ground::Usual)
+        (Decision::Ask, DecidedBy::Nothing)
     };
-    let ruling = rules.ruling(Topic::Tool, matching).or(decision, ground);
-    ruling
+    let matched = rules.matched_rules(Topic::Tool, matching).or(decision, by);
+    matched
         .at_least(config.floor(&tool.name, claims_to_read(rules, config, tool)))
         .with_annotations(|| json!(tool.annotations))
 }
@@ -60,7 +60,7 @@ pub fn decisions_once_pinned(
     let decide = |(tool, shown): (&&Tool, String)| {
         let matching =
             rules.matching_tool(server.name(), &tool.name, server.new_name(&tool.name), &shown);
-        ruling_of_tool(&rules, &matching, server, tool, true).decide(&mut Facts::default()).decision
+        rules_of_tool(&rules, &matching, server, tool, true).decide(&mut Facts::default()).decision
     };
     tools.iter().zip(shown).map(decide).collect()
 }

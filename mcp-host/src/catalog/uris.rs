@@ -131,7 +131,9 @@ impl<'a> UriRouter<'a> {
         if candidates.len() > 1 {
             let first = candidates[0].clone();
             candidates.retain(|part| !part.denies_resource(uri, &mut self.facts));
-            candidates.extend(candidates.is_empty().then_some(first));
+            if candidates.is_empty() {
+                candidates.push(first);
+            }
         }
         match &candidates[..] {
             [] => Err(Unrouted::Nobody),

@@ -187,10 +187,9 @@ impl Lint {
                 return;
             }
         };
-        skills
-            .problems()
-            .iter()
-            .for_each(|problem| _ = self.add(Code::BadSkill, "skills", problem, FIX));
+        for problem in skills.problems().iter() {
+            let _ = self.add(Code::BadSkill, "skills", problem, FIX);
+        }
         let mut reads_left = MOST_READS;
         for skill in &skills {
             let place = format!("skill {:.200}", skill.uri());
@@ -278,10 +277,12 @@ pub async fn problems(client: &Client) -> Result<Vec<Problem>> {
     }
     let all = Place { item: "the tools", dotted: "the tools".into(), pointer: String::new() };
     lint.report(&all, Violation::of_tool_count(tools.len()));
-    tools.iter().for_each(|tool| lint.tool(tool));
-    prompts
-        .iter()
-        .for_each(|prompt| lint.definition(&format!("prompt {}", prompt.name), &json!(prompt)));
+    for tool in tools.iter() {
+        lint.tool(tool);
+    }
+    for prompt in prompts.iter() {
+        lint.definition(&format!("prompt {}", prompt.name), &json!(prompt));
+    }
     let resources = resources
         .iter()
         .map(|it| (&it.uri, json!(it)))

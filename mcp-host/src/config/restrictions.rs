@@ -98,15 +98,16 @@ impl Restrictions {
                 for (name, tool) in tools.members()? {
                     tool.optional(&["approval_mode"], approval_mode)?
                         .inspect(|it| modes.add(name, *it));
-                    all.excluded.extend(
-                        (tool.value["enabled"] == false || *tool.value == false)
-                            .then(|| name.to_owned()),
-                    );
+                    if tool.value["enabled"] == false || *tool.value == false {
+                        all.excluded.insert(name.to_owned());
+                    }
                 }
             }
             _ => {}
         }
-        all.rule_lists.extend((!modes.rules.is_empty()).then_some(modes));
+        if !modes.rules.is_empty() {
+            all.rule_lists.push(modes);
+        }
         if let Some(key) = ["environment_id", "experimental_environment"]
             .into_iter()
             .filter_map(|it| entry.get(it))

@@ -89,7 +89,9 @@ fn renamed(text: &str, id: &str, server: &str) -> String {
     }
     let questions = task.get("inputRequests").map(json::decode::<BTreeMap<String, InputRequest>>);
     if let Some(Ok(mut questions)) = questions {
-        questions.values_mut().for_each(|question| name_the_asker(server, question));
+        for question in questions.values_mut() {
+            name_the_asker(server, question);
+        }
         task.set("inputRequests", json!(questions));
     }
     task.to_string()

@@ -156,7 +156,9 @@ impl Follower {
     }
 
     fn tell(&self) {
-        self.listeners().0.iter().for_each(|subscriber| subscriber.tell(&self.change()));
+        for subscriber in self.listeners().0.iter() {
+            subscriber.tell(&self.change());
+        }
     }
 
     async fn forget_when_unwanted(&self) {

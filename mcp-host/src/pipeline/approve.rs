@@ -36,7 +36,7 @@ impl<'a> Authorized<'a> {
             flow = Box::pin(self.resolved.flow(call)).await?;
         }
         if flow.is_some() {
-            self.verdict.decision = Decision::Ask;
+            self.decided.decision = Decision::Ask;
             // A completion has no arguments, and still sends what has been typed.
             self.args.get_or_insert_with(|| self.params.to_string());
         }

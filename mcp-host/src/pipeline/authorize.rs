@@ -18,15 +18,15 @@ use super::{
     call::{Call, RightsVersion, SERVER_KEY, Subject},
     is_revoked,
     resolve::{Found, Resolved},
-    skill::{self, SkillTerms},
+    skill::{self, SkillChecks},
     view,
 };
 use crate::{
     Decision, HostError, Kind, Reason, Status, Withheld,
     audit::{Basis, Record},
-    catalog::{Objection, Part, Target, ruling_of_tool},
+    catalog::{Objection, Part, Target, rules_of_tool},
     error::Result,
-    policy::{Facts, Ground, Ruling, Topic, Verdict},
+    policy::{Decided, DecidedBy, Facts, MatchedRules, Topic},
 };
 
 /// The members of `_meta` that belong to one connection.
@@ -43,7 +43,7 @@ const OWN_META: [&str; 7] = [
 /// What the checks have come to, before anything is counted or asked.
 pub(super) enum Judgement<'a> {
     /// It has the end of a sentence that says that the policy denies it.
-    Denied(Verdict, &'static str),
+    Denied(Decided, &'static str),
     Open(Authorized<'a>),
 }
 
@@ -61,12 +61,12 @@ impl<'a> Judgement<'a> {
 /// A request that the policy allows, or asks about.
 pub(super) struct Authorized<'a> {
     pub resolved: Resolved,
-    pub verdict: Verdict,
+    pub decided: Decided,
     /// As the server is to get them.
     pub params: RawObject<'a>,
     /// The JSON that a condition has as `args`, and that a person approves.
     pub args: Option<String>,
-    pub skill: SkillTerms,
+    pub skill: SkillChecks,
     /// The last version of its caller's rights by which it was not denied.
     pub(super) rights: Mutex<RightsVersion>,
 }
@@ -112,63 +112,63 @@ impl Resolved {
             return Err(call.refusal(Reason::Denied, "the caller's key has been taken away"));
         }
         let mut facts = Facts::of_caller(caller.as_ref());
-        let ruling = self.ruling(call, &self.part, &mut facts);
-        let whatever_the_arguments = ruling.decide(&mut facts);
+        let matched = self.matched_rules(call, &self.part, &mut facts);
+        let whatever_the_arguments = matched.decide(&mut facts);
         if whatever_the_arguments.decision == Decision::Deny {
             return Ok(Judgement::Denied(whatever_the_arguments, ""));
         }
         self.check_withheld(call)?;
-        let mut skill = SkillTerms::default();
+        let mut skill = SkillChecks::default();
         if call.subject == Subject::Resource && call.request.method != method::COMPLETE {
             view::check(&self.part, &self.own)?;
-            skill = skill::terms(call, &self.part, &self.own, &mut facts)?;
+            skill = skill::checks(call, &self.part, &self.own, &mut facts)?;
         }
 
         let (params, args) = self.prepare(call, record).await?;
-        let verdict = match args.as_ref().filter(|_| ruling.reads_args()) {
-            Some(args) => decide_with(call, &self.part, ruling, facts, args).await,
+        let decided = match args.as_ref().filter(|_| matched.reads_args()) {
+            Some(args) => decide_with(call, &self.part, matched, facts, args).await,
             None => whatever_the_arguments,
         };
-        let verdict = match (verdict.decision, &verdict.ground, skill.verdict.take()) {
-            (Decision::Deny, Ground::Rule(_, Some(_)), _) => {
+        let decided = match (decided.decision, &decided.by, skill.decided.take()) {
+            (Decision::Deny, DecidedBy::Rule(_, Some(_)), _) => {
                 return Ok(Judgement::Denied(
-                    verdict,
+                    decided,
                     ", since a rule cannot be checked against these arguments",
                 ));
             }
-            (Decision::Deny, ..) => return Ok(Judgement::Denied(verdict, " with these arguments")),
+            (Decision::Deny, ..) => return Ok(Judgement::Denied(decided, " with these arguments")),
             (decision, _, Some(of_skill)) if of_skill.decision >= decision => of_skill,
-            _ => verdict,
+            _ => decided,
         };
         let rights = Mutex::new(rights);
-        Ok(Judgement::Open(Authorized { resolved: self, verdict, params, args, skill, rights }))
+        Ok(Judgement::Open(Authorized { resolved: self, decided, params, args, skill, rights }))
     }
 
     /// The rules of `part`, which may be newer than its own, for what the request acts on.
-    fn ruling(&self, call: &Call<'_>, part: &Part, facts: &mut Facts) -> Arc<Ruling> {
+    fn matched_rules(&self, call: &Call<'_>, part: &Part, facts: &mut Facts) -> Arc<MatchedRules> {
         let (rules, own) = (&part.rules, &*self.own);
         // A method can do whatever a tool can, so it is judged as a tool of that name.
-        let as_a_tool = || rules.of_name(part.name(), own).or(Decision::Ask, Ground::Usual);
+        let as_a_tool = || rules.of_name(part.name(), own).or(Decision::Ask, DecidedBy::Nothing);
         match &self.found {
-            Found::Tool(tool) if Arc::ptr_eq(rules, &self.part.rules) => tool.ruling.clone(),
-            Found::Tool(tool) => present_ruling(part, tool),
+            Found::Tool(tool) if Arc::ptr_eq(rules, &self.part.rules) => tool.matched.clone(),
+            Found::Tool(tool) => present_rules(part, tool),
             Found::UnlistedTool => as_a_tool().at_least(part.config.floor(own, false)).into(),
             Found::Method => as_a_tool().into(),
             Found::Prompt(prompt) => {
                 let matching = rules.matching(Topic::Prompt, part.name(), own, &prompt.name);
-                rules.ruling(Topic::Prompt, &matching).into()
+                rules.matched_rules(Topic::Prompt, &matching).into()
             }
             // The rules for its skill decide in the default's place.
             Found::Resource if skill::is_for_a_skill(call) => {
                 rules.of_resource(part.name(), own).without_default().into()
             }
-            Found::Resource => part.ruling_of_resource(own, facts).into(),
+            Found::Resource => part.rules_of_resource(own, facts).into(),
             // Whoever has lost the right to a tool can still cancel its task.
             Found::Task => {
                 (call.request.task.filter(|_| call.request.method != method::CANCEL_TASK))
-                    .map(|task| present_ruling(part, &task.tool))
-                    .filter(|ruling| ruling.denies(facts))
-                    .unwrap_or_else(|| Ruling::new(Vec::new(), None).into())
+                    .map(|task| present_rules(part, &task.tool))
+                    .filter(|matched| matched.denies(facts))
+                    .unwrap_or_else(|| MatchedRules::new(Vec::new(), None).into())
             }
         }
     }
@@ -280,27 +280,27 @@ impl Resolved {
 }
 
 /// What the rules of `part` say of a tool that an earlier part has had.
-fn present_ruling(part: &Part, tool: &Target<mcplane_core::types::Tool>) -> Arc<Ruling> {
+fn present_rules(part: &Part, tool: &Target<mcplane_core::types::Tool>) -> Arc<MatchedRules> {
     let (rules, item) = (&part.rules, &tool.definition.item);
     let matching =
         rules.matching_tool(part.name(), &item.name, part.config.new_name(&item.name), &tool.name);
-    ruling_of_tool(rules, &matching, &part.config, item, part.pin.is_some()).into()
+    rules_of_tool(rules, &matching, &part.config, item, part.pin.is_some()).into()
 }
 
 /// A condition that may loop over the arguments or look at files gets a thread.
 async fn decide_with(
     call: &Call<'_>,
     part: &Part,
-    ruling: Arc<Ruling>,
+    matched: Arc<MatchedRules>,
     facts: Facts,
     args: &str,
-) -> Verdict {
+) -> Decided {
     let (server, args) = (call.pipeline.servers.get(part.id), args.to_owned());
-    let is_quick = args.len() <= SMALL && ruling.is_quick();
+    let is_quick = args.len() <= SMALL && matched.is_quick();
     // They have been read before. A number that would be rounded becomes a string, and so compares with no number.
     let decide = move || {
         let args = quote_inexact_numbers(&args);
-        ruling.decide(&mut facts.with_args(&serde_json::from_str(&args).unwrap_or_default()))
+        matched.decide(&mut facts.with_args(&serde_json::from_str(&args).unwrap_or_default()))
     };
     server.check(is_quick, decide).await
 }
@@ -308,14 +308,15 @@ async fn decide_with(
 impl Authorized<'_> {
     /// Why it is sent, unless the user has to say.
     pub fn basis(&self) -> Option<Basis> {
-        (self.verdict.decision == Decision::Allow).then_some(match self.verdict.ground {
-            Ground::Rule(..) | Ground::Otherwise | Ground::NotForCaller(_) | Ground::Entry => {
-                Basis::Policy
-            }
-            Ground::BuiltIn => Basis::Builtin,
-            Ground::Pinned => Basis::Pinned,
-            Ground::HostAsks => Basis::HostAsks,
-            Ground::Usual => Basis::Default,
+        (self.decided.decision == Decision::Allow).then_some(match self.decided.by {
+            DecidedBy::Rule(..)
+            | DecidedBy::Default
+            | DecidedBy::NotForCaller(_)
+            | DecidedBy::Entry => Basis::Policy,
+            DecidedBy::BuiltIn => Basis::Builtin,
+            DecidedBy::Pinned => Basis::Pinned,
+            DecidedBy::HostAsks => Basis::HostAsks,
+            DecidedBy::Nothing => Basis::Default,
         })
     }
 
@@ -337,13 +338,13 @@ impl Authorized<'_> {
             return false;
         }
         let mut facts = Facts::of_caller(caller.as_ref());
-        let ruling = self.resolved.ruling(call, &part, &mut facts);
-        let verdict = match self.args.as_ref().filter(|_| ruling.reads_args()) {
-            Some(args) => Box::pin(decide_with(call, &part, ruling, facts, args)).await,
-            None => ruling.decide(&mut facts),
+        let matched = self.resolved.matched_rules(call, &part, &mut facts);
+        let decided = match self.args.as_ref().filter(|_| matched.reads_args()) {
+            Some(args) => Box::pin(decide_with(call, &part, matched, facts, args)).await,
+            None => matched.decide(&mut facts),
         };
         // A server that has left the configuration finishes its calls, although its rules have left with it.
-        let holds = part.is_gone || verdict.decision != Decision::Deny;
+        let holds = part.is_gone || decided.decision != Decision::Deny;
         if holds {
             *lock(&self.rights) = rights;
         }

@@ -9,7 +9,7 @@ use crate::{
     Decision, HostError, Rule,
     audit::{Audit, Record},
     error::Result,
-    policy::{Ground, Verdict},
+    policy::{Decided, DecidedBy},
 };
 
 /// What would happen to a request. [`Host::explain`](crate::Host::explain) gives one.
@@ -24,26 +24,26 @@ pub struct Explanation {
     pub reason: String,
 }
 
-impl From<Verdict> for Explanation {
-    fn from(Verdict { decision, ground, passed_over }: Verdict) -> Self {
-        let mut reason = match &ground {
-            Ground::Rule(rule, None) => format!("the rule for the {rule}"),
-            Ground::Rule(rule, Some(cause)) => format!(
+impl From<Decided> for Explanation {
+    fn from(Decided { decision, by, passed_over }: Decided) -> Self {
+        let mut reason = match &by {
+            DecidedBy::Rule(rule, None) => format!("the rule for the {rule}"),
+            DecidedBy::Rule(rule, Some(cause)) => format!(
                 "the rule for the {rule}, which counts because its condition cannot be evaluated: {cause}"
             ),
-            Ground::Otherwise => "no rule holds, and this is the policy's default".into(),
-            Ground::Entry => "its server's entry restricts it".into(),
-            Ground::NotForCaller(rule) => format!(
+            DecidedBy::Default => "no rule holds, and this is the policy's default".into(),
+            DecidedBy::Entry => "its server's entry restricts it".into(),
+            DecidedBy::NotForCaller(rule) => format!(
                 "the policy's default. The rule for the {rule} asks only the callers whom some rule gives this right"
             ),
-            Ground::BuiltIn => {
+            DecidedBy::BuiltIn => {
                 "no rule holds, and the tool is builtin and says that it only reads".into()
             }
-            Ground::Pinned => {
+            DecidedBy::Pinned => {
                 "no rule holds, and the tool is pinned and says that it only reads".into()
             }
-            Ground::HostAsks => "no rule holds, so it is left to the host's own prompt".into(),
-            Ground::Usual => "no rule holds, and the policy has no default for it".into(),
+            DecidedBy::HostAsks => "no rule holds, so it is left to the host's own prompt".into(),
+            DecidedBy::Nothing => "no rule holds, and the policy has no default for it".into(),
         };
         if let Some((rule, cause)) = passed_over.filter(|_| decision != Decision::Allow) {
             reason += &format!(". The rule that allows the {rule} cannot be evaluated: {cause}");
@@ -51,7 +51,7 @@ impl From<Verdict> for Explanation {
         Self {
             decision,
             reason,
-            rule: if let Ground::Rule(rule, _) = ground { Some(*rule) } else { None },
+            rule: if let DecidedBy::Rule(rule, _) = by { Some(*rule) } else { None },
         }
     }
 }
@@ -71,9 +71,9 @@ impl Pipeline {
             .judge(call, &mut record)
             .await
         {
-            Ok(Judgement::Denied(verdict, _)) => Explanation::from(verdict),
+            Ok(Judgement::Denied(decided, _)) => Explanation::from(decided),
             Ok(Judgement::Open(authorized)) => {
-                let mut explanation = Explanation::from(authorized.verdict);
+                let mut explanation = Explanation::from(authorized.decided);
                 if authorized.resolved.is_outbound(call) {
                     explanation.reason += ". It is outbound, so the flow rule asks once a private and an untrusted tool have been used";
                 }

@@ -219,9 +219,9 @@ fn embeds_denied_resource(call: &Call<'_>, part: &Part, report: &Report) -> bool
     let has_default = part.rules.lists_allowed(Topic::Resource);
     part.rules.guards_resources()
         && report.embedded.iter().any(|uri| {
-            let ruling = part.ruling_of_resource(uri, &mut facts);
-            let ruling = if has_default { ruling } else { ruling.without_default() };
-            ruling.denies(&mut facts.with_uri(uri))
+            let matched = part.rules_of_resource(uri, &mut facts);
+            let matched = if has_default { matched } else { matched.without_default() };
+            matched.denies(&mut facts.with_uri(uri))
         })
 }
 

@@ -14,7 +14,7 @@ use crate::{
     catalog::{KnownSkill, Objection, Part, SkillRule, Space, UriRouter, folders},
     error::Result,
     pins::Pin,
-    policy::{Facts, Ground, Verdict},
+    policy::{Decided, DecidedBy, Facts},
     scan::scan_definition,
 };
 
@@ -63,22 +63,22 @@ pub(super) fn is_for_a_skill(call: &Call<'_>) -> bool {
 
 /// What the pin and the policy say of a request about a resource that may be of a skill.
 #[derive(Default)]
-pub(super) struct SkillTerms {
+pub(super) struct SkillChecks {
     /// The skill that the request would load.
     pub loads: Option<Arc<Skill>>,
     /// Whether that needs approval.
-    pub verdict: Option<Verdict>,
+    pub decided: Option<Decided>,
     /// The entry that the answer must agree with.
     pub entry: Option<Arc<Skill>>,
 }
 
 /// `uri` is the own one of the server of `part`.
-pub(super) fn terms(
+pub(super) fn checks(
     call: &Call<'_>,
     part: &Part,
     uri: &str,
     facts: &mut Facts,
-) -> Result<SkillTerms> {
+) -> Result<SkillChecks> {
     let (request, around) = (call.request, part.skills_around(uri));
     let is_as_skill = is_for_a_skill(call);
     let skill = request.skill.or(around.first().map(|it| &it.skill));
@@ -121,16 +121,16 @@ pub(super) fn terms(
 
     let loads =
         skill.filter(|it| is_ruled && request.method == method::READ_RESOURCE && it.uri() == uri);
-    let verdict = loads.map(|skill| match decision {
-        Some(decision) => Verdict::new(decision, Ground::Otherwise),
-        None if part.config.is_built_in => Verdict::new(Decision::Allow, Ground::BuiltIn),
+    let decided = loads.map(|skill| match decision {
+        Some(decision) => Decided::new(decision, DecidedBy::Default),
+        None if part.config.is_built_in => Decided::new(Decision::Allow, DecidedBy::BuiltIn),
         None if part.pin.is_some() && skill.files().is_some() => {
-            Verdict::new(Decision::Allow, Ground::Pinned)
+            Decided::new(Decision::Allow, DecidedBy::Pinned)
         }
-        None => Verdict::new(Decision::Ask, Ground::Usual),
+        None => Decided::new(Decision::Ask, DecidedBy::Nothing),
     });
     let entry = request.skill.or(verifier.filter(|_| holds_skills).map(|it| &it.skill));
-    Ok(SkillTerms { loads: loads.cloned(), verdict, entry: entry.cloned() })
+    Ok(SkillChecks { loads: loads.cloned(), decided, entry: entry.cloned() })
 }
 
 /// A rule that speaks of skills also holds for whoever reads their files as ordinary resources.

@@ -98,7 +98,9 @@ impl Limiters {
             || self.0.iter().filter_map(|it| Some((&it.allowance, it.key(caller, server)?)));
         for (count, (allowance, key)) in applying().enumerate() {
             if let Err(milliseconds) = allowance.take(Some(key)) {
-                applying().take(count).for_each(|(it, key)| it.give_back(Some(key)));
+                for (it, key) in applying().take(count) {
+                    it.give_back(Some(key));
+                }
                 return Err(Duration::from_millis(milliseconds));
             }
         }

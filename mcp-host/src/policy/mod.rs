@@ -5,9 +5,9 @@
 mod condition;
 mod flow;
 mod limiter;
+mod matched;
 mod misspelt;
 mod rules;
-mod ruling;
 
 use std::{fmt, path::Path, sync::Arc, time::Duration};
 
@@ -19,9 +19,9 @@ pub(crate) use self::{
     condition::Facts,
     flow::Mark,
     limiter::{Count, Limiters},
+    matched::{Decided, DecidedBy, MatchedRules},
     misspelt::{corrected_uri, seems_meant_for, server_and_name},
     rules::{Rules, WILDCARDS, forbids_uri, server_and_uri},
-    ruling::{Ground, Ruling, Verdict},
 };
 use crate::ConfigError;
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use percent_encoding::percent_decode_str;
 use wildmatch::WildMatch;
 
-use super::{Facts, Mark, Ruling, Topic, misspelt::Corrections};
+use super::{Facts, Mark, MatchedRules, Topic, misspelt::Corrections};
 use crate::{Decision, Policy, Rule, names};
 
 pub(crate) const WILDCARDS: [char; 2] = ['*', '?'];
@@ -110,7 +110,7 @@ impl Policy {
             .rules
             .iter()
             .filter(|rule| rule.1.topic == Topic::Tool && applies(rule, server, tool, shown));
-        Ruling::new(applying.cloned().collect(), self.otherwise)
+        MatchedRules::new(applying.cloned().collect(), self.otherwise)
             .decide(&mut Facts::default())
             .by_policy()
     }
@@ -223,12 +223,12 @@ impl Rules {
     }
 
     /// What the rules at the places `matching` say.
-    pub fn ruling(&self, topic: Topic, matching: &[usize]) -> Ruling {
+    pub fn matched_rules(&self, topic: Topic, matching: &[usize]) -> MatchedRules {
         let rules = matching.iter().map(|at| self.policy.rules[*at].clone()).collect();
         // Nobody wants to be asked about each read only because they are asked about each call.
         let has_default =
             topic == Topic::Tool || self.denies_by_default() || self.lists_allowed(topic);
-        Ruling::new(rules, self.policy.otherwise.filter(|_| has_default))
+        MatchedRules::new(rules, self.policy.otherwise.filter(|_| has_default))
     }
 
     /// The marks of a tool. A prompt, a resource or a method counts as a tool of that name, and is not `shown`.
@@ -246,9 +246,9 @@ impl Rules {
         Mark::ALL.into_iter().filter(has).collect()
     }
 
-    /// The ruling for a method or a skill, which count as a tool called `name`.
-    pub fn of_name(&self, server: &str, name: &str) -> Ruling {
-        self.ruling(
+    /// The rules for a method or a skill, which count as a tool called `name`.
+    pub fn of_name(&self, server: &str, name: &str) -> MatchedRules {
+        self.matched_rules(
             Topic::Tool,
             &self.matching(Topic::Tool, server, name, &names::plain(server, name)),
         )
@@ -269,8 +269,8 @@ impl Rules {
         self.for_resources.iter().copied().filter(applies).collect()
     }
 
-    pub fn of_resource(&self, server: &str, uri: &str) -> Ruling {
-        self.ruling(Topic::Resource, &self.matching_uri(server, uri))
+    pub fn of_resource(&self, server: &str, uri: &str) -> MatchedRules {
+        self.matched_rules(Topic::Resource, &self.matching_uri(server, uri))
     }
 
     /// Whether callers may differ in what they are listed.

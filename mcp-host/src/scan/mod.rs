@@ -325,10 +325,9 @@ pub fn scan_result(result: &CallToolResult) -> Vec<Finding> {
             other => scan.value(&place, &json!(other)),
         }
     }
-    result
-        .structured_content
-        .iter()
-        .for_each(|value| scan.value(&|| "structuredContent".into(), value));
+    if let Some(value) = &result.structured_content {
+        scan.value(&|| "structuredContent".into(), value);
+    }
     scan.findings
 }
 

@@ -41,7 +41,9 @@ impl Table {
         self.families = vec![Arc::default(); self.servers.len()];
         for members in &groups {
             let family = Arc::new(Mutex::new(members.clone()));
-            members.iter().for_each(|id| self.families[id.0] = family.clone());
+            for id in members.iter() {
+                self.families[id.0] = family.clone();
+            }
         }
         groups
     }

@@ -83,7 +83,9 @@ impl Servers {
         *held = read(&held)?;
         for (_, server) in self.configured() {
             if server.take_pin(&held, self.pinning.is_needed) {
-                server.hosts().iter().for_each(|(host, id)| host.judge(*id));
+                for (host, id) in server.hosts().iter() {
+                    host.judge(*id);
+                }
             }
         }
         Ok(())

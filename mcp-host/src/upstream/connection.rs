@@ -269,7 +269,11 @@ impl Connection {
         loop {
             doubt.notified().await;
             let heard = self.heard.load(Relaxed);
-            match limit.into_iter().fold(self.probe(), Call::timeout).await {
+            let probe = match limit {
+                Some(limit) => self.probe().timeout(limit),
+                None => self.probe(),
+            };
+            match probe.await {
                 Err(ClientError::Timeout(time)) if self.heard.load(Relaxed) == heard => {
                     return Err(ClientError::Protocol(format!(
                         "the server has frozen: it did not answer a probe within {time:?}, so it is restarted"

@@ -15,7 +15,7 @@ use mcplane_runtime::task::lock;
 use tokio::time::{sleep, timeout};
 
 use super::{
-    Connection, ListKind, Lists, Offer, State, Status, Upstream,
+    Connection, ListKind, Lists, Offer, Status, Upstream, UpstreamState,
     supervisor::{Backoff, Publish},
 };
 
@@ -249,8 +249,10 @@ impl<'a> Lister<'a> {
             } else if !first.is_listed {
                 return;
             }
-            first.state =
-                State { offer: Some(lock(&self.offer).clone()), ..State::new(Status::Ready) };
+            first.state = UpstreamState {
+                offer: Some(lock(&self.offer).clone()),
+                ..UpstreamState::new(Status::Ready)
+            };
         }
         (self.publish)().await;
     }

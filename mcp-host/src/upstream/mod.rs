@@ -88,7 +88,7 @@ pub(crate) struct Shared {
 
 /// A server as the catalog is to show it.
 #[derive(Clone)]
-pub(crate) struct State {
+pub(crate) struct UpstreamState {
     pub status: Status,
     pub error: Option<Arc<HostError>>,
     /// What it offered last. That stays while it restarts.
@@ -96,7 +96,7 @@ pub(crate) struct State {
     pub hindrance: Option<Hindrance>,
 }
 
-impl State {
+impl UpstreamState {
     fn new(status: Status) -> Self {
         Self { status, error: None, offer: None, hindrance: None }
     }
@@ -134,7 +134,7 @@ impl Hindrance {
 
 /// The first connection, and what it has shown. They change under one lock.
 struct First {
-    state: State,
+    state: UpstreamState,
     connection: Option<Arc<Connection>>,
     /// Whether `state` is that of this connection.
     is_listed: bool,
@@ -184,7 +184,7 @@ impl Upstream {
         let warnings = Warnings::default();
         warnings.send_to(Arc::new(config.warner(&shared.exit)));
         let first = First {
-            state: State::new(Status::Starting),
+            state: UpstreamState::new(Status::Starting),
             connection: None,
             is_listed: false,
             is_released: Latch::default(),
@@ -212,7 +212,7 @@ impl Upstream {
         }
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> UpstreamState {
         lock(&self.first).state.clone()
     }
 
@@ -353,7 +353,7 @@ impl Upstream {
     /// Has a pinned server of a lazy host begin as idle. It comes before [`keep`](Self::keep).
     pub fn begin_idle(&self) {
         if self.is_lazy() {
-            lock(&self.first).state = State::new(Status::Idle);
+            lock(&self.first).state = UpstreamState::new(Status::Idle);
             self.readiness.send_modify(|now| now.has_started = true);
         }
     }

@@ -298,7 +298,9 @@ impl People {
 
     pub(super) fn retire_all_of(&self, upstream: &Upstream) {
         let mut slots = lock(&self.slots);
-        slots.extract_if(|key, _| key.0 == upstream.retirement).for_each(|(_, slot)| slot.retire());
+        for (_, slot) in slots.extract_if(|key, _| key.0 == upstream.retirement) {
+            slot.retire();
+        }
     }
 }
 

@@ -13,7 +13,7 @@ use mcplane_runtime::{
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Connection, State, Status, Upstream, launch::Person, lister::Lister};
+use super::{Connection, Status, Upstream, UpstreamState, launch::Person, lister::Lister};
 use crate::{HostError, error::Result};
 
 const PAUSES: Range<Duration> = Duration::from_millis(100)..Duration::from_secs(60);
@@ -22,7 +22,7 @@ const STEADY: Duration = Duration::from_secs(10);
 /// How long a new connection waits for the last to end, since the two may not be able to run at once.
 const HANDOVER: Duration = Duration::from_secs(1);
 
-/// Brings the catalog up to date with the server's [`State`].
+/// Brings the catalog up to date with the server's [`UpstreamState`].
 pub(super) type Publish<'a> = &'a (dyn Fn() -> BoxFuture<'static, ()> + Sync);
 
 /// The pauses between attempts at something that keeps failing. Each is twice as long as the last.
@@ -99,7 +99,7 @@ impl Upstream {
                 idleness.resume();
             }
             let _ = hindrances.wait_for(Option::is_none).await;
-            lock(&self.first).state = State::new(Status::Starting);
+            lock(&self.first).state = UpstreamState::new(Status::Starting);
             self.readiness.send_modify(|now| now.has_started = false);
             if let Some(idleness) = &self.idleness {
                 idleness.pause();

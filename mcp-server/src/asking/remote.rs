@@ -27,7 +27,7 @@ use crate::{
     error::PublicError,
     random,
     replica::{Mailbox, Message, Piece, Replica, ResumeCall},
-    request::{Incoming, Terms},
+    request::{Incoming, Protocol},
     response::Outcome,
 };
 
@@ -234,8 +234,8 @@ async fn run(
         params: json!({ "_meta": { meta::PROGRESS_TOKEN: token } }).to_string().into(),
         http: None,
     };
-    let terms = Terms { log_level: call.log_level, ..first.terms.clone() };
-    let request = Request::new(incoming, terms, peer.clone());
+    let protocol = Protocol { log_level: call.log_level, ..first.protocol.clone() };
+    let request = Request::new(incoming, protocol, peer.clone());
     tokio::select! {
         biased;
         outcome = run.go_on(Some(Audience::LaterRequest(request.clone()))) => outcome,

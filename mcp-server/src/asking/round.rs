@@ -1,4 +1,13 @@
 //! What a handler's context shares with whatever runs the handler.
+//!
+//! A round's handler is *wanted* while someone waits for its result. If its caller goes after a yes, it is *abandoned*, and
+//! runs on but cannot ask. At last it has *ended*, and a context that has outlived it cannot ask either. These invariants
+//! hold beside [those of the module](super):
+//!
+//! - A round stops at a question only while nothing is [`Busy`], so it never stops with a claim or a step half recorded.
+//! - What belongs to the call is in the [`Memory`] of the outermost round. What belongs to one handler is in its own
+//!   [`RoundState`].
+//! - Whoever changes the open questions wakes the handler's driver, because they may be on another task or thread.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -37,7 +46,7 @@ pub(crate) struct Round {
     call: OnceLock<String>,
     claimed: OnceCell<()>,
     memory: Mutex<Memory>,
-    state: Mutex<State>,
+    state: Mutex<RoundState>,
 }
 
 /// Follows a call that goes on after its response.
@@ -98,7 +107,7 @@ enum Phase {
 
 /// Where one handler stands.
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct RoundState {
     pub questions: OpenQuestions,
     /// Whether a step is being polled right now.
     pub in_step: bool,
@@ -128,7 +137,7 @@ impl Memory {
     }
 }
 
-impl State {
+impl RoundState {
     fn wake_driver(&self) {
         if let Some(driver) = &self.driver {
             driver.wake_by_ref();
@@ -268,7 +277,7 @@ impl Round {
         self.state().answered_by.as_ref()?.caller().cloned()
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, RoundState> {
         lock(&self.state)
     }
 
@@ -468,7 +477,7 @@ impl Round {
     }
 
     fn begin_act(&self) -> Act {
-        self.shared().acts.begin(self.request.call.terms.connection)
+        self.shared().acts.begin(self.request.call.protocol.connection)
     }
 
     /// Keeps the server from ending until the handler next stops, if the call may be acting.

@@ -132,6 +132,9 @@ impl Trust {
             .with_issuer(&self.issuer)
             .with_scopes(scopes)
             .with_claims(claims);
-        Ok(expiry.into_iter().fold(caller, Caller::with_expiry))
+        Ok(match expiry {
+            Some(expiry) => caller.with_expiry(expiry),
+            None => caller,
+        })
     }
 }

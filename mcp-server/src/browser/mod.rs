@@ -46,8 +46,10 @@ pub(crate) struct Browser {
 
 /// The browser of `server`, if the user behind `request` can be asked in it.
 pub(crate) fn of<'a>(server: &'a Server, request: &Request) -> Option<&'a Browser> {
-    let is_local =
-        matches!(request.call.terms.connection, Some(ConnectionId::Stdio | ConnectionId::Local(_)));
+    let is_local = matches!(
+        request.call.protocol.connection,
+        Some(ConnectionId::Stdio | ConnectionId::Local(_))
+    );
     server.shared().browser.as_ref().filter(|_| is_local)
 }
 
@@ -105,7 +107,7 @@ impl Browser {
              cannot be asked in a browser, because {cause}"
         ));
         asking.failed(&message).ok_or_else(|| {
-            if request.call.terms.holds_all_rounds {
+            if request.call.protocol.holds_all_rounds {
                 return Error::tool(message);
             }
             RpcError::missing_capability(message, &ClientCapabilities::new().with_forms()).into()

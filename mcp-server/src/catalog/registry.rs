@@ -237,7 +237,9 @@ impl Registry {
                 self.extensions.push(extension);
             }
         }
-        kinds.iter().for_each(|kind| self.offered.add(*kind));
+        for kind in kinds.iter() {
+            self.offered.add(*kind);
+        }
         Ok(Vec::from_iter(kinds.into_iter().map(Kind::change).collect::<HashSet<_>>()))
     }
 

@@ -425,7 +425,7 @@ impl<Stage> Context<Stage> {
     /// ```
     pub async fn log(&self, level: LogLevel, data: impl Into<Value>) {
         self.send(|call| {
-            let is_wanted = level >= call.terms.log_level?;
+            let is_wanted = level >= call.protocol.log_level?;
             is_wanted.then(|| encode::notification(method::LOG, &LogMessage::new(level, data)))
         })
         .await;
@@ -454,7 +454,7 @@ impl<Stage> Context<Stage> {
     /// nothing.
     #[cfg(feature = "http")]
     pub async fn release_connection(&self) {
-        if self.request().is_http() && self.request().call.terms.can_hang_up {
+        if self.request().is_http() && self.request().call.protocol.can_hang_up {
             self.send(|_| Some(HANG_UP.into())).await;
         }
     }

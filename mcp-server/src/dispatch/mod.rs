@@ -154,7 +154,7 @@ fn check_mirrors(_: &Definition, _: &Round) -> Result<()> {
 /// Checks the headers that repeat a tool's arguments, on which a proxy may have acted.
 #[cfg(feature = "http")]
 fn check_mirrors(definition: &Definition, round: &Round) -> Result<()> {
-    if !round.request.call.terms.has_mirrors || !round.request.is_http() {
+    if !round.request.call.protocol.has_mirrors || !round.request.is_http() {
         return Ok(());
     }
     let mirrors = definition.mirrors()?;

@@ -24,7 +24,7 @@ use crate::{
     Caller, Error, Request, Result, Server,
     asking::{Sequel, Suspension, Turn},
     request::InitializeText,
-    request::{Incoming, Terms},
+    request::{Incoming, Protocol},
     response::Outcome,
     subscribers::Watcher,
 };
@@ -81,10 +81,9 @@ impl Handshake {
         let (watcher, offered) =
             (Watcher::new(server.shared().subscribers.clone()), server.offered());
         let lists = [Change::Tools, Change::Prompts, Change::Resources];
-        lists
-            .into_iter()
-            .filter(|list| offered.covers(list))
-            .for_each(|list| watcher.watch(list, None));
+        for list in lists.into_iter().filter(|list| offered.covers(list)) {
+            watcher.watch(list, None);
+        }
         let client_name = json::member(&handshake, "clientInfo")
             .and_then(|info| json::string(json::member(info, "name")?));
         Self {
@@ -117,9 +116,9 @@ impl Handshake {
         })
     }
 
-    pub fn terms(&self) -> Terms {
+    pub fn protocol(&self) -> Protocol {
         let log_level = (!self.is_stateless).then(|| *lock(&self.log_level));
-        Terms {
+        Protocol {
             revision: self.revision,
             log_level,
             handshake: Some(self.handshake.clone()),

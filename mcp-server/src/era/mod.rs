@@ -160,11 +160,11 @@ pub(crate) fn notify(
     session: Option<&legacy::Handshake>,
     peer: Peer,
 ) -> Option<BoxFuture<'static, ()>> {
-    let terms = match session {
-        Some(session) if !modern::is_modern(server, &incoming, None) => session.terms(),
+    let protocol = match session {
+        Some(session) if !modern::is_modern(server, &incoming, None) => session.protocol(),
         _ => modern::notification_terms(server, &incoming)?,
     };
-    let (server, mut request) = (server.clone(), Request::new(incoming, terms, peer));
+    let (server, mut request) = (server.clone(), Request::new(incoming, protocol, peer));
     request.insert(Notified);
     Some(Box::pin(async move {
         if let Err(error) = pass(&server, &request, None).await {
@@ -197,7 +197,7 @@ fn respond(server: &Server, request: &Request, outcome: Result<Outcome>) -> Answ
     let response = match outcome {
         Ok(Outcome::Tool { mut result, wraps }) => {
             wire::tool_result(&mut result, revision, wraps);
-            if request.call.terms.needs_structured_content && !result.failed() {
+            if request.call.protocol.needs_structured_content && !result.failed() {
                 result.structured_content.get_or_insert_with(|| serde_json::json!({}));
             }
             stamp.tool_result(id, revision, result)

@@ -17,7 +17,7 @@ use super::Answer;
 use crate::{
     Error, Request, Result, Server,
     asking::{self, Handle, Journal, PausedCalls, Replay, Resume, Sequel, Suspension, Turn},
-    request::{Incoming, Terms},
+    request::{Incoming, Protocol},
     response::Outcome,
     seal::Sealed,
     subscribers::Watcher,
@@ -45,8 +45,8 @@ pub(crate) fn version(incoming: &Incoming) -> Result<std::borrow::Cow<'_, str>, 
     Ok(version)
 }
 
-/// Settles the terms of a request, or refuses it.
-pub(crate) fn terms(server: &Server, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
+/// Finds the protocol of a request, or refuses it.
+pub(crate) fn protocol(server: &Server, incoming: &Incoming) -> Result<Protocol, Box<RpcError>> {
     let version = version(incoming)?;
     let revision = match Revision::parse(&version).filter(|r| server.shared().revisions.contains(r))
     {
@@ -59,11 +59,11 @@ pub(crate) fn terms(server: &Server, incoming: &Incoming) -> Result<Terms, Box<R
     }
     let log_level = incoming.params.field(Field::LogLevel).map(serde_json::from_str).transpose();
     let log_level = log_level.map_err(|_| missing(meta::LOG_LEVEL, "if at all, as a log level"))?;
-    Ok(Terms { log_level, ..plain_terms(revision) })
+    Ok(Protocol { log_level, ..plain_terms(revision) })
 }
 
-fn plain_terms(revision: Revision) -> Terms {
-    Terms {
+fn plain_terms(revision: Revision) -> Protocol {
+    Protocol {
         revision,
         log_level: None,
         handshake: None,
@@ -76,10 +76,10 @@ fn plain_terms(revision: Revision) -> Terms {
     }
 }
 
-/// The terms of a notification outside a session, which need not have a request's `_meta`.
-pub(super) fn notification_terms(server: &Server, incoming: &Incoming) -> Option<Terms> {
+/// The protocol of a notification outside a session, which need not have a request's `_meta`.
+pub(super) fn notification_terms(server: &Server, incoming: &Incoming) -> Option<Protocol> {
     let newest = server.shared().revisions.last().filter(|it| it.era() == Era::Modern)?;
-    Some(terms(server, incoming).unwrap_or_else(|_| plain_terms(*newest)))
+    Some(protocol(server, incoming).unwrap_or_else(|_| plain_terms(*newest)))
 }
 
 /// Answers any request but `subscriptions/listen`.
@@ -182,9 +182,11 @@ async fn suspend(server: &Server, request: &Request, mut asking: Suspension) -> 
     // A handle must expire no later than its handler, whose time begins below.
     let mut expiry = deadline(server);
     let state = match sequel {
-        Sequel::Resume(paused) => {
-            Some(Sealed::Handle(PausedCalls::keep(paused, rounds, request.call.terms.connection)))
-        }
+        Sequel::Resume(paused) => Some(Sealed::Handle(PausedCalls::keep(
+            paused,
+            rounds,
+            request.call.protocol.connection,
+        ))),
         // A handler that asks by hand and keeps nothing needs no state.
         Sequel::Replay(replay) if replay.journal.is_blank() && !questions.is_empty() => None,
         Sequel::Replay(mut replay) => {
@@ -213,7 +215,9 @@ pub(crate) async fn listen(server: &Server, request: &Request, closing: impl Fut
     };
     let (id, outbox) = (request.id(), request.call.peer.outbox());
     let watcher = Watcher::new(server.shared().subscribers.clone());
-    granted.iter().for_each(|change| watcher.watch(change.clone(), Some(request)));
+    for change in granted.iter() {
+        watcher.watch(change.clone(), Some(request));
+    }
     let granted = ListenParams::new(SubscriptionFilter::from_iter(granted));
     outbox.push(encode::notification(
         method::ACKNOWLEDGED,

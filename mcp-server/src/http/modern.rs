@@ -25,7 +25,7 @@ use crate::{
     Request,
     era::{self, Answer, modern},
     headers::check,
-    request::{Head, Incoming, Terms},
+    request::{Head, Incoming, Protocol},
 };
 
 static VERSION: HeaderName = HeaderName::from_static(header::VERSION);
@@ -51,19 +51,19 @@ fn status_of(error: &RpcError) -> Option<StatusCode> {
     }
 }
 
-fn terms(post: &Post, incoming: &Incoming) -> Result<Terms, Box<RpcError>> {
+fn protocol(post: &Post, incoming: &Incoming) -> Result<Protocol, Box<RpcError>> {
     let (headers, version) = (&post.parts.headers, modern::version(incoming)?);
     check(headers, &VERSION, Some(&|text| text == version))?;
     check(headers, &METHOD, Some(&|text| text == incoming.method))?;
-    let terms = modern::terms(&post.server, incoming)?;
+    let protocol = modern::protocol(&post.server, incoming)?;
     if let Some(target) = incoming.target() {
         check(headers, &NAME, Some(&|text| text == target))?;
     }
-    Ok(terms)
+    Ok(protocol)
 }
 
 pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Response, Refusal> {
-    let terms = terms(&post, &incoming).map_err(|error| {
+    let protocol = protocol(&post, &incoming).map_err(|error| {
         let status = status_of(&error).unwrap_or(StatusCode::BAD_REQUEST);
         Refusal::error(status, Some(incoming.id.clone()), error)
     })?;
@@ -76,7 +76,7 @@ pub(super) async fn request(post: Post, mut incoming: Incoming) -> Result<Respon
     if !accepts.events {
         peer.outbox().close();
     }
-    let request = Request::new(incoming, terms, peer.clone());
+    let request = Request::new(incoming, protocol, peer.clone());
     let (id, owner, call) = (request.id().clone(), server.clone(), request.call.clone());
     let listens = request.method() == method::LISTEN;
     let is_replaceable =
@@ -163,7 +163,9 @@ impl EventSource for Events {
         }
         outbox.poll_take(cx).map(|outgoing| {
             let mut events = Vec::new();
-            outgoing?.messages().for_each(|message| write_event(&mut events, None, message));
+            for message in outgoing?.messages() {
+                write_event(&mut events, None, message);
+            }
             Some(events.into())
         })
     }

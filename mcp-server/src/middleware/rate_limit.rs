@@ -92,7 +92,7 @@ impl RateLimit {
     /// Whether a round goes on with a call that has been counted. `life` is that of sealed state.
     fn is_free(&self, request: &Request, life: Duration) -> bool {
         let Some(resumed) = request.resumed() else { return false };
-        if request.call.terms.holds_all_rounds {
+        if request.call.protocol.holds_all_rounds {
             return true;
         }
         // A prompt's round reads each of its resources.

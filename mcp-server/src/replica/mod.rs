@@ -1,4 +1,13 @@
 //! One of several servers that share a store and a bus: telling the others, and listening to them.
+//!
+//! A replica is *live* while it is subscribed to the bus. When a subscription breaks, it tries again until it is live. The
+//! bus may lose any message, so these invariants hold:
+//!
+//! - No call waits for the bus in order to announce a change. Changes are queued, and sent again until the bus takes them.
+//! - A loss is made up for. A replica that has missed messages tells its subscribers to refresh, and one whose queue has
+//!   overflowed has all the others do so.
+//! - A reply goes only to the [`Mailbox`] with its ticket, and is dropped if that has gone. Every wait for one has a limit.
+//! - A replica ignores its own messages.
 
 mod message;
 

@@ -107,7 +107,7 @@ impl Json {
         }
         wire::raw_result(&mut result, method, revision, self.wraps);
         if method == method::CALL_TOOL
-            && request.call.terms.needs_structured_content
+            && request.call.protocol.needs_structured_content
             && result.get("structuredContent").is_none()
             && result.get("isError") != Some("true")
         {

@@ -141,7 +141,9 @@ impl Router {
                 offer.prefix(&prefix);
             }
         }
-        routes.0.sources.iter_mut().for_each(|source| source.prefix.insert_str(0, &prefix));
+        for source in routes.0.sources.iter_mut() {
+            source.prefix.insert_str(0, &prefix);
+        }
         self.merge(routes)
     }
 

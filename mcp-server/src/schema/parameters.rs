@@ -177,7 +177,9 @@ fn schema(
         ("type".into(), "object".into()),
         ("properties".into(), properties.into()),
     ]);
-    all.extend((!required.is_empty()).then(|| ("required".into(), required.into())));
+    if !required.is_empty() {
+        all.insert("required".into(), required.into());
+    }
     all.into()
 }
 

@@ -1,4 +1,10 @@
 //! The tasks that run in this process: counting, waking and stopping them.
+//!
+//! A task first takes a [`Place`], and then a [`Registration`], which it holds until it ends here. These invariants hold:
+//!
+//! - A task has at most one registration in a process. Between processes, its lease in the store decides.
+//! - The [`Handover`] of a process only moves forward, from not at all, to before the next step, to now.
+//! - Shutdown waits for the receivers that registrations hold, so it ends exactly when the last task has.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -71,13 +77,17 @@ impl Runners {
     pub async fn stop(&self) {
         self.handover.send_replace(Handover::Now);
         self.stopping.send_replace(true);
-        lock(&self.bells).values().for_each(|bell| bell.notify_one());
+        for bell in lock(&self.bells).values() {
+            bell.notify_one();
+        }
         self.ended().await;
     }
 
     /// Tells a task's runner, if it is here, that its record has changed.
     pub fn wake(&self, id: &str) {
-        lock(&self.bells).get(id).inspect(|bell| bell.notify_one());
+        if let Some(bell) = lock(&self.bells).get(id) {
+            bell.notify_one();
+        }
     }
 
     pub(super) fn runs(&self, id: &str) -> bool {

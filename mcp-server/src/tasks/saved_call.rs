@@ -12,7 +12,7 @@ use super::{lease::Lease, record};
 use crate::{
     Error, Request, Result,
     caller::SavedCaller,
-    request::{ConnectionId, Incoming, Terms},
+    request::{ConnectionId, Incoming, Protocol},
 };
 
 const FORMAT: u32 = 1;
@@ -42,14 +42,14 @@ fn key(id: &str) -> String {
 
 impl SavedCall {
     pub async fn save(lease: &Lease, request: &Request) -> Result<()> {
-        let terms = &request.call.terms;
+        let protocol = &request.call.protocol;
         let call = Self {
             format: FORMAT,
-            revision: terms.revision.to_string(),
+            revision: protocol.revision.to_string(),
             params: request.params().to_owned(),
-            handshake: terms.handshake.as_ref().map(|it| it.text.to_string()),
+            handshake: protocol.handshake.as_ref().map(|it| it.text.to_string()),
             caller: request.caller().map(SavedCaller::of),
-            is_stdio: terms.connection == Some(ConnectionId::Stdio),
+            is_stdio: protocol.connection == Some(ConnectionId::Stdio),
             http: SavedHead::of(request),
         };
         let (key, bytes) = (key(&lease.id), json::text(&call).into_bytes());
@@ -67,7 +67,7 @@ impl SavedCall {
 
     fn into_request(self, id: &str) -> Result<Request> {
         let unknown = || Error::internal("a task's call has an unknown revision");
-        let terms = Terms {
+        let protocol = Protocol {
             revision: Revision::parse(&self.revision).ok_or_else(unknown)?,
             log_level: None,
             handshake: self.handshake.map(crate::request::InitializeText::new),
@@ -92,7 +92,7 @@ impl SavedCall {
         };
         let peer = Peer::new(0, Arc::<Pending>::default());
         peer.outbox().close();
-        let mut request = Request::new(incoming, terms, peer);
+        let mut request = Request::new(incoming, protocol, peer);
         if let Some(caller) = self.caller {
             request.insert(caller.into_caller());
         }

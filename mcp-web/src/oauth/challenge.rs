@@ -30,10 +30,9 @@ impl Challenge {
     /// Reads all the challenges of a response.
     pub fn of(headers: &HeaderMap) -> Self {
         let mut challenge = Self::default();
-        headers
-            .get_all(WWW_AUTHENTICATE)
-            .iter()
-            .for_each(|it| challenge.read(&String::from_utf8_lossy(it.as_bytes())));
+        for it in headers.get_all(WWW_AUTHENTICATE).iter() {
+            challenge.read(&String::from_utf8_lossy(it.as_bytes()));
+        }
         challenge
     }
 

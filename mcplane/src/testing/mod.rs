@@ -111,9 +111,10 @@ async fn run(server: impl Fn() -> ServerBuilder, test: impl AsyncFn(Client, User
     for era in [Era::Modern, Era::Legacy] {
         let _running = Running(era);
         let (server, user) = (server().build().expect("the server builds"), User::default());
-        let client = match resends {
-            true => open(resend::proxy(&server, user.clone()), era.into(), &user).await,
-            false => open(in_memory(&server), era.into(), &user).await,
+        let client = if resends {
+            open(resend::proxy(&server, user.clone()), era.into(), &user).await
+        } else {
+            open(in_memory(&server), era.into(), &user).await
         };
         test(client, user.clone()).await;
         let script = lock(&user.0);

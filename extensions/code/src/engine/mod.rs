@@ -26,14 +26,14 @@ pub(crate) struct Limits {
     pub output_bytes: usize,
 }
 
+const CPU_TIME: Duration = Duration::from_secs(10);
+const MEMORY: usize = 128 << 20;
+const CALLS: usize = 1000;
+const OUTPUT: usize = 1 << 20;
+
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            cpu_time: Duration::from_secs(10),
-            memory_bytes: 128 << 20,
-            calls: 1000,
-            output_bytes: 1 << 20,
-        }
+        Self { cpu_time: CPU_TIME, memory_bytes: MEMORY, calls: CALLS, output_bytes: OUTPUT }
     }
 }
 

@@ -194,7 +194,9 @@ impl Payload {
                 let mut form = multipart::Form::new().percent_encode_noop();
                 for Part { name, bytes, filename, media_type } in parts {
                     let mut part = multipart::Part::bytes(bytes.clone());
-                    part = filename.iter().fold(part, |part, it| part.file_name(quoted(it)));
+                    if let Some(name) = &filename {
+                        part = part.file_name(quoted(name));
+                    }
                     part = media_type.iter().try_fold(part, |part, it| part.mime_str(it))?;
                     form = form.part(quoted(name), part);
                 }

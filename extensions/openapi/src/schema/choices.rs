@@ -199,7 +199,9 @@ impl<'a> Schemas<'a> {
                 converted.push(self.convert_variant(&[branch], variant, depth + 1)?);
             }
             let is_exclusive = *is_one_of && !is_nullable && exclude_each_other(&converted);
-            converted.extend(is_nullable.then(|| json!({ "type": "null" })));
+            if is_nullable {
+                converted.push(json!({ "type": "null" }));
+            }
             add_rule(out, if is_exclusive { "oneOf" } else { "anyOf" }, converted.into());
         }
         Ok(())

@@ -98,7 +98,9 @@ impl Schemas<'_> {
             layout.place(&mut definition, 1, &self.definitions);
             definitions.insert(layout.names[&number].clone(), definition.into());
         }
-        schema.extend((!definitions.is_empty()).then(|| ("$defs".into(), definitions.into())));
+        if !definitions.is_empty() {
+            schema.insert("$defs".into(), definitions.into());
+        }
         self.work += serde_json::to_string(schema).map_or(0, |text| text.len());
         Ok(())
     }

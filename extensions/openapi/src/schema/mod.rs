@@ -207,7 +207,9 @@ impl<'a> Schemas<'a> {
             || stated == "null"
             || stated.as_array().is_some_and(|types| types.contains(&"null".into()));
         let (mut out, mut types) = (JsonObject::new(), merged.types());
-        types.extend((is_nullable && (!types.is_empty() || stated == "null")).then_some("null"));
+        if is_nullable && (!types.is_empty() || stated == "null") {
+            types.push("null");
+        }
         match types[..] {
             [] => None,
             [one] => out.insert("type".into(), one.into()),
@@ -221,7 +223,9 @@ impl<'a> Schemas<'a> {
             && let mut children = self.children(&merged, depth)?
             && !children.is_empty()
         {
-            children.extend(is_nullable.then(|| json!({ "type": "null" })));
+            if is_nullable {
+                children.push(json!({ "type": "null" }));
+            }
             out.insert("anyOf".into(), children.into());
             return Ok(out);
         }
@@ -299,10 +303,16 @@ impl<'a> Schemas<'a> {
             if !schemas.is_empty() || merged.get("properties").is_object() {
                 properties.insert(name.into(), self.convert(&schemas, depth + 1)?);
             }
-            required.extend(is_required.then_some(name));
+            if is_required {
+                required.push(name);
+            }
         }
-        out.extend((!properties.is_empty()).then(|| ("properties".into(), properties.into())));
-        out.extend((!required.is_empty()).then(|| ("required".into(), required.into())));
+        if !properties.is_empty() {
+            out.insert("properties".into(), properties.into());
+        }
+        if !required.is_empty() {
+            out.insert("required".into(), required.into());
+        }
 
         let (mut patterns, mut knows_all_names) = (JsonObject::new(), true);
         for (pattern, schema) in merged.all("patternProperties").flat_map(members) {
@@ -313,7 +323,9 @@ impl<'a> Schemas<'a> {
                 None => knows_all_names = false,
             }
         }
-        out.extend((!patterns.is_empty()).then(|| ("patternProperties".into(), patterns.into())));
+        if !patterns.is_empty() {
+            out.insert("patternProperties".into(), patterns.into());
+        }
         let mut others = merged.get("additionalProperties");
         if others.is_null()
             && let Some(unevaluated) = merged.all("unevaluatedProperties").next_back()

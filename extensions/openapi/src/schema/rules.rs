@@ -115,8 +115,9 @@ impl<'a> Schemas<'a> {
             } else if values.len() == 1 && merged.all("const").next().is_some() {
                 out.insert("const".into(), values.remove(0));
             } else {
-                values
-                    .extend((is_nullable && !values.contains(&Value::Null)).then_some(Value::Null));
+                if is_nullable && !values.contains(&Value::Null) {
+                    values.push(Value::Null);
+                }
                 out.insert("enum".into(), values.into());
             }
         }

@@ -120,7 +120,9 @@ async fn examine(chosen: &ChosenServer, check: &Check) -> Result<Report> {
     });
     let secrets = chosen.server.secrets();
     for text in texts.chain(&mut skills) {
-        secrets.iter().for_each(|secret| *text = text.replace(secret, "[redacted]"));
+        for secret in secrets.iter() {
+            *text = text.replace(secret, "[redacted]");
+        }
     }
     Ok(Report { revisions: revisions(chosen, found).await, skills, problems })
 }

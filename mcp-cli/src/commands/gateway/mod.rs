@@ -12,7 +12,7 @@ use std::{path::Path, time::Duration};
 use mcplane::{
     Caller, Server,
     auth::{Auth, Introspection, Jwt},
-    host::{Config, Host, HostBuilder, Policy},
+    host::{Config, Host, Policy},
     middleware::Trace,
 };
 use mcplane_host::{Pool, Workplace};
@@ -63,7 +63,10 @@ fn adjusted(config: Config, gateway: &Gateway) -> Config {
         config.servers = config.servers.into_iter().map(|it| it.secret_file(&file)).collect();
     }
     let token = std::env::var(TOKEN).ok().filter(|_| gateway.http.is_some());
-    token.into_iter().fold(config, |config, token| config.api_key(token, Caller::new(TOKEN)))
+    match token {
+        Some(token) => config.api_key(token, Caller::new(TOKEN)),
+        None => config,
+    }
 }
 
 /// `session` is present in a daemon.
@@ -83,7 +86,10 @@ async fn start(
     let has_keys = project.config.has_api_keys();
     let (has_login, has_accounts) = (project.config.has_login(), project.config.has_accounts());
     let has_flow = project.config.has_flow();
-    let mut host = gateway.audit.iter().fold(options.host(project), HostBuilder::audit_file);
+    let mut host = options.host(project);
+    if let Some(path) = &gateway.audit {
+        host = host.audit_file(path);
+    }
     if let Some(address) = &gateway.http {
         let has_other_door = gateway.no_auth || gateway.issuer.is_some();
         if has_other_door && (has_login || has_accounts) {
@@ -114,15 +120,24 @@ async fn start(
             }
         };
     }
-    server = if is_traced { server.middleware(Trace::new()) } else { server };
-    host = if gateway.lazy { host.lazy(Duration::from_secs(gateway.idle)) } else { host };
-    host = gateway
-        .max_connections
-        .into_iter()
-        .fold(host, |host, most| host.max_connections(most as usize));
-    host = if gateway.host_asks { host.policy(Policy::new().host_asks()) } else { host };
-    host = if gateway.pinned_only { host.pinned_only() } else { host };
-    host = pool.into_iter().fold(host, HostBuilder::pool);
+    if is_traced {
+        server = server.middleware(Trace::new());
+    }
+    if gateway.lazy {
+        host = host.lazy(Duration::from_secs(gateway.idle));
+    }
+    if let Some(most) = gateway.max_connections {
+        host = host.max_connections(most as usize);
+    }
+    if gateway.host_asks {
+        host = host.policy(Policy::new().host_asks());
+    }
+    if gateway.pinned_only {
+        host = host.pinned_only();
+    }
+    if let Some(pool) = pool {
+        host = host.pool(pool);
+    }
     Ok(gateway.context.apply(host).gateway(server).await?)
 }
 

@@ -42,7 +42,9 @@ fn object<'a>(properties: impl Iterator<Item = (&'a str, Value, bool)>) -> Value
     let (mut all, mut required) = (Map::new(), Vec::new());
     for (name, schema, is_required) in properties {
         all.insert(name.to_owned(), schema);
-        required.extend(is_required.then_some(name));
+        if is_required {
+            required.push(name);
+        }
     }
     json!({ "type": "object", "properties": all, "required": required })
 }

@@ -129,7 +129,9 @@ fn choices<'a>(
 ) -> Option<()> {
     *steps = steps.checked_sub(1)?;
     let has_fields = properties(schema).next().is_some();
-    all.extend((schema["nullable"] == true).then_some(Choice { schema, kind: "null", name }));
+    if schema["nullable"] == true {
+        all.push(Choice { schema, kind: "null", name });
+    }
     if let Some(reference) = schema.reference() {
         let target = document.resolve(reference).filter(|_| !has_fields)?;
         let name = reference.rsplit_once('/').map(|(_, last)| last);
@@ -242,12 +244,13 @@ impl<'a> Types<'a> {
         let refers_only_to_definitions = text.matches(r#""$ref":"#).count()
             == text.matches(r##""$ref":"#/$defs/"##).count()
                 + text.matches(r##""$ref":"#/definitions/"##).count();
-        let root = match refers_only_to_definitions {
-            true => *self
+        let root = if refers_only_to_definitions {
+            *self
                 .roots
                 .entry(json!([whole["$defs"], whole["definitions"]]).to_string())
-                .or_insert(whole),
-            false => whole,
+                .or_insert(whole)
+        } else {
+            whole
         };
         let document = &Document::new(root);
         self.convert(
@@ -307,7 +310,9 @@ impl<'a> Types<'a> {
             return known.clone();
         }
         let note = |types: &mut Self, kind: Type| {
-            types.known.extend(is_alone.then(|| (key, kind.clone())));
+            if is_alone {
+                types.known.insert(key, kind.clone());
+            }
             kind
         };
         // A list of itself has no name by which it could refer to itself.

@@ -90,7 +90,9 @@ impl<'a> Fields<'a> {
         let (target, indent) = (self.core(schema), 2 * depth);
         let member = |keyword: &str| schema.get(keyword).or(target.get(keyword));
         let mut facts = vec![self.kind(schema, 0)];
-        facts.extend(is_required.then(|| "required".into()));
+        if is_required {
+            facts.push("required".into());
+        }
         facts.extend(
             BOUNDS.iter().filter_map(|(key, words)| Some(format!("{words} {}", member(key)?))),
         );

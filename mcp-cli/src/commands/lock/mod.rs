@@ -219,10 +219,12 @@ pub async fn run(options: &Options, mut lock: Lock) -> Result {
         match settle(summary, unstable, &lock).await {
             Ok(None) => {}
             Ok(Some((review, left))) => {
-                failures.extend((left > 0).then(|| Failure::found(format!(
+                if left > 0 {
+                    failures.push(Failure::found(format!(
                     "{left} definitions of {:?} show signs of poisoning and stay withheld; only a person at a terminal can pin them",
                     review.server
-                ))));
+                )));
+                }
                 entry["written"] = true.into();
                 approved.push(review);
             }
@@ -241,9 +243,10 @@ pub async fn run(options: &Options, mut lock: Lock) -> Result {
         if !lock.json {
             output::prose(0, format!("The server {name:?} is pinned, and no longer configured."))?;
         }
-        match !lock.check && (lock.yes || person::agrees("Forget it?").await) {
-            true => gone.push(name.as_str()),
-            false => failures.push(Failure::found(format!("{name:?} is gone"))),
+        if !lock.check && (lock.yes || person::agrees("Forget it?").await) {
+            gone.push(name.as_str())
+        } else {
+            failures.push(Failure::found(format!("{name:?} is gone")))
         }
     }
     save(&file, &mut approved, &gone)?;

@@ -23,7 +23,9 @@ pub fn placeholder(variable: &str) -> String {
 /// What the server says of itself, as the members of a manifest.
 pub async fn describe(client: &Client, pack: &Pack, program: &Path) -> Result<Value> {
     let (tools, prompts) = tokio::try_join!(client.list_tools(), client.list_prompts())?;
-    tools.problems().iter().for_each(|problem| output::note(format!("warning: {problem}")));
+    for problem in tools.problems().iter() {
+        output::note(format!("warning: {problem}"));
+    }
     let info = json!(client.server_info());
     let said = |member: &str| info[member].as_str().map(str::trim).filter(|it| !it.is_empty());
     let name = said("name")

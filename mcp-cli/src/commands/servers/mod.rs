@@ -66,11 +66,9 @@ pub fn warn(catalog: &Catalog) {
     let problems = catalog.servers().iter().flat_map(|server| {
         server.problems().iter().map(|it| format!("the server {:?}: {it}", server.name))
     });
-    catalog
-        .warnings()
-        .into_iter()
-        .chain(problems)
-        .for_each(|it| output::note(format!("warning: {it}")));
+    for it in catalog.warnings().into_iter().chain(problems) {
+        output::note(format!("warning: {it}"));
+    }
 }
 
 /// A server that has failed is a part of the answer, and no failure of the command.

@@ -428,9 +428,9 @@ impl Condition {
         let (values, mut is_open) = ([facts.args.as_ref(), caller, annotations.as_ref()], false);
         for (at, value) in values.into_iter().enumerate().filter(|(at, _)| self.uses.variables[*at])
         {
-            value
-                .into_iter()
-                .for_each(|value| context.add_variable_from_value(VARIABLES[at], value.clone()));
+            if let Some(value) = value {
+                context.add_variable_from_value(VARIABLES[at], value.clone());
+            }
             is_open |= value.is_none();
         }
         // `&&` and `||` pass over an error on either side, so an answer holds whatever a missing variable is.

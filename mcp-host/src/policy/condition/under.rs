@@ -14,9 +14,9 @@ const LONGEST: usize = 4096;
 /// `path` with each `..` taken out before any link is followed, as Node.js and Python's `abspath` do.
 fn tidied(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
-    path.components().for_each(|step| {
+    for step in path.components() {
         if step == Component::ParentDir { _ = tidy.pop() } else { tidy.push(step) }
-    });
+    }
     tidy
 }
 

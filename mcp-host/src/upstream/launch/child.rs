@@ -112,7 +112,10 @@ impl ServerConfig {
         let launcher = confinement.iter().flat_map(Confinement::launcher).map(Path::new);
         let mut words = launcher.chain([&*program]).chain(first_args.iter().map(|it| &**it));
         let command = Command::new(words.next().expect("it has a program")).args(words);
-        let mut command = folder.iter().fold(command, Command::current_dir);
+        let mut command = match &folder {
+            Some(folder) => command.current_dir(folder),
+            None => command,
+        };
         if !self.is_typed {
             command = command.env_clear();
         }

@@ -57,7 +57,10 @@ impl ServerConfig {
         let Some(oauth) = self.oauth.clone().filter(|_| !has_credentials) else {
             return Ok(Some(endpoint));
         };
-        Ok(Some(self.login.apply(oauth, self)?.into_iter().fold(endpoint, Http::oauth)))
+        Ok(Some(match self.login.apply(oauth, self)? {
+            Some(oauth) => endpoint.oauth(oauth),
+            None => endpoint,
+        }))
     }
 
     /// Connects `client` to it, with no host. Its warnings go to `tracing`, with the server's name and
@@ -81,9 +84,15 @@ impl ServerConfig {
         means: Means<'_>,
     ) -> Result<Client> {
         client = client.on_warning(self.warner(exit));
-        client = self.revision.into_iter().fold(client, ClientBuilder::revision);
-        client = self.start_time.into_iter().fold(client, ClientBuilder::connect_timeout);
-        client = self.call_time.into_iter().fold(client, ClientBuilder::timeout);
+        if let Some(revision) = self.revision {
+            client = client.revision(revision);
+        }
+        if let Some(time) = self.start_time {
+            client = client.connect_timeout(time);
+        }
+        if let Some(time) = self.call_time {
+            client = client.timeout(time);
+        }
         let mut own = self.started_for(person)?;
         if means.has_accounts {
             own.oauth = None;

@@ -69,10 +69,14 @@ impl ServerConfig {
         }
         let value = |setting| self.value_of(setting, Place::Other, &mut |_, _| {});
         for (name, setting) in &self.headers {
-            builder = value(setting)?.into_iter().fold(builder, |it, value| it.header(name, value));
+            if let Some(value) = value(setting)? {
+                builder = builder.header(name, value);
+            }
         }
         for (name, setting) in &api.query {
-            builder = value(setting)?.into_iter().fold(builder, |it, value| it.query(name, value));
+            if let Some(value) = value(setting)? {
+                builder = builder.query(name, value);
+            }
         }
         if self.has_account {
             builder = builder.expect_tokens();
@@ -96,12 +100,17 @@ impl ServerConfig {
         builder = api.included.iter().map(operations).fold(builder, |it, more| it.include(more));
         builder = api.excluded.iter().map(operations).fold(builder, |it, more| it.exclude(more));
         for (operation, name, description) in &api.edits {
-            builder = name.iter().fold(builder, |it, name| it.rename(operation, name));
-            builder = description.iter().fold(builder, |it, text| it.describe(operation, text));
+            if let Some(name) = name {
+                builder = builder.rename(operation, name);
+            }
+            if let Some(text) = description {
+                builder = builder.describe(operation, text);
+            }
         }
         // The request ends a little before the call, so that the caller learns whether it may have acted.
-        builder =
-            self.call_time.into_iter().fold(builder, |it, time| it.timeout(time.mul_f64(0.9)));
+        if let Some(time) = self.call_time {
+            builder = builder.timeout(time.mul_f64(0.9));
+        }
 
         let limit = self.start_time.unwrap_or(Duration::from_secs(60));
         match tokio::time::timeout(limit, builder.load()).await {

@@ -98,7 +98,10 @@ impl Visit {
     }
 
     fn refusal(&self, refusal: Refusal) -> Refusal {
-        self.id().iter().fold(refusal, Refusal::of)
+        match self.id() {
+            Some(id) => refusal.of(&id),
+            None => refusal,
+        }
     }
 }
 

@@ -26,7 +26,9 @@ pub(super) fn write(server: &Server, caller: Option<&Caller>, response: &mut Res
         parameters.extend(auth.metadata_url().map(|url| format!("resource_metadata=\"{url}\"")));
     }
     let scopes: Vec<_> = scopes.into_iter().filter(|scope| caller::is_scope(scope)).collect();
-    parameters.extend((!scopes.is_empty()).then(|| format!("scope=\"{}\"", scopes.join(" "))));
+    if !scopes.is_empty() {
+        parameters.push(format!("scope=\"{}\"", scopes.join(" ")));
+    }
     if parameters.is_empty() {
         parameters.push("realm=\"mcp\"".into());
     }

@@ -129,7 +129,7 @@ fn start(
     lock(&session.activity).is_used = true;
     incoming.http = Some(Head::new(post.parts.clone()));
     let (request, owner) =
-        (Request::new(incoming, session.era.terms(), peer.clone()), server.clone());
+        (Request::new(incoming, session.era.protocol(), peer.clone()), server.clone());
     let call = request.call.clone();
     let mut answering: BoxFuture<'static, _> = Box::pin(async move {
         let answer = match session.era.control(&server, &request) {
@@ -194,7 +194,9 @@ struct Unstreamed(Option<Peer>);
 
 impl Drop for Unstreamed {
     fn drop(&mut self) {
-        self.0.iter().for_each(|peer| peer.outbox().close());
+        if let Some(peer) = &self.0 {
+            peer.outbox().close();
+        }
     }
 }
 
@@ -202,7 +204,10 @@ impl Drop for Unstreamed {
 async fn follow(post: Post, in_use: SessionInUse, peer: Peer, work: Work) -> Response {
     let Post { server, accepts, weight, .. } = post;
     let mut unstreamed = Unstreamed(Some(peer.clone()));
-    let mut task = tokio::spawn(async move { (work.await, drop(weight)).0 });
+    let mut task = tokio::spawn(async move {
+        let _weight = weight;
+        work.await
+    });
     let early = response::ends_quietly(&mut task, peer.outbox(), accepts)
         .await
         .map(|ended| ended.ok().flatten());
@@ -225,7 +230,9 @@ async fn follow(post: Post, in_use: SessionInUse, peer: Peer, work: Work) -> Res
             stream.peer.outbox().push(response.0);
         }
         stream.peer.outbox().close();
-        lock(&session.streams).iter_mut().for_each(|streams| streams.retire(&stream));
+        if let Some(streams) = &mut *lock(&session.streams) {
+            streams.retire(&stream);
+        }
     });
     response::events(&server, reader)
 }
@@ -393,7 +400,7 @@ async fn subscribe_again(server: Server, session: Arc<HttpSession>, parts: Parts
             params: serde_json::json!({ "uri": uri }).to_string().into(),
             http: Some(Head::new(parts.clone())),
         };
-        let request = Request::new(incoming, session.era.terms(), deaf_peer());
+        let request = Request::new(incoming, session.era.protocol(), deaf_peer());
         let _ = session.era.answer(&server, &request, || async {}).await;
     }
 }

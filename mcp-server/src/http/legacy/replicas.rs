@@ -194,7 +194,9 @@ async fn take(server: &Server, message: Message, payload: &[u8]) {
     let here = |key: &str| sessions.local(key);
     match message {
         Message::Changed(changes) => {
-            changes.changes().for_each(|change| shared.subscribers.publish(&change))
+            for change in changes.changes() {
+                shared.subscribers.publish(&change);
+            }
         }
         Message::Gap => shared.subscribers.publish_all(),
         Message::Task(id) => shared.tasks.wake(&id),
@@ -218,7 +220,9 @@ async fn take(server: &Server, message: Message, payload: &[u8]) {
             sessions.reload(server, &session).await
         }
         Message::Listening(key) if let Some(session) = here(&key) => {
-            lock(&session.streams).iter_mut().for_each(|streams| streams.close_standalone())
+            if let Some(streams) = &mut *lock(&session.streams) {
+                streams.close_standalone();
+            }
         }
         Message::Cancel { session, params } if let Some(session) = here(&session) => {
             session

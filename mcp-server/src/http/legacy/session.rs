@@ -151,11 +151,12 @@ impl HttpSession {
                 .resources()
                 .into_iter()
                 .filter(|uri| !record.watched.contains(uri));
-            dropped.for_each(|uri| self.era.watcher.unwatch(&Change::Resource(uri)));
-            record
-                .watched
-                .into_iter()
-                .for_each(|uri| self.era.watcher.watch(Change::Resource(uri), None));
+            for uri in dropped {
+                self.era.watcher.unwatch(&Change::Resource(uri));
+            }
+            for uri in record.watched {
+                self.era.watcher.watch(Change::Resource(uri), None);
+            }
             activity.serial = serial;
         }
         Ok(())
@@ -210,7 +211,9 @@ impl HttpSession {
         let uri = request.target().unwrap_or_default();
         let edit = |record: &mut Record| {
             record.watched.retain(|watched| watched != uri);
-            record.watched.extend((request.method() == method::SUBSCRIBE).then(|| uri.to_owned()));
+            if request.method() == method::SUBSCRIBE {
+                record.watched.push(uri.to_owned());
+            }
             if request.method() == method::SET_LEVEL
                 && let Ok(SetLevelParams { level, .. }) = request.parse()
             {
@@ -244,6 +247,8 @@ impl HttpSession {
     pub fn end(&self) {
         self.running.cancel_all();
         self.pending.close(Arc::new(io::Error::other("the session has ended")));
-        lock(&self.streams).iter_mut().for_each(|streams| streams.close_all());
+        if let Some(streams) = &mut *lock(&self.streams) {
+            streams.close_all();
+        }
     }
 }

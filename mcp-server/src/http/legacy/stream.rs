@@ -211,7 +211,9 @@ impl Streams {
     }
 
     pub fn close_all(&mut self) {
-        self.all.drain().for_each(|(_, stream)| stream.peer.outbox().close());
+        for (_, stream) in self.all.drain() {
+            stream.peer.outbox().close();
+        }
     }
 }
 

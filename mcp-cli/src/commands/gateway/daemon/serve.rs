@@ -24,8 +24,8 @@ use crate::{
     output, signals, telemetry,
 };
 
-/// Each session has two.
-const MOST_CONNECTIONS: usize = 512;
+const MOST_SESSIONS: usize = 256;
+const MOST_CONNECTIONS: usize = 2 * MOST_SESSIONS;
 /// How long a connection has to say what it is.
 const HELLO_TIME: Duration = Duration::from_secs(10);
 /// How often the log's size is looked at.

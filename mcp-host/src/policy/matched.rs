@@ -7,10 +7,10 @@ use crate::{Decision, Rule};
 
 /// The rules whose patterns match one thing, and what holds if none of them does.
 #[derive(Clone)]
-pub(crate) struct Ruling {
+pub(crate) struct MatchedRules {
     /// The strictest are first.
     rules: Vec<(Decision, Rule)>,
-    fallback: (Decision, Ground),
+    fallback: (Decision, DecidedBy),
     /// The least strict decision that its server's entry allows.
     floor: Decision,
     annotations: Option<Value>,
@@ -18,11 +18,11 @@ pub(crate) struct Ruling {
 
 /// What has given a decision.
 #[derive(Clone, Debug)]
-pub(crate) enum Ground {
+pub(crate) enum DecidedBy {
     /// A rule, with the reason why its condition could not be evaluated if so.
     Rule(Box<Rule>, Option<String>),
     /// The policy's default.
-    Otherwise,
+    Default,
     /// The policy's default, although this rule asks. The rules on callers give this caller no such right.
     NotForCaller(Box<Rule>),
     Entry,
@@ -33,53 +33,53 @@ pub(crate) enum Ground {
     /// Nothing speaks of it, and the host in front of the gateway asks its own user.
     HostAsks,
     /// Nothing speaks of it.
-    Usual,
+    Nothing,
 }
 
-pub(crate) struct Verdict {
+pub(crate) struct Decided {
     pub decision: Decision,
-    pub ground: Ground,
+    pub by: DecidedBy,
     /// A rule that might have allowed it, and why its condition cannot be evaluated.
     pub passed_over: Option<(Box<Rule>, String)>,
 }
 
-impl Verdict {
-    pub fn new(decision: Decision, ground: Ground) -> Self {
-        Self { decision, ground, passed_over: None }
+impl Decided {
+    pub fn new(decision: Decision, by: DecidedBy) -> Self {
+        Self { decision, by, passed_over: None }
     }
 
     /// The decision, if the policy or the entry has made it.
     pub fn by_policy(&self) -> Option<Decision> {
         let is_usual = matches!(
-            self.ground,
-            Ground::BuiltIn | Ground::Pinned | Ground::HostAsks | Ground::Usual
+            self.by,
+            DecidedBy::BuiltIn | DecidedBy::Pinned | DecidedBy::HostAsks | DecidedBy::Nothing
         );
         (!is_usual).then_some(self.decision)
     }
 }
 
-impl Ruling {
+impl MatchedRules {
     pub fn new(mut rules: Vec<(Decision, Rule)>, otherwise: Option<Decision>) -> Self {
         rules.retain(|(_, rule)| rule.mark.is_none());
         rules.sort_by_key(|(decision, rule)| {
             (std::cmp::Reverse(*decision), rule.condition.is_some())
         });
         let fallback =
-            otherwise.map_or((Decision::Allow, Ground::Usual), |it| (it, Ground::Otherwise));
+            otherwise.map_or((Decision::Allow, DecidedBy::Nothing), |it| (it, DecidedBy::Default));
         Self { rules, fallback, floor: Decision::Allow, annotations: None }
     }
 
     /// Says what holds if neither a rule nor a default does.
-    pub fn or(self, decision: Decision, ground: Ground) -> Self {
+    pub fn or(self, decision: Decision, by: DecidedBy) -> Self {
         match self.fallback.1 {
-            Ground::Usual => Self { fallback: (decision, ground), ..self },
+            DecidedBy::Nothing => Self { fallback: (decision, by), ..self },
             _ => self,
         }
     }
 
     /// The same, but what no rule covers is allowed whatever the default is.
     pub fn without_default(self) -> Self {
-        Self { fallback: (Decision::Allow, Ground::Usual), ..self }
+        Self { fallback: (Decision::Allow, DecidedBy::Nothing), ..self }
     }
 
     pub fn at_least(self, floor: Decision) -> Self {
@@ -113,41 +113,41 @@ impl Ruling {
     }
 
     /// Where `facts` leave a condition open, this is the most that a request could get.
-    pub fn decide(&self, facts: &mut Facts) -> Verdict {
-        let mut verdict = self.by_rules(facts);
-        if verdict.decision == Decision::Ask
-            && let Ground::Rule(rule, _) = &verdict.ground
+    pub fn decide(&self, facts: &mut Facts) -> Decided {
+        let mut decided = self.by_rules(facts);
+        if decided.decision == Decision::Ask
+            && let DecidedBy::Rule(rule, _) = &decided.by
             && self.keeps_caller_out(facts)
         {
-            verdict = Verdict::new(Decision::Deny, Ground::NotForCaller(rule.clone()));
+            decided = Decided::new(Decision::Deny, DecidedBy::NotForCaller(rule.clone()));
         }
-        if self.floor > verdict.decision {
-            Verdict::new(self.floor, Ground::Entry)
+        if self.floor > decided.decision {
+            Decided::new(self.floor, DecidedBy::Entry)
         } else {
-            verdict
+            decided
         }
     }
 
-    fn by_rules(&self, facts: &mut Facts) -> Verdict {
-        let mut verdict = Verdict::new(self.fallback.0, self.fallback.1.clone());
+    fn by_rules(&self, facts: &mut Facts) -> Decided {
+        let mut decided = Decided::new(self.fallback.0, self.fallback.1.clone());
         for (decision, rule) in &self.rules {
             let (holds, failure) = match self.outcome(rule, facts) {
                 Outcome::Is(true) => (true, None),
                 Outcome::Failed(cause) if *decision != Decision::Allow => (true, Some(cause)),
                 Outcome::Failed(cause) => {
-                    verdict.passed_over.get_or_insert_with(|| (rule.clone().into(), cause));
+                    decided.passed_over.get_or_insert_with(|| (rule.clone().into(), cause));
                     continue;
                 }
                 Outcome::Open if *decision < self.fallback.0 => (false, None),
                 Outcome::Open | Outcome::Is(false) => continue,
             };
-            verdict.decision = *decision;
-            verdict.ground = Ground::Rule(rule.clone().into(), failure);
+            decided.decision = *decision;
+            decided.by = DecidedBy::Rule(rule.clone().into(), failure);
             if holds {
                 break;
             }
         }
-        verdict
+        decided
     }
 
     /// Whether the default denies, some rule says which callers have this right, and nothing gives it to this
