@@ -59,8 +59,11 @@ fn check_page(page: &str, source: &str, table: &str) {
     }
 }
 
-/// The value of an expression such as `16 * MIB`.
+/// The value of an expression such as `16 * MIB` or `16 << 20`.
 fn product(expression: &str) -> u64 {
+    if let Some((factor, shift)) = expression.split_once("<<") {
+        return product(factor) << product(shift);
+    }
     let value = |factor: &str| match factor.trim() {
         "KIB" => 1 << 10,
         "MIB" => 1 << 20,
@@ -69,8 +72,12 @@ fn product(expression: &str) -> u64 {
     expression.split('*').map(value).product()
 }
 
+const TIMES: [(u64, &str); 4] = [(24 * 3600, "days"), (3600, "h"), (60, "min"), (1, "s")];
+const SIZES: [(u64, &str); 4] =
+    [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "bytes")];
+
 /// `amount` in the first of `units` that divides it.
-fn in_units(amount: u64, units: [(u64, &str); 3]) -> String {
+fn in_units(amount: u64, units: [(u64, &str); 4]) -> String {
     let (size, unit) = units.into_iter().find(|(size, _)| amount.is_multiple_of(*size)).unwrap();
     format!("{} {unit}", amount / size)
 }
@@ -87,12 +94,12 @@ fn default_in_words(name: &str, expression: &str) -> String {
     match expression {
         "Duration::ZERO" => "0 s".to_owned(),
         "Duration::MAX" => "None".to_owned(),
+        _ if expression.contains("from_millis") => format!("{} ms", between(expression, "(", ")")),
         _ if expression.starts_with("Duration") => {
-            let seconds = product(between(expression, "from_secs(", ")"));
-            in_units(seconds, [(3600, "h"), (60, "min"), (1, "s")])
+            in_units(product(between(expression, "from_secs(", ")")), TIMES)
         }
-        _ if name.ends_with("_bytes") => {
-            in_units(product(expression), [(1 << 20, "MiB"), (1 << 10, "KiB"), (1, "bytes")])
+        _ if name.ends_with("_bytes") || expression.contains("<<") => {
+            in_units(product(expression), SIZES)
         }
         _ => with_commas(product(expression)),
     }
@@ -112,6 +119,24 @@ fn the_table_of_limits_follows_the_code() {
         table += &row(&[&format!("`{name}`"), &default, what, exceeded]);
     }
     check_page("docs/limits.md", path, &table);
+}
+
+/// The template has `{FILE CONSTANT}` in the place of each figure.
+#[test]
+fn the_tables_of_fixed_limits_follow_their_constants() {
+    let path = "tests/suite/project/fixed-limits.txt";
+    let template = read(path);
+    let mut pieces = template.split('{');
+    let mut tables = pieces.next().unwrap().to_owned();
+    for piece in pieces {
+        let (placeholder, rest) = piece.split_once('}').unwrap();
+        let (file, name) = placeholder.split_once(' ').unwrap();
+        let source = read(file);
+        let declaration = between(&source, &format!("const {name}: "), ";");
+        tables += &default_in_words(name, declaration.split_once(" = ").unwrap().1);
+        tables += rest;
+    }
+    check_page("docs/limits.md", path, &tables);
 }
 
 /// The option that a line such as `("mime", Text("text/plain")),` declares, as a user writes it.
