@@ -61,3 +61,13 @@ async fn join(
 fn client() -> mcplane::client::ClientBuilder {
     mcplane::client::Client::builder("test", "1")
 }
+
+/// Sends this thread's logs to `subscriber`.
+fn log_to(
+    subscriber: impl tracing::Subscriber + Send + Sync + 'static,
+) -> tracing::subscriber::DefaultGuard {
+    // While `tracing` knows only one subscriber, a thread that has none can turn an event off for all threads.
+    static SECOND: std::sync::OnceLock<tracing::Dispatch> = std::sync::OnceLock::new();
+    SECOND.get_or_init(|| tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new()));
+    tracing::subscriber::set_default(subscriber)
+}

@@ -2,6 +2,7 @@
 
 use std::{fs, process::Stdio};
 
+use futures_util::{StreamExt, stream};
 use mcplane::serde_json::{self, Value, json};
 use mcplane_tests::{http::Process, wire::bounded};
 use tokio::{io::AsyncWriteExt, process::Command};
@@ -194,7 +195,8 @@ async fn a_message_needs_its_parameters_and_approval() {
 
 #[tokio::test]
 async fn a_fault_gets_review_and_at_most_one_other_try() {
-    let check_faults = async |over_http| {
+    let mut checks = Vec::new();
+    for over_http in [false, true] {
         for (servers, status, phrase, calls) in [
             (&["down"][..], "needs_review", "unavailable", &[][..]),
             (&["corrupt"], "needs_review", "corrupt", &[]),
@@ -207,11 +209,14 @@ async fn a_fault_gets_review_and_at_most_one_other_try() {
             (&["off-schema"], "needs_review", "output schema", &["off-schema"]),
             (&["poisoned"], "needs_review", "poisoning", &["poisoned"]),
         ] {
-            let bench = Bench::new(over_http, servers).await;
-            let result = bench.ask(json!({ "input": STATUS }), &["--timeout", "4"]).await;
-            assert_ends(&result, status, phrase);
-            assert!(bench.log() == calls && result["errors"] != json!([]), "{result:#}");
+            checks.push(async move {
+                let bench = Bench::new(over_http, servers).await;
+                let result = bench.ask(json!({ "input": STATUS }), &["--timeout", "4"]).await;
+                assert_ends(&result, status, phrase);
+                assert!(bench.log() == calls && result["errors"] != json!([]), "{result:#}");
+            });
         }
-    };
-    tokio::join!(check_faults(false), check_faults(true));
+    }
+    // Some wait for the timeout, and the others go on meanwhile.
+    stream::iter(checks).for_each_concurrent(4, |check| check).await;
 }

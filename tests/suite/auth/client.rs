@@ -180,7 +180,7 @@ async fn no_secret_reaches_logs_errors_or_debug_output() {
     let subscriber = tracing_subscriber::fmt()
         .with_max_level(tracing::Level::TRACE)
         .with_writer(move || writer.clone());
-    let _logging = tracing::subscriber::set_default(subscriber.finish());
+    let _logging = crate::log_to(subscriber.finish());
 
     let (issuer, site) = Issuer::with_site().await;
     let oauth = OAuth::browser_with(browse)

@@ -381,7 +381,7 @@ impl Write for Log {
 async fn warnings_name_their_server_stay_on_one_line_hide_secrets_and_are_summarised() {
     let (log, mut puppet) = (Log::default(), Puppet::with_tools(&["t"]));
     let writer = log.clone();
-    let _logging = tracing::subscriber::set_default(
+    let _logging = crate::log_to(
         tracing_subscriber::fmt()
             .with_max_level(tracing::Level::WARN)
             .with_writer(move || writer.clone())

@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::future::join_all;
 use mcplane::{
-    Era, Server,
+    Era, Limits, Server,
     client::{Client, Direction, Handler, Http},
     host::{Config, Host, HostBuilder},
     protocol::{Change, ClientCapabilities, ElicitParams, ElicitResult, LogLevel, Root, RpcError},
@@ -60,7 +60,9 @@ struct Gateway {
 
 impl Gateway {
     async fn start(mut host: HostBuilder) -> Self {
-        let front = Server::builder("gateway", "1").auth(host.api_keys().unwrap());
+        // A question that its caller has abandoned keeps one of the few connections until this time is over.
+        let limits = Limits::default().input_time(Duration::from_secs(2));
+        let front = Server::builder("gateway", "1").limits(limits).auth(host.api_keys().unwrap());
         let (host, server) = host.gateway(front).await.unwrap();
         let (listener, mut serving) = (listener().await, JoinSet::new());
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());

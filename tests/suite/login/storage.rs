@@ -41,8 +41,7 @@ async fn no_token_reaches_the_store_or_the_log_as_text() {
     let log = Log::default();
     let writer = log.clone();
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    let _guard =
-        tracing::subscriber::set_default(subscriber.with_writer(move || writer.clone()).finish());
+    let _guard = crate::log_to(subscriber.with_writer(move || writer.clone()).finish());
     let (folder, directory) = (tempfile::tempdir().unwrap(), Directory::start().await);
     let (_site, origin) = serve(listener().await, &folder.path().join("state.db"), &directory);
     let (app, browser) = (Application::register(&origin).await, Browser::of("first"));

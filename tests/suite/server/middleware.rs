@@ -103,9 +103,8 @@ async fn a_span_names_the_request_and_holds_no_argument_or_control_character() {
         let log = Log::default();
         (log.clone(), move || log.clone())
     };
-    let _guard = tracing::subscriber::set_default(
-        tracing_subscriber::fmt().with_ansi(false).with_writer(writer).finish(),
-    );
+    let _guard =
+        crate::log_to(tracing_subscriber::fmt().with_ansi(false).with_writer(writer).finish());
     let (client, _) =
         testing::connect(&sampler::server().middleware(Trace::new()).build().unwrap(), Era::Modern)
             .await;
