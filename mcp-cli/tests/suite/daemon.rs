@@ -192,6 +192,48 @@ async fn a_question_during_another_sessions_call_waits_until_its_own_session_is_
     assert!(bounded(asking).await.unwrap().unwrap());
 }
 
+/// A legacy server that ignores a cancellation. `late` asks "late" once `quiet` is running, which then ends with the
+/// answer. `own` asks "mine".
+const STUBBORN: &str = r#"
+reply() { echo "{\"jsonrpc\":\"2.0\",\"id\":$1,\"result\":$2}"; }
+ask() { echo "{\"jsonrpc\":\"2.0\",\"id\":\"q\",\"method\":\"elicitation/create\",\"params\":{\"message\":\"$1\",\"requestedSchema\":{\"type\":\"object\",\"properties\":{}}}}"; }
+tool() { echo "{\"name\":\"$1\",\"inputSchema\":{\"type\":\"object\"}}"; }
+while read -r line; do
+  id=${line#*\"id\":}; id=${id%%,*}
+  case $line in
+    *'"initialize"'*) reply $id '{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"s","version":"1"}}' ;;
+    *'"tools/list"'*) reply $id "{\"tools\":[$(tool late),$(tool quiet),$(tool own)]}" ;;
+    *'"ping"'*) reply $id '{}' ;;
+    *'"late"'*) echo > begun ;;
+    *notifications/cancelled*) echo > cancelled ;;
+    *'"quiet"'*) call=$id; ask late ;;
+    *'"own"'*) call=$id; ask mine ;;
+    *'"error"'*) reply $call '{"content":[{"type":"text","text":"refused"}]}' ;;
+    *'"action"'*) reply $call '{"content":[{"type":"text","text":"asked"}]}' ;;
+  esac
+done"#;
+
+#[tokio::test]
+async fn the_question_of_a_cancelled_call_reaches_no_other_session() {
+    let entry = json!({ "command": "sh", "args": ["stubborn.sh"], "protocolVersion": "legacy" });
+    let desk = desk_with(json!({ "a": entry }));
+    desk.write("stubborn.sh", STUBBORN);
+    let (quitter, other) = (session(&desk).await, session(&desk).await);
+    let appears = async |name| {
+        while !desk.path(name).exists() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        outcome = quitter.call_tool("a__late", ()).into_future() => panic!("{outcome:?}"),
+        () = bounded(appears("begun")) => {}
+    }
+    bounded(appears("cancelled")).await;
+    assert_eq!(bounded(other.call::<String>("a__quiet", ())).await.unwrap(), "refused");
+    // The server is now known to ask, so this goes to a process that has no such call.
+    assert_eq!(bounded(other.call::<String>("a__own", ())).await.unwrap(), "asked");
+}
+
 #[tokio::test]
 async fn each_question_goes_to_the_session_that_caused_it() {
     for revision in ["legacy", "modern"] {

@@ -1,13 +1,19 @@
-//! Gives a caller's roots to a legacy server, which keeps those that it is given.
+//! Gives a caller's roots to a legacy server, which keeps those that it is given, and keeps the sessions of a daemon
+//! apart where such a server could mix them up.
 
 use std::sync::Arc;
 
 use mcplane_core::types::{InputRequest, JsonObject, ListRootsResult, Root};
+use mcplane_runtime::Latch;
 use mcplane_server::Context;
 use tokio::sync::OnceCell;
 
 use super::{call::Call, resolve::Resolved, send::lease};
-use crate::{Share, error::Result, upstream::Lease};
+use crate::{
+    Share,
+    error::Result,
+    upstream::{Lease, Sharing},
+};
 
 /// Attached to the request of a script, it has the caller asked for their roots once and not at each call.
 #[derive(Default)]
@@ -27,21 +33,39 @@ impl Call<'_> {
     }
 }
 
+/// What sets a request's connection apart from the one that a daemon's sessions share.
+#[derive(Default)]
+pub(super) struct Separation {
+    /// The JSON of its roots.
+    pub roots: Option<Arc<str>>,
+    pub session: Option<Latch>,
+}
+
 impl Resolved {
-    /// Whether each set of roots has its own connection, since several sessions of a daemon would share one.
-    pub fn separates_roots(&self, call: &Call<'_>) -> bool {
+    pub fn is_shared_by_sessions(&self, call: &Call<'_>) -> bool {
         call.shared().is_pooled && self.part.config.share != Share::Session
     }
 
-    /// `usual` if its server has the caller's roots, and otherwise the connection that does.
-    pub async fn lease_with_roots(&self, call: &Call<'_>, usual: Lease) -> Result<Lease> {
+    /// The connection that has the caller's roots, if the server of `usual` keeps any, and that is shared no more
+    /// widely than `sharing` says.
+    pub async fn narrower_lease(
+        &self,
+        call: &Call<'_>,
+        usual: Lease,
+        sharing: Sharing,
+    ) -> Result<Lease> {
         let Some(ctx) = call.request.ctx.filter(|_| call.request.task.is_none()) else {
             return Ok(usual);
         };
-        let roots = call.roots(ctx).await.unwrap_or_default();
-        let has_them = usual.connection.has_roots(&roots);
+        let session = call.request.session.filter(|_| sharing == Sharing::Alone).cloned();
+        let mut separation = Separation { roots: None, session };
+        if usual.connection.keeps_roots() {
+            let roots = call.roots(ctx).await.unwrap_or_default();
+            if sharing == Sharing::Alone || !usual.connection.has_roots(&roots) {
+                separation.roots = Some(mcplane_core::json::text(&roots).into());
+            }
+        }
         // The connection may have ended while the caller was asked.
-        let roots = (!has_them).then(|| Arc::from(mcplane_core::json::text(&roots)));
-        lease(call, self, roots).await
+        lease(call, self, separation).await
     }
 }

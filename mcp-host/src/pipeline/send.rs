@@ -19,6 +19,7 @@ use super::{
     authorize::Authorized,
     call::{Call, Subject},
     resolve::{Resolved, wait_for_server},
+    roots::Separation,
 };
 use crate::{
     HostError, Reason, Share, Status,
@@ -26,7 +27,7 @@ use crate::{
     audit::{Basis, Record},
     error::Result,
     upstream::{
-        Abilities, Connection, Lease, Mailbox, Outgoing, Owner, Question, Reply, ReplyKind,
+        Abilities, Connection, Lease, Mailbox, Outgoing, Question, Reply, ReplyKind, Sharing,
     },
 };
 
@@ -50,8 +51,7 @@ pub(super) struct Sending<'a> {
     pub authorized: Authorized<'a>,
     pub lease: Lease,
     is_approved: bool,
-    /// Whether it shares its connection with other sessions only because the server has never asked for roots.
-    expects_no_roots: bool,
+    sharing: Sharing,
 }
 
 /// A request that has been sent, with what has come of it.
@@ -64,13 +64,12 @@ impl<'a> Approved<'a> {
     pub async fn send(self, call: &'a Call<'a>, record: &mut Record<'_>) -> Result<Answered<'a>> {
         let mut sent = self.connect(call, record).await?;
         loop {
-            let outcome = sent.exchange(call).await;
-            if !outcome.as_ref().is_ok_and(|reply| reply.kind == ReplyKind::OtherRoots) {
-                return Ok(Answered { sent, outcome });
+            match sent.exchange(call).await {
+                Ok(Reply { kind: ReplyKind::Moved(sharing), .. }) => sent.sharing = sharing,
+                outcome => return Ok(Answered { sent, outcome }),
             }
             let resolved = &sent.authorized.resolved;
-            sent.lease = Box::pin(resolved.lease_with_roots(call, sent.lease)).await?;
-            sent.expects_no_roots = false;
+            sent.lease = Box::pin(resolved.narrower_lease(call, sent.lease, sent.sharing)).await?;
         }
     }
 
@@ -84,12 +83,13 @@ impl<'a> Approved<'a> {
         }
         let mut lease = match call.account(&authorized.resolved.part)? {
             Some(account) => Box::pin(lease_as(&account, call, &authorized.resolved)).await?,
-            None => lease(call, &authorized.resolved, None).await?,
+            None => lease(call, &authorized.resolved, Separation::default()).await?,
         };
-        let mut expects_no_roots = authorized.resolved.separates_roots(call);
-        if expects_no_roots && lease.connection.keeps_roots() {
-            lease = Box::pin(authorized.resolved.lease_with_roots(call, lease)).await?;
-            expects_no_roots = false;
+        let is_shared = authorized.resolved.is_shared_by_sessions(call);
+        let mut sharing = if is_shared { Sharing::AllSessions } else { Sharing::Alone };
+        if is_shared && lease.connection.keeps_roots() {
+            sharing = Sharing::SameRoots;
+            lease = Box::pin(authorized.resolved.narrower_lease(call, lease, sharing)).await?;
         }
         if !authorized.is_current(call) {
             authorized = Box::pin(authorized.judge_again(call, record)).await?;
@@ -103,7 +103,7 @@ impl<'a> Approved<'a> {
             Box::pin(authorized.resolved.leave_marks(call)).await?;
         }
         record.allow(basis)?;
-        Ok(Sending { authorized, lease, is_approved, expects_no_roots })
+        Ok(Sending { authorized, lease, is_approved, sharing })
     }
 }
 
@@ -133,7 +133,7 @@ impl<'a> Authorized<'a> {
 async fn lease_as(account: &Account, call: &Call<'_>, resolved: &Resolved) -> Result<Lease> {
     let attempt = async || {
         call.pipeline.servers.get(resolved.part.id).upstream.lend(account);
-        lease(call, resolved, None).await
+        lease(call, resolved, Separation::default()).await
     };
     call.connect(account).await?;
     match attempt().await {
@@ -146,7 +146,7 @@ async fn lease_as(account: &Account, call: &Call<'_>, resolved: &Resolved) -> Re
 pub(super) async fn lease(
     call: &Call<'_>,
     Resolved { part, .. }: &Resolved,
-    roots: Option<Arc<str>>,
+    Separation { roots, session }: Separation,
 ) -> Result<Lease> {
     if let Some(task) = call.request.task {
         // A child that has been started again may give the same id to someone else's task.
@@ -160,7 +160,9 @@ pub(super) async fn lease(
     loop {
         let (server, awake) = wait_for_server(call, part, call.subject.list()).await?;
         let (upstream, caller) = (&server.upstream, call.request.caller);
-        let owner = Owner { roots: roots.clone(), ..upstream.owner(caller, call.request.session) };
+        let mut owner = upstream.owner(caller, call.request.session);
+        owner.roots.clone_from(&roots);
+        owner.session = owner.session.or(session.clone());
         // The catalog must have judged the very process that gets the request.
         let is_judged = || {
             !(upstream.takes_first_connection(&owner) || upstream.has_accounts())
@@ -230,7 +232,7 @@ impl Sending<'_> {
         // A server that asks for them only as it starts, and when it is told to, gets them before the call.
         if gives_roots
             && self.connection().keeps_roots()
-            && !self.authorized.resolved.separates_roots(call)
+            && !self.authorized.resolved.is_shared_by_sessions(call)
             && let Some(roots) = Box::pin(call.roots(ctx)).await
         {
             Box::pin(self.connection().give_roots(roots)).await;
@@ -314,7 +316,7 @@ impl Sending<'_> {
                 mailbox,
                 keeps_task,
                 is_approved,
-                expects_no_roots: self.expects_no_roots,
+                sharing: self.sharing,
             };
             let reply = match self.connection().send(outgoing).await {
                 Err(error) if lacked_token(&error, self.connection(), keeps_task) => {

@@ -26,7 +26,8 @@ use crate::exit::Exit;
 const LARGEST_NOTICE: usize = 64 << 10;
 /// How many calls a question is tried on. It moves on when the one that carries it ends first.
 const MOST_TRIES: usize = 8;
-const UNOWNED: &str = "The gateway cannot tell whose call this question belongs to";
+const UNOWNED: &str =
+    "The gateway cannot tell whose call this question belongs to; make the call again";
 
 #[derive(Default)]
 struct Roots {

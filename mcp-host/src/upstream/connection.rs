@@ -62,8 +62,17 @@ pub(crate) struct Outgoing<'a> {
     pub keeps_task: bool,
     /// Whether a user has said yes to it, or to one of its questions.
     pub is_approved: bool,
-    /// Whether it has been given this connection because the server has never asked for roots.
-    pub expects_no_roots: bool,
+    pub sharing: Sharing,
+}
+
+/// With which other sessions of a daemon a request shares its connection. It can only move down this list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sharing {
+    /// With all, since the server has never asked for roots.
+    AllSessions,
+    SameRoots,
+    /// With none, or there is no daemon.
+    Alone,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,8 +80,8 @@ pub(crate) enum ReplyKind {
     Complete,
     Questions,
     Task,
-    /// The request has not been sent, because the server has asked another session for its roots meanwhile.
-    OtherRoots,
+    /// The request has not been sent, because it must share its connection with fewer sessions.
+    Moved(Sharing),
 }
 
 /// A result as its server wrote it.
@@ -372,8 +381,8 @@ impl Connection {
         if self.shared.is_pooled && self.is_legacy() {
             turn = Some(Box::pin(self.callers.calls.turn_of(request.mailbox)).await);
         }
-        if request.expects_no_roots && self.keeps_roots() {
-            return Ok(Reply { text: String::new(), kind: ReplyKind::OtherRoots });
+        if let Some(sharing) = self.narrower_sharing(&request) {
+            return Ok(Reply { text: String::new(), kind: ReplyKind::Moved(sharing) });
         }
         let mut running = self.shared.is_gateway.then(|| self.callers.calls.enter(request.mailbox));
         drop(turn);
@@ -395,6 +404,15 @@ impl Connection {
             None => outcome?,
         };
         Ok(Reply::read(relayed, self.is_legacy()))
+    }
+
+    /// Where `request` must go instead. That can change while it waits for its turn.
+    fn narrower_sharing(&self, request: &Outgoing<'_>) -> Option<Sharing> {
+        match request.sharing {
+            Sharing::Alone => None,
+            Sharing::AllSessions if self.keeps_roots() => Some(Sharing::SameRoots),
+            _ => self.callers.calls.would_refuse(request.mailbox).then_some(Sharing::Alone),
+        }
     }
 
     /// Waits until the server has room for a call, if its entry limits that. A task's status and a completion

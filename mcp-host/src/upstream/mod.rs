@@ -35,7 +35,7 @@ use mcplane_server::Caller;
 use tokio::sync::{Semaphore, watch};
 
 pub(crate) use self::{
-    connection::{Connection, Lease, Outgoing, Reply, ReplyKind},
+    connection::{Connection, Lease, Outgoing, Reply, ReplyKind, Sharing},
     idle::Awake,
     mailbox::{Abilities, Mailbox, Question},
     offer::{List, ListKind, Lists, Offer},

@@ -7,6 +7,8 @@
 //!   *works* unless it waits for its user. It waits for another session's working calls, though only until those
 //!   have worked for a while. If calls of two sessions work, a log goes to neither, and a question is *held*. The
 //!   call that has asked cannot end meanwhile, so the question is that of the session whose calls remain.
+//! - A call that a session has given up may still be running, and ask. For a long time after that, no other session
+//!   gets a question from this connection. So once the server is known to ask, the others move to their own.
 //! - What comes while no call is running goes to nobody.
 
 use std::{
@@ -26,7 +28,9 @@ use super::Mailbox;
 
 /// How long a call that was given up may still ask, as far as another principal and another session are concerned.
 const AFTERMATH: Duration = Duration::from_secs(60);
-const AFTERMATH_IN_SESSION: Duration = Duration::from_secs(2);
+const AFTERMATH_IN_SESSION: Duration = Duration::from_secs(600);
+/// How long it may still log, as far as another session is concerned. Sessions are all one user's.
+const AFTERMATH_OF_LOGS: Duration = Duration::from_secs(2);
 /// How long a working call keeps other sessions waiting, if its server has never asked and if it has.
 const SHORT_TURN: Duration = Duration::from_millis(250);
 const LONG_TURN: Duration = Duration::from_secs(10);
@@ -76,24 +80,27 @@ struct Table {
     has_several_principals: bool,
     /// When each principal last gave up a call.
     given_up: HashMap<String, Instant>,
-    /// The sessions that have lately done so.
+    /// The last two sessions that have done so. If any but a given one has, one of these has too.
     given_up_in_sessions: Vec<(Latch, Instant)>,
     has_been_asked: bool,
 }
 
 impl Table {
+    /// Whether a session other than `own` has given up a call within `time`.
+    fn has_another_given_up(&self, own: Option<&Latch>, time: Duration) -> bool {
+        self.given_up_in_sessions
+            .iter()
+            .any(|(other, at)| Some(other) != own && at.elapsed() < time)
+    }
+
     /// The one session that a message can be for, which has come after the call `last_id` began. That is no
     /// session outside a daemon.
-    fn only_session(&self, last_id: u64) -> Result<&Option<Latch>, Unowned> {
+    fn only_session(&self, last_id: u64, aftermath: Duration) -> Result<&Option<Latch>, Unowned> {
         let calls = self.running.range(..=last_id).map(|(_, call)| call);
         let any_works = calls.clone().any(RunningCall::works);
         let sessions = calls.filter(|it| it.works() || !any_works).map(|it| &it.session);
         let first = sessions.clone().next().ok_or(Unowned::NoCall)?;
-        let could_be_anothers = |(other, at): &(Latch, Instant)| {
-            at.elapsed() < AFTERMATH_IN_SESSION
-                && sessions.clone().any(|it| it.as_ref() != Some(other))
-        };
-        if self.given_up_in_sessions.iter().any(could_be_anothers) {
+        if sessions.clone().any(|it| self.has_another_given_up(it.as_ref(), aftermath)) {
             Err(Unowned::GivenUp)
         } else if sessions.clone().any(|it| it != first) {
             Err(Unowned::SeveralSessions)
@@ -118,7 +125,7 @@ impl Table {
         let can_answer = |call: &RunningCall| {
             call.recipient.as_ref().is_none_or(|it| it.abilities.can_answer(question))
         };
-        let session = self.only_session(last_id)?;
+        let session = self.only_session(last_id, AFTERMATH_IN_SESSION)?;
         let calls = self.running.range(..=last_id).filter(|(_, call)| call.session == *session);
         // The newest call that is not already waiting for its user is the most likely to have asked.
         let likeliest = calls.max_by_key(|(_, call)| (can_answer(call), call.works()));
@@ -165,8 +172,12 @@ impl Drop for Running<'_> {
         if !self.has_response {
             table.given_up.retain(|_, at| at.elapsed() < AFTERMATH);
             table.given_up.insert(principal(&call.recipient).to_owned(), Instant::now());
-            table.given_up_in_sessions.retain(|(_, at)| at.elapsed() < AFTERMATH_IN_SESSION);
-            table.given_up_in_sessions.extend(call.session.map(|it| (it, Instant::now())));
+            if let Some(session) = call.session {
+                let latest = &mut table.given_up_in_sessions;
+                latest.retain(|(other, _)| *other != session);
+                latest.insert(0, (session, Instant::now()));
+                latest.truncate(2);
+            }
         }
     }
 }
@@ -202,6 +213,13 @@ impl Calls {
                 None => return turn,
             }
         }
+    }
+
+    /// Whether a call of `mailbox` may well ask, and would have its question refused.
+    pub fn would_refuse(&self, mailbox: Option<&Arc<Mailbox>>) -> bool {
+        let table = lock(&self.table);
+        table.has_been_asked
+            && table.has_another_given_up(self.session(mailbox), AFTERMATH_IN_SESSION)
     }
 
     pub fn enter(&self, mailbox: Option<&Arc<Mailbox>>) -> Running<'_> {
@@ -255,8 +273,10 @@ impl Calls {
     /// The mailbox for a notification that names no call.
     pub fn reader(&self) -> Recipient {
         let table = lock(&self.table);
-        let session =
-            table.only_session(table.last_id).ok().filter(|_| !table.has_several_principals)?;
+        let session = table
+            .only_session(table.last_id, AFTERMATH_OF_LOGS)
+            .ok()
+            .filter(|_| !table.has_several_principals)?;
         let calls = table.running.values().filter(|call| call.session == *session);
         calls.max_by_key(|call| call.works())?.recipient.clone()
     }
