@@ -31,6 +31,12 @@ async fn an_operation_that_cannot_be_converted_is_left_out_with_its_cause() {
             body(json!({ "allOf": [{ "type": "string" }, { "type": "integer" }] })),
             "it needs \"body\", and no value fits",
         ),
+        (
+            "/two-values",
+            "post",
+            body(json!({ "allOf": [{ "enum": ["a"] }, { "enum": ["b"] }] })),
+            "no value fits",
+        ),
         ("/endless", "post", body(to("Endless")), "it needs \"parent\", and no value fits"),
         ("/deep", "post", body(nested), "more than 32 deep"),
         ("/nameless", "get", json!({ "parameters": [{ "in": "query" }] }), "has no `name`"),

@@ -293,6 +293,22 @@ async fn a_token_that_the_configuration_has_is_not_asked_of_the_model() {
 }
 
 #[tokio::test]
+async fn a_string_that_a_generator_calls_an_object_is_a_string() {
+    let api = Api::new().await;
+    let schemas = json!({ "Colour": { "type": "string", "enum": ["red"] } });
+    for colour in [
+        json!({ "type": "object", "allOf": [to("Colour")] }),
+        json!({ "type": "object", "$ref": to("Colour")["$ref"] }),
+        json!({ "type": "object", "enum": ["red"] }),
+    ] {
+        let body = json!({ "properties": { "colour": colour }, "required": ["colour"] });
+        let client = connect(api.with(&with_schemas(body, schemas.clone()))).await;
+        api.request(&client, json!({ "colour": "red" })).await;
+        api.refusal(&client, json!({ "colour": "blue" })).await;
+    }
+}
+
+#[tokio::test]
 async fn a_brace_that_is_no_count_stands_for_itself_in_a_pattern() {
     let api = Api::new().await;
     let body = json!({ "properties": { "id": { "type": "string", "pattern": r"^{\p{L}{2,}}$" } } });

@@ -17,6 +17,8 @@ pub(crate) struct Merged<'a> {
     pub(super) choices: Vec<Choices<'a>>,
     /// Whether no choice can have the type that stands beside it, as with `type: object` around strings.
     pub(super) is_mistyped: bool,
+    /// Whether a part says that it is an object only by habit, and another shows that it is none.
+    pub(super) is_no_object: bool,
 }
 
 /// An `anyOf` or a `oneOf`.
@@ -42,6 +44,19 @@ fn stated_types(schema: &Value) -> Vec<&'static str> {
     }
     let is_stated = |name: &&str| schema.type_names().any(|it| it.eq_ignore_ascii_case(name));
     TYPES.into_iter().filter(is_stated).collect()
+}
+
+/// Whether `schema` has `type: object` only because its generator knew no better. Several write that beside a
+/// reference to a string, or beside a list of strings.
+fn is_object_by_habit(schema: &Value) -> bool {
+    let says_more =
+        schema.reference().is_some() || schema["allOf"].is_array() || has_only_texts(schema);
+    schema["type"] == "object" && schema["properties"].is_null() && says_more
+}
+
+fn has_only_texts(schema: &Value) -> bool {
+    let values = items(&schema["enum"]);
+    !values.is_empty() && values.iter().all(Value::is_string)
 }
 
 fn shared_types(first: &[&str], second: &[&str]) -> Vec<&'static str> {
@@ -73,13 +88,23 @@ impl<'a> Merged<'a> {
 
     /// The types of each part that names some.
     fn stated_types(&self) -> impl Iterator<Item = Vec<&'static str>> {
-        self.parts.iter().map(|it| stated_types(it)).filter(|it| !it.is_empty())
+        let counts = |part: &&&Value| !(self.is_no_object && is_object_by_habit(part));
+        self.parts.iter().filter(counts).map(|it| stated_types(it)).filter(|it| !it.is_empty())
     }
 
     /// Whether no value has all the types that its parts name.
-    pub(super) fn has_no_shared_type(&self) -> bool {
+    fn has_no_shared_type(&self) -> bool {
         let shared = self.stated_types().reduce(|first, second| shared_types(&first, &second));
         shared.is_some_and(|it| it.is_empty())
+    }
+
+    /// Whether its parts have no type in common, or no value.
+    pub(super) fn contradicts_itself(&self) -> bool {
+        let has_no_shared_value = || {
+            let sets = self.lists_of_values().map(HashSet::<&Value>::from_iter);
+            sets.reduce(|first, second| &first & &second).is_some_and(|it| it.is_empty())
+        };
+        self.has_no_shared_type() || (self.lists_of_values().count() > 1 && has_no_shared_value())
     }
 
     /// The types that it names or implies, without `null`.
@@ -97,13 +122,18 @@ impl<'a> Merged<'a> {
         }
     }
 
-    /// The values that its `enum` and `const` leave, if it has one.
-    pub fn values(&self) -> Option<Vec<&'a Value>> {
+    /// The `enum` or `const` of each part that has one.
+    fn lists_of_values(&self) -> impl Iterator<Item = &'a [Value]> {
         let lists = self.parts.iter().map(|part| match part.get("const") {
             Some(only) => std::slice::from_ref(only),
             None => items(&part["enum"]),
         });
-        lists.filter(|it| !it.is_empty()).fold(None, |before: Option<Vec<_>>, own| {
+        lists.filter(|it| !it.is_empty())
+    }
+
+    /// The values that its `enum` and `const` leave, if it has one.
+    pub fn values(&self) -> Option<Vec<&'a Value>> {
+        self.lists_of_values().fold(None, |before: Option<Vec<_>>, own| {
             let before = HashSet::<&Value>::from_iter(before.unwrap_or_default());
             let shared = Vec::from_iter(own.iter().filter(|it| before.contains(it)));
             Some(if shared.is_empty() { own.iter().collect() } else { shared })
@@ -169,7 +199,9 @@ impl<'a> Schemas<'a> {
                 choices.push(Choices { branches, is_one_of: keyword == "oneOf", owner });
             }
         }
-        let mut merged = Merged { parts, choices, is_mistyped: false };
+        let mut merged = Merged { parts, choices, is_mistyped: false, is_no_object: false };
+        merged.is_no_object = merged.parts.iter().any(|it| is_object_by_habit(it))
+            && (merged.has_no_shared_type() || merged.parts.iter().any(|it| has_only_texts(it)));
         let types = merged.types();
         merged.is_mistyped = !types.is_empty()
             && merged
@@ -187,9 +219,7 @@ impl<'a> Schemas<'a> {
         if branches.len() > 0 && depth < DEEPEST_CHOICE {
             return branches.all(|it| self.excludes(it, types, depth + 1));
         }
-        let has_only_texts = !items(&schema["enum"]).is_empty()
-            && items(&schema["enum"]).iter().all(Value::is_string);
-        let own = if own.is_empty() && has_only_texts { vec!["string"] } else { own };
+        let own = if own.is_empty() && has_only_texts(schema) { vec!["string"] } else { own };
         !own.is_empty() && shared_types(&own, types).is_empty()
     }
 

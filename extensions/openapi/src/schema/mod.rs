@@ -190,16 +190,16 @@ impl<'a> Schemas<'a> {
             return Err("its schemas are too large".into());
         }
         let merged = self.merge(sources)?;
-        if merged.has_no_shared_type() || merged.is_mistyped {
-            // A child that gives its parent's member another type means to replace that. One schema that has two
-            // types does not say which is meant.
+        if merged.contradicts_itself() || merged.is_mistyped || merged.is_no_object {
+            // A child that gives its parent's member another type means to replace that. One schema that contradicts
+            // itself does not say which is meant.
             for source in sources {
-                if self.merge(&[source])?.has_no_shared_type() {
-                    self.note("the types of a schema contradict each other, so no value fits it");
+                if self.merge(&[source])?.contradicts_itself() {
+                    self.note("the parts of a schema contradict each other, so no value fits it");
                     return Ok(JsonObject::from_iter([("not".into(), json!({}))]));
                 }
             }
-            self.note("the types of a schema contradict each other, so only some are checked");
+            self.note("the parts of a schema contradict each other, so only some are checked");
         }
         let stated = merged.get("type");
         let is_nullable = merged.get("nullable") == true

@@ -64,8 +64,8 @@ fn with_escaped_braces(pattern: &str) -> String {
         let group = rest.split_inclusive('}').next().unwrap_or_default();
         let bounds = group.strip_prefix('{').and_then(|it| it.strip_suffix('}'));
         let is_count = bounds.is_some_and(|it| {
-            let (least, most) = it.split_once(',').unwrap_or((it, ""));
-            least.parse::<u32>().is_ok() && most.bytes().all(|byte| byte.is_ascii_digit())
+            it.contains(|c: char| c.is_ascii_digit())
+                && it.splitn(2, ',').all(|bound| bound.bytes().all(|byte| byte.is_ascii_digit()))
         });
         let is_named = [r"\p{", r"\P{", r"\u{"].iter().any(|it| rest.starts_with(it));
         let length = match next {
@@ -168,10 +168,9 @@ impl<'a> Schemas<'a> {
     pub(super) fn pattern(&mut self, written: &'a str) -> Option<String> {
         let usable = self.patterns.entry(written).or_insert_with(|| {
             self.work += 10_000;
-            let compiles = |it: &String| Schema::new(&json!({ "pattern": it })).is_ok();
             let pattern = standard_pattern(written).filter(|it| it.len() <= LONGEST_PATTERN)?;
-            let escaped = with_escaped_braces(&pattern);
-            [pattern, escaped].into_iter().find(compiles)
+            Some(with_escaped_braces(&pattern))
+                .filter(|it| Schema::new(&json!({ "pattern": it })).is_ok())
         });
         let usable = usable.clone();
         if usable.is_none() {
