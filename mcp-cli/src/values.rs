@@ -4,9 +4,10 @@
 
 use std::{io, path::Path};
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use mcplane::{File, protocol::JsonObject};
 use mcplane_core::json::{self, RawObject, quote};
-use mcplane_schema::Keywords;
+use mcplane_schema::{Document, Keywords};
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
 
@@ -134,11 +135,29 @@ pub struct NamedParams<'a> {
     pub arguments: Box<RawValue>,
 }
 
-/// Whether `schema` is that of a [`File`], or of a list of them.
-fn takes_files(schema: &Value) -> bool {
-    let mut candidates = branches(schema).into_iter().flat_map(|it| [it, &it["items"]]);
-    candidates
-        .any(|it| ["name", "mimeType", "blob"].iter().all(|key| it["properties"][key].is_object()))
+/// `schema` with its references replaced, as far as they say which type a value or its items have.
+fn without_references(schema: &Value, document: &Document<'_>, room: &mut usize) -> Value {
+    let Some(rest) = room.checked_sub(1) else { return schema.clone() };
+    *room = rest;
+    if let Some(target) = document.target(schema) {
+        return without_references(target, document, room);
+    }
+    let mut plain = schema.clone();
+    for keyword in ["anyOf", "oneOf", "allOf"].into_iter().filter(|it| schema[it].is_array()) {
+        let branches = schema.list(keyword).iter();
+        plain[keyword] = branches.map(|it| without_references(it, document, room)).collect();
+    }
+    if schema["items"].is_object() {
+        plain["items"] = without_references(&schema["items"], document, room);
+    }
+    plain
+}
+
+/// Whether `schema` takes an object with all of `members`, or a list of those.
+fn takes_object_with(schema: &Value, members: &[&str]) -> bool {
+    let items = branches(schema).into_iter().flat_map(|it| branches(&it["items"]));
+    let mut candidates = branches(schema).into_iter().chain(items);
+    candidates.any(|it| members.iter().all(|name| it["properties"][name].is_object()))
 }
 
 /// A file that an option has named, or standard input for `-`.
@@ -165,17 +184,29 @@ impl Input {
         files::decode(&self.bytes).map_err(|error| unreadable(&self.path, error))
     }
 
-    /// The JSON of it as a [`File`].
-    fn as_file(&self) -> String {
+    /// The JSON of it as a whole file, if `schema` takes a [`File`] or an upload of an OpenAPI tool.
+    fn as_file(&self, schema: &Value) -> Option<String> {
         let name = Path::new(&self.path).file_name().filter(|_| self.path != "-");
         let name = name.map_or("input".into(), |it| it.to_string_lossy());
-        let unknown = if str::from_utf8(&self.bytes).is_ok() {
-            "text/plain"
-        } else {
-            "application/octet-stream"
-        };
+        let is_text = str::from_utf8(&self.bytes).is_ok();
+        let unknown = if is_text { "text/plain" } else { "application/octet-stream" };
         let media_type = mime_guess::from_path(&self.path).first_raw().unwrap_or(unknown);
-        json::text(&File::new(name, media_type, self.bytes.clone()))
+        if takes_object_with(schema, &["name", "mimeType", "blob"]) {
+            Some(json::text(&File::new(name, media_type, self.bytes.clone())))
+        } else if takes_object_with(schema, &["filename", "base64"]) {
+            Some(json!({ "filename": name, "base64": STANDARD.encode(&self.bytes) }).to_string())
+        } else {
+            None
+        }
+    }
+
+    /// The JSON of it as a value of `schema`.
+    fn typed_by(&self, schema: &Value) -> Result<Result<String, String>> {
+        Ok(match self.as_file(schema) {
+            Some(file) if types(schema).contains(&"object") => Ok(file),
+            Some(file) => Ok(format!("[{file}]")),
+            None => typed_json(schema, &self.text()?),
+        })
     }
 }
 
@@ -227,15 +258,22 @@ impl Given {
         let object = self.object.as_deref().and_then(|it| RawObject::parse(it).ok());
         let mut arguments = object.unwrap_or_default();
         let mut typed_in = Vec::<(&str, String)>::new();
-        let field = |key| schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
-        let mut texts = Vec::from_iter(self.pairs.iter().map(|(key, text)| (key, text.clone())));
+        /// How many schemas are looked at for one argument.
+        const MOST_SCHEMAS: usize = 200;
+        let document = Document::new(schema);
+        let field = |key| {
+            let own = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
+            without_references(own, &document, &mut { MOST_SCHEMAS })
+        };
+        let mut values = Vec::from_iter(
+            self.pairs.iter().map(|(key, text)| (key, typed_json(&field(key), text))),
+        );
         for (key, input) in &self.files {
-            texts
-                .push((key, if takes_files(field(key)) { input.as_file() } else { input.text()? }));
+            values.push((key, input.typed_by(&field(key))?));
         }
-        for (key, text) in texts {
-            let value = typed_json(field(key), &text)
-                .map_err(|cause| Failure::usage(format!("the argument {key:?}: {cause}")))?;
+        for (key, value) in values {
+            let value =
+                value.map_err(|cause| Failure::usage(format!("the argument {key:?}: {cause}")))?;
             match typed_in.iter_mut().find(|(earlier, _)| earlier == key) {
                 Some((_, earlier)) => {
                     let twice = || Failure::usage(format!("the argument {key:?} is given twice"));

@@ -64,7 +64,10 @@ pub async fn run(options: &Options, explain: Explain) -> Result {
     let names = names.ok_or_else(|| {
         Failure::usage("write the name as SERVER/TOOL or SERVER/URI, or give --server")
     })?;
-    project.server(names.0)?;
+    let is_tool = !explain.prompt && !explain.resource;
+    let renamed =
+        project.server(names.0)?.renamed_tool(names.1).filter(|_| is_tool).map(str::to_owned);
+    let names = (names.0, renamed.as_deref().unwrap_or(names.1));
     let caller = caller(&explain, &project.config)?;
     // A pinned server need not run for this.
     let host = options.host(project).only(names.0).lazy(Duration::MAX).start().await?;

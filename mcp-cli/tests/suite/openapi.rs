@@ -225,6 +225,27 @@ async fn an_entry_with_an_account_does_not_log_in_as_itself() {
     }
 }
 
+#[tokio::test]
+async fn a_file_is_uploaded_as_its_bytes() {
+    let listener = listener().await;
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let app = axum::Router::new().fallback(async |body: axum::body::Bytes| format!("got {body:?}"));
+    tokio::spawn(axum::serve(listener, app).into_future());
+    let body =
+        json!({ "content": { "application/octet-stream": { "schema": { "format": "binary" } } } });
+    let paths = json!({ "/": { "post": { "operationId": "upload", "requestBody": body } } });
+    let desk = Desk::new();
+    desk.write("api.json", json!({ "openapi": "3.0.3", "paths": paths }));
+    desk.write(
+        "mcp.json",
+        json!({ "mcpServers": { "s": { "openapi": "api.json", "baseUrl": url } } }),
+    );
+    // It could be taken for Base64.
+    desk.write("letters", "abcd");
+    let ran = desk.run("call upload --file body=letters --server s --config mcp.json").await;
+    ran.ends(0, &[r#"got b"abcd""#]);
+}
+
 /// The sums of what `peers/openapi/check.py` counts in `documents`: operations, tools, and tools whose requests are valid.
 async fn validated(documents: &[PathBuf]) -> [u64; 3] {
     let mut check = Command::new(peers::python());
@@ -259,7 +280,7 @@ async fn the_operations_of_github_and_gitea_make_valid_requests() {
 async fn no_fewer_operations_of_the_samples_make_valid_requests_than_the_manual_says() {
     let [operations, offered, valid] = validated(&peers::sample_documents("json")).await;
     assert!(
-        operations == 660 && offered == 660 && valid >= 611,
+        operations == 660 && offered == 655 && valid >= 614,
         "{valid} of {offered} of {operations}"
     );
 }

@@ -78,6 +78,40 @@ async fn the_marks_of_the_flow_rule_outlast_a_restart_with_no_store_named() {
 }
 
 #[tokio::test]
+async fn the_command_takes_a_tools_new_name_too() {
+    let (desk, puppet) = (Desk::new(), Puppet::with_tools(&["push"]));
+    let mut entry = entry(&puppet);
+    entry["overrides"] = json!({ "push": { "name": "publish" } });
+    desk.write(
+        "mcp.json",
+        json!({ "mcpServers": { "s": entry }, "policy": { "allow": ["s/push"] } }),
+    );
+    desk.run("explain --config mcp.json s/publish").await.ends(0, &["allow"]);
+    desk.run("call publish --config mcp.json --server s").await.ends(0, &[]);
+    assert!(puppet.received("tools/call")[0].contains(r#""name":"push""#));
+}
+
+#[tokio::test]
+async fn an_argument_gets_the_type_that_its_schema_refers_to() {
+    let (desk, mut puppet) = (Desk::new(), Puppet::with_tools(&["t"]));
+    let optional = |name: &str| json!({ "anyOf": [{ "$ref": format!("#/$defs/{name}") }, { "type": "null" }] });
+    let schema = json!({
+        "type": "object",
+        "properties": { "code": optional("Code"), "scan": optional("File") },
+        "$defs": {
+            "Code": { "type": "string" },
+            "File": { "type": "object", "properties": { "name": {}, "mimeType": {}, "blob": {} } },
+        },
+    });
+    puppet.result("tools/list", json!({ "tools": [{ "name": "t", "inputSchema": schema }] }));
+    desk.write("mcp.json", json!({ "mcpServers": { "s": entry(&puppet) } }));
+    desk.write("a.txt", "words");
+    desk.run("call t code=12 --file scan=a.txt --config mcp.json --server s").await.ends(0, &[]);
+    let sent = r#"{"code":"12","scan":{"name":"a.txt","mimeType":"text/plain","text":"words"}}"#;
+    assert!(puppet.received("tools/call")[0].contains(sent));
+}
+
+#[tokio::test]
 async fn a_sandbox_that_could_read_peoples_folders_is_not_pinned() {
     let (desk, puppet) = (Desk::new(), Puppet::with_tools(&["t"]));
     desk.write("data/people/.keep", "");

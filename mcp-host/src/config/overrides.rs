@@ -60,9 +60,14 @@ impl super::ServerConfig {
         self.overrides.get(own)?.name.as_deref().filter(|name| *name != own)
     }
 
+    /// The own name of the tool to which its entry gives `name`.
+    #[doc(hidden)]
+    pub fn renamed_tool(&self, name: &str) -> Option<&str> {
+        self.overrides.keys().map(String::as_str).find(|own| self.new_name(own) == Some(name))
+    }
+
     /// Whether its entry gives the name of the tool `own` to another tool, and none to this one.
     pub(crate) fn gives_away(&self, own: &str) -> bool {
-        self.new_name(own).is_none()
-            && self.overrides.keys().any(|other| self.new_name(other) == Some(own))
+        self.new_name(own).is_none() && self.renamed_tool(own).is_some()
     }
 }

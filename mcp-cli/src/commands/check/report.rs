@@ -61,9 +61,9 @@ fn print_group(code: Code, problems: Vec<&Problem>, is_verbose: bool) -> Result 
         if std::mem::replace(&mut last_items, items.clone()) != items {
             output::labelled(2, (Tone::Name, &items), "")?;
         }
-        (!place[0].pointer.is_empty())
-            .then(|| output::pointer(4, &place[0].pointer))
-            .transpose()?;
+        if !place[0].pointer.is_empty() {
+            output::pointer(4, &place[0].pointer)?;
+        }
         (!is_uniform).then(|| output::prose(6, flat(&place[0].finding.what))).transpose()?;
     }
     if places.len() > most_places {

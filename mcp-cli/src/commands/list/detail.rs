@@ -132,9 +132,9 @@ impl<'a> Fields<'a> {
         }
         let required = HashSet::<_>::from_iter(schema.required());
         for (name, field) in schema.named_schemas() {
-            (self.left > 0)
-                .then(|| self.field(name, field, required.contains(&**name), depth))
-                .transpose()?;
+            if self.left > 0 {
+                self.field(name, field, required.contains(&**name), depth)?;
+            }
         }
         if schema["additionalProperties"].get("type").is_some() && self.left > 0 {
             self.field("(any name)", &schema["additionalProperties"], false, depth)?;
