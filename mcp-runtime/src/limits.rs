@@ -58,8 +58,8 @@ limits! {
     ///
     /// When it is exceeded: The batch gets -32600.
     batch_messages: usize = 256,
-    /// The requests of one connection that run at once. A paused handler does not count, and on a
-    /// legacy stream as many again may go on after their answers.
+    /// The requests of one connection that run at once. A paused handler does not count. On a
+    /// legacy stream, handlers that have had their answers have a second limit of this size.
     ///
     /// When it is exceeded: Further requests wait in a queue, also in an HTTP client. In a legacy
     /// HTTP session they get 503.
@@ -98,7 +98,8 @@ limits! {
     /// When it is exceeded: The handler is dropped, and its call or task fails. A modern request
     /// with older state gets -32602.
     input_time: Duration = Duration::from_secs(15 * 60),
-    /// The handlers that are paused at a question. A caller holds no more than it leaves free.
+    /// The handlers that are paused at a question. One caller can take at most half of the
+    /// places that the others have left.
     ///
     /// When it is exceeded: The call fails, and its question is not asked.
     paused_calls: usize = 50_000,
