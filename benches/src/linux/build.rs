@@ -29,7 +29,8 @@ pub fn run(command: &mut Command) -> Result<()> {
 
 /// Cargo, in `workspace`.
 pub fn cargo_command(workspace: &Path, target: &Path, args: &str) -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
+    // Only by way of rustup does each dependency get the same compiler, whatever its own folder asks for.
+    let mut cargo = Command::new("cargo");
     cargo.arg("--quiet").args(args.split(' ')).current_dir(workspace);
     cargo.env("CARGO_TARGET_DIR", target).env_remove("CARGO_INCREMENTAL");
     cargo

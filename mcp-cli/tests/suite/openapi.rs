@@ -274,7 +274,7 @@ async fn the_operations_of_github_and_gitea_make_valid_requests() {
     }
 }
 
-/// Many of the samples show schemas that no value fits, or styles that the validator cannot read.
+/// Many of the samples show choices that overlap, or styles that the validator cannot read.
 #[tokio::test]
 #[ignore = "needs the example documents and the validator that .ci/peers installs"]
 async fn no_fewer_operations_of_the_samples_make_valid_requests_than_the_manual_says() {
