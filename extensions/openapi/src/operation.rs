@@ -89,6 +89,37 @@ fn parameters<'a>(
     Ok(parameters)
 }
 
+/// Takes the arguments that no value fits out of a tool's `schema`, and with them an optional `body` that needs one.
+/// It fails if the operation cannot do without one.
+fn leave_out_impossible_arguments(
+    schema: &mut JsonObject,
+    body: &mut Option<Body>,
+    schemas: &mut Schemas<'_>,
+) -> Result<(), String> {
+    let mut left_out = Vec::new();
+    for argument in impossible_arguments(schema) {
+        let name = quote(&argument);
+        let required = schema.get("required").and_then(Value::as_array);
+        if required.is_some_and(|all| all.iter().any(|it| *it == argument)) {
+            return Err(format!("it needs {name}, and no value fits that"));
+        }
+        match body.take_if(|body| body.needs(&argument)) {
+            Some(body) => {
+                schemas.note(format!("it is sent with no body, since no value fits {name}"));
+                left_out.extend(body.arguments().into_iter().map(str::to_owned));
+            }
+            None => schemas.note(format!("its argument {name} is left out: no value fits it")),
+        }
+        left_out.push(argument);
+    }
+    if let Some(Value::Object(arguments)) = schema.get_mut("properties") {
+        for name in left_out {
+            arguments.shift_remove(&name);
+        }
+    }
+    Ok(())
+}
+
 pub(crate) struct Operation {
     method: Method,
     path: String,
@@ -129,7 +160,7 @@ impl Operation {
         let mut reader = BodyReader { reserved, schemas, input: &mut input };
         let query_string = declared.iter().find(|it| it.place == "querystring");
         let query_string = query_string.map(|it| reader.query_string(it)).transpose()?;
-        let body = match entry.node.get("requestBody") {
+        let mut body = match entry.node.get("requestBody") {
             node if node.is_null() && document.is_swagger => {
                 reader.of_swagger(&declared, entry.own_or_documents("consumes", document))?
             }
@@ -152,19 +183,7 @@ impl Operation {
         }
         schema.insert("additionalProperties".into(), false.into());
         schemas.finish(schema)?;
-        for argument in impossible_arguments(schema) {
-            let required = schema.get("required").and_then(Value::as_array);
-            if required.is_some_and(|all| all.iter().any(|it| *it == argument))
-                || body.iter().chain(&query_string).any(|it| it.needs(&argument))
-            {
-                return Err(format!("it needs {}, and no value fits that", quote(&argument)));
-            }
-            schemas
-                .note(format!("its argument {} is left out: no value fits it", quote(&argument)));
-            if let Some(Value::Object(arguments)) = schema.get_mut("properties") {
-                arguments.shift_remove(&argument);
-            }
-        }
+        leave_out_impossible_arguments(schema, &mut body, schemas)?;
         tool.description = Some(entry.description(document));
         tool.annotations = Some(hints(&method));
         let (path, query) = (path.to_owned(), query.map(str::to_owned));

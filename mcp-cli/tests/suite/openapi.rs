@@ -280,7 +280,7 @@ async fn the_operations_of_github_and_gitea_make_valid_requests() {
 async fn no_fewer_operations_of_the_samples_make_valid_requests_than_the_manual_says() {
     let [operations, offered, valid] = validated(&peers::sample_documents("json")).await;
     assert!(
-        operations == 660 && offered == 655 && valid >= 614,
+        operations == 660 && offered == 656 && valid >= 615,
         "{valid} of {offered} of {operations}"
     );
 }

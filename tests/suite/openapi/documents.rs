@@ -167,11 +167,11 @@ async fn all_of_readmes_example_documents_load() {
         let files = peers::sample_documents(format);
         for path in &files {
             let loaded = OpenApi::file(path).load().await.unwrap();
-            assert!(
-                loaded.warnings().iter().all(|it| !it.contains("left out")),
-                "{:#?}",
-                loaded.warnings()
-            );
+            // A few show schemas that contradict themselves.
+            let is_due = |it: &str| !it.contains("left out") || it.contains("no value fits");
+            assert!(loaded.warnings().iter().all(|it| is_due(it)), "{:#?}", loaded.warnings());
+            let left_out =
+                loaded.warnings().iter().filter(|it| it.contains(") is left out")).count();
             let tools =
                 join(client(), &serving(loaded).build().unwrap()).await.list_tools().await.unwrap();
             for schema in tools.iter().map(|tool| Value::from(tool.input_schema.clone())) {
@@ -185,7 +185,7 @@ async fn all_of_readmes_example_documents_load() {
                 let paths = document["paths"].as_object().into_iter().flat_map(|all| all.values());
                 let own =
                     paths.flat_map(|it| methods.iter().filter_map(move |method| it.get(method)));
-                assert!(tools.len() >= own.count(), "{path:?}");
+                assert!(tools.len() + left_out >= own.count(), "{path:?}");
             }
         }
         counts.push(files.len());

@@ -8,7 +8,7 @@ use crate::assert_says;
 #[tokio::test]
 async fn an_operation_that_cannot_be_converted_is_left_out_with_its_cause() {
     let api = Api::new().await;
-    let body = |schema| json!({ "requestBody": { "content": { "application/json": { "schema": schema } } } });
+    let body = |schema| json!({ "requestBody": { "required": true, "content": { "application/json": { "schema": schema } } } });
     let nested = (0..40).fold(json!({}), |inner, _| json!({ "items": inner }));
     let cases = [
         (
@@ -117,6 +117,19 @@ async fn what_a_tool_lacks_of_its_operation_is_named() {
         assert_says(&warnings[0], &["the operation \"op\"", loss]);
         assert_eq!(names(api.with(&document)).await, ["op"]);
     }
+}
+
+#[tokio::test]
+async fn an_optional_body_that_no_value_fits_costs_only_itself() {
+    let api = Api::new().await;
+    let members = json!({ "a": { "allOf": [{ "type": "string" }, { "type": "array" }] }, "b": {} });
+    let content =
+        json!({ "application/json": { "schema": { "properties": members, "required": ["a"] } } });
+    let document = one("post", "/", json!({ "requestBody": { "content": content } }));
+    assert_says(&warnings(api.with(&document)).await[0], &["sent with no body"]);
+    let client = super::connect(api.with(&document)).await;
+    assert_eq!(api.request(&client, json!({})).await.text(), "");
+    api.refusal(&client, json!({ "b": 1 })).await;
 }
 
 #[tokio::test]

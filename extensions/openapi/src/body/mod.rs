@@ -49,6 +49,14 @@ impl Body {
         &self.media_type
     }
 
+    /// The names of the arguments that it is made of.
+    pub fn arguments(&self) -> Vec<&str> {
+        match &self.shape {
+            Shape::Fields(all) => all.iter().map(|it| &*it.argument).collect(),
+            Shape::Whole(whole) => vec![whole],
+        }
+    }
+
     /// Whether it cannot be sent without `argument`.
     pub fn needs(&self, argument: &str) -> bool {
         match &self.shape {
