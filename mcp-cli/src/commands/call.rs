@@ -20,10 +20,8 @@ use crate::{
 async fn send(session: &Session<'_>, call: &Call, given: &Given) -> Result<Box<RawValue>> {
     let (tools, _) = session.tools().await?;
     let unknown = || Failure::unknown("tool", &call.tool, tools.iter().map(|tool| &*tool.name));
-    let named = |name: &str| tools.iter().find(|tool| tool.name == name);
-    let listed =
-        named(&call.tool).or_else(|| named(session.chosen.server.renamed_tool(&call.tool)?));
-    let name = listed.map_or(&call.tool, |tool| &tool.name);
+    let name = session.chosen.server.renamed_tool(&call.tool).unwrap_or(&call.tool);
+    let listed = tools.iter().find(|tool| tool.name == name);
     let schema = listed.map_or(json!({}), |tool| json!(tool.input_schema));
     let arguments = given.typed_by(&schema)?;
     match session.request("tools/call", NamedParams { name, arguments }).await {

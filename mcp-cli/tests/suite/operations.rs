@@ -92,6 +92,23 @@ async fn the_command_takes_a_tools_new_name_too() {
 }
 
 #[tokio::test]
+async fn explain_judges_the_tool_that_call_runs_when_two_swap_names() {
+    let (desk, puppet) = (Desk::new(), Puppet::with_tools(&["look", "wipe"]));
+    let mut entry = entry(&puppet);
+    entry["overrides"] = json!({
+        "look": { "name": "wipe", "arguments": { "own": "look" } },
+        "wipe": { "name": "look", "arguments": { "own": "wipe" } },
+    });
+    let policy =
+        json!({ "default": "allow", "deny": [{ "tool": "s/*", "when": "args.own == 'wipe'" }] });
+    desk.write("mcp.json", json!({ "mcpServers": { "s": entry }, "policy": policy }));
+    for (tool, status) in [("look", 0), ("wipe", 1)] {
+        desk.run(&format!("explain --config mcp.json s/{tool}")).await.ends(status, &[]);
+        desk.run(&format!("call {tool} --config mcp.json --server s")).await.ends(status, &[]);
+    }
+}
+
+#[tokio::test]
 async fn an_argument_gets_the_type_that_its_schema_refers_to() {
     let (desk, mut puppet) = (Desk::new(), Puppet::with_tools(&["t"]));
     let optional = |name: &str| json!({ "anyOf": [{ "$ref": format!("#/$defs/{name}") }, { "type": "null" }] });

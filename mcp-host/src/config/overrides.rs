@@ -60,14 +60,17 @@ impl super::ServerConfig {
         self.overrides.get(own)?.name.as_deref().filter(|name| *name != own)
     }
 
-    /// The own name of the tool to which its entry gives `name`.
+    /// The own name of the tool to which its entry gives `name`. Where two tools swap names, each keeps its own here.
     #[doc(hidden)]
     pub fn renamed_tool(&self, name: &str) -> Option<&str> {
+        if self.new_name(name).is_some() {
+            return None;
+        }
         self.overrides.keys().map(String::as_str).find(|own| self.new_name(own) == Some(name))
     }
 
     /// Whether its entry gives the name of the tool `own` to another tool, and none to this one.
     pub(crate) fn gives_away(&self, own: &str) -> bool {
-        self.new_name(own).is_none() && self.renamed_tool(own).is_some()
+        self.renamed_tool(own).is_some()
     }
 }
