@@ -89,11 +89,11 @@ fn parameters<'a>(
     Ok(parameters)
 }
 
-/// Takes the arguments that no value fits out of a tool's `schema`, and with them an optional `body` that needs one.
-/// It fails if the operation cannot do without one.
+/// Takes the arguments that no value fits out of a tool's `schema`, and with them an optional body or query that needs
+/// one. It fails if the operation cannot do without one.
 fn leave_out_impossible_arguments(
     schema: &mut JsonObject,
-    body: &mut Option<Body>,
+    mut bodies: [(&str, &mut Option<Body>); 2],
     schemas: &mut Schemas<'_>,
 ) -> Result<(), String> {
     let mut left_out = Vec::new();
@@ -103,9 +103,12 @@ fn leave_out_impossible_arguments(
         if required.is_some_and(|all| all.iter().any(|it| *it == argument)) {
             return Err(format!("it needs {name}, and no value fits that"));
         }
-        match body.take_if(|body| body.needs(&argument)) {
-            Some(body) => {
-                schemas.note(format!("it is sent with no body, since no value fits {name}"));
+        let mut needing = bodies
+            .iter_mut()
+            .filter_map(|(noun, body)| Some((noun, body.take_if(|it| it.needs(&argument))?)));
+        match needing.next() {
+            Some((noun, body)) => {
+                schemas.note(format!("it is sent with no {noun}, since no value fits {name}"));
                 left_out.extend(body.arguments().into_iter().map(str::to_owned));
             }
             None => schemas.note(format!("its argument {name} is left out: no value fits it")),
@@ -159,7 +162,7 @@ impl Operation {
 
         let mut reader = BodyReader { reserved, schemas, input: &mut input };
         let query_string = declared.iter().find(|it| it.place == "querystring");
-        let query_string = query_string.map(|it| reader.query_string(it)).transpose()?;
+        let mut query_string = query_string.map(|it| reader.query_string(it)).transpose()?;
         let mut body = match entry.node.get("requestBody") {
             node if node.is_null() && document.is_swagger => {
                 reader.of_swagger(&declared, entry.own_or_documents("consumes", document))?
@@ -183,7 +186,11 @@ impl Operation {
         }
         schema.insert("additionalProperties".into(), false.into());
         schemas.finish(schema)?;
-        leave_out_impossible_arguments(schema, &mut body, schemas)?;
+        leave_out_impossible_arguments(
+            schema,
+            [("body", &mut body), ("query", &mut query_string)],
+            schemas,
+        )?;
         tool.description = Some(entry.description(document));
         tool.annotations = Some(hints(&method));
         let (path, query) = (path.to_owned(), query.map(str::to_owned));

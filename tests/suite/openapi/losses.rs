@@ -133,6 +133,21 @@ async fn an_optional_body_that_no_value_fits_costs_only_itself() {
 }
 
 #[tokio::test]
+async fn an_optional_query_that_no_value_fits_costs_only_itself() {
+    let api = Api::new().await;
+    let members =
+        json!({ "a": { "allOf": [{ "type": "string" }, { "type": "integer" }] }, "b": {} });
+    let content =
+        json!({ "application/json": { "schema": { "properties": members, "required": ["a"] } } });
+    let query = json!({ "in": "querystring", "name": "q", "content": content });
+    let document = one("get", "/", json!({ "parameters": [query] }));
+    assert_says(&warnings(api.with(&document)).await[0], &["sent with no query"]);
+    let client = super::connect(api.with(&document)).await;
+    assert_eq!(super::input_schema(&client).await["properties"], json!({}));
+    api.request(&client, json!({})).await;
+}
+
+#[tokio::test]
 async fn a_key_that_may_hide_an_operation_is_named() {
     let api = Api::new().await;
     let mut document = one("get", "/", json!({}));
