@@ -191,22 +191,14 @@ impl Input {
         let is_text = str::from_utf8(&self.bytes).is_ok();
         let unknown = if is_text { "text/plain" } else { "application/octet-stream" };
         let media_type = mime_guess::from_path(&self.path).first_raw().unwrap_or(unknown);
-        if takes_object_with(schema, &["name", "mimeType", "blob"]) {
-            Some(json::text(&File::new(name, media_type, self.bytes.clone())))
+        let file = if takes_object_with(schema, &["name", "mimeType", "blob"]) {
+            json::text(&File::new(name, media_type, self.bytes.clone()))
         } else if takes_object_with(schema, &["filename", "base64"]) {
-            Some(json!({ "filename": name, "base64": STANDARD.encode(&self.bytes) }).to_string())
+            json!({ "filename": name, "base64": STANDARD.encode(&self.bytes) }).to_string()
         } else {
-            None
-        }
-    }
-
-    /// The JSON of it as a value of `schema`.
-    fn typed_by(&self, schema: &Value) -> Result<Result<String, String>> {
-        Ok(match self.as_file(schema) {
-            Some(file) if types(schema).contains(&"object") => Ok(file),
-            Some(file) => Ok(format!("[{file}]")),
-            None => typed_json(schema, &self.text()?),
-        })
+            return None;
+        };
+        Some(if types(schema).contains(&"object") { file } else { format!("[{file}]") })
     }
 }
 
@@ -265,15 +257,23 @@ impl Given {
             let own = schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]);
             without_references(own, &document, &mut { MOST_SCHEMAS })
         };
-        let mut values = Vec::from_iter(
-            self.pairs.iter().map(|(key, text)| (key, typed_json(&field(key), text))),
-        );
+        let typed = |key: &str, field: &Value, text: &str| {
+            typed_json(field, text)
+                .map_err(|cause| Failure::usage(format!("the argument {key:?}: {cause}")))
+        };
+        let mut values = Vec::new();
+        for (key, text) in &self.pairs {
+            values.push((key, typed(key, &field(key), text)?));
+        }
         for (key, input) in &self.files {
-            values.push((key, input.typed_by(&field(key))?));
+            let field = field(key);
+            let value = match input.as_file(&field) {
+                Some(file) => file,
+                None => typed(key, &field, &input.text()?)?,
+            };
+            values.push((key, value));
         }
         for (key, value) in values {
-            let value =
-                value.map_err(|cause| Failure::usage(format!("the argument {key:?}: {cause}")))?;
             match typed_in.iter_mut().find(|(earlier, _)| earlier == key) {
                 Some((_, earlier)) => {
                     let twice = || Failure::usage(format!("the argument {key:?} is given twice"));

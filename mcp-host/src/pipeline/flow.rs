@@ -4,8 +4,8 @@
 //! a result can. Over HTTP it is in the gateway's store, where other replicas and the next process find it. The process
 //! keeps a copy, in case the store restarts empty.
 //!
-//! In format 1 a mark's key is `flow:1:DIGEST:private` or `…:untrusted`, and its value is the tool's name. The digest is the SHA-256 of
-//! the principal, a zero byte, and the session's id if there is one.
+//! In format 1 a mark's key is `flow:1:DIGEST:private` or `…:untrusted`, and its value is the tool's name. The digest
+//! is the SHA-256 of the principal, a zero byte, and the session's id if there is one.
 
 use std::{
     collections::HashMap,
@@ -89,7 +89,10 @@ impl<'a> Memory<'a> {
             }
             Self::Stored { ctx, copies, digest, .. } => {
                 let key = key(digest, mark);
-                let name = ctx.server().store().get(&key).await?.or(copies.get(&key).await?);
+                let name = match ctx.server().store().get(&key).await? {
+                    None => copies.get(&key).await?,
+                    stored => stored,
+                };
                 Ok(name.map(|it| String::from_utf8_lossy(&it).into_owned()))
             }
         }

@@ -18,7 +18,7 @@ use serde_json::json;
 
 use super::{Arguments, Claims, Cursor, Definition, Kind, Page, Source};
 use crate::{
-    Caller, Context, Response, Result,
+    Caller, Context, Request, Response, Result,
     asking::{Round, apart, nested},
     catalog::Catalog,
     dispatch,
@@ -41,6 +41,11 @@ pub struct Mounted {
     pub(crate) has_rules: bool,
 }
 
+/// The request by which the tool or prompt `name` serves a part of that of `ctx`.
+fn named_part(ctx: &Context, method: &'static str, name: &str, arguments: &Arguments) -> Request {
+    ctx.round.part(method, &[("name", &json!(name).to_string()), ("arguments", arguments.raw())])
+}
+
 impl Mounted {
     /// Passes a call on to the tool that its arguments have named. The server's middleware has not seen that tool,
     /// and may guard it, so unlike `call_tool` this passes it again.
@@ -51,8 +56,7 @@ impl Mounted {
         name: &str,
         arguments: Arguments,
     ) -> Result<Response> {
-        let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
-        let call = ctx.round.part(method::CALL_TOOL, &members);
+        let call = named_part(&ctx, method::CALL_TOOL, name, &arguments);
         nested(&ctx.round, call, |round| self.call_behind_middleware(round)).await.map(Response)
     }
 
@@ -110,15 +114,17 @@ impl Source for Mounted {
     }
 
     async fn call_tool(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
-        let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
         let serve = |round| async move { dispatch::call_tool(&self.catalog, &round).await };
-        nested(&ctx.round, ctx.round.part(method::CALL_TOOL, &members), serve).await.map(Response)
+        nested(&ctx.round, named_part(&ctx, method::CALL_TOOL, name, &arguments), serve)
+            .await
+            .map(Response)
     }
 
     async fn get_prompt(&self, ctx: Context, name: &str, arguments: Arguments) -> Result<Response> {
-        let members = [("name", &*json!(name).to_string()), ("arguments", arguments.raw())];
         let serve = |round| async move { dispatch::get_prompt(&self.catalog, &round).await };
-        nested(&ctx.round, ctx.round.part(method::GET_PROMPT, &members), serve).await.map(Response)
+        nested(&ctx.round, named_part(&ctx, method::GET_PROMPT, name, &arguments), serve)
+            .await
+            .map(Response)
     }
 
     async fn read_resource(&self, ctx: Context, uri: &str) -> Result<Response> {
