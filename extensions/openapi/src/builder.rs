@@ -33,7 +33,7 @@ use crate::{
     operation::Operation,
     parameter::Reserved,
     routes::Route,
-    schema::Schemas,
+    schema::{MAY_OVERLAP, Schemas},
     selection::{Operations, Traits},
     servers::{Servers, web_url},
     syntax,
@@ -45,6 +45,7 @@ const MOST_WARNINGS: usize = 1000;
 /// A little less than most hosts wait for a call.
 const TIMEOUT: Duration = Duration::from_secs(55);
 const LONGEST_WARNING: usize = 2000;
+const NAMES_IN_A_WARNING: usize = 50;
 
 pub(crate) enum Location {
     File(PathBuf),
@@ -381,6 +382,9 @@ impl OpenApiBuilder {
         };
         let mut login = self.client.clone().map(log_in).transpose()?;
         let entries = entry::entries(document, &mut warnings)?;
+        if document.root["webhooks"].as_object().is_some_and(|all| !all.is_empty()) {
+            warnings.push("its webhooks do not reach the caller".into());
+        }
         if entries.len() > MOST_OPERATIONS {
             return Err(format!("it has more than {MOST_OPERATIONS} operations"));
         }
@@ -399,6 +403,8 @@ impl OpenApiBuilder {
 
         let (reserved, mut schemas) = (self.reserved(document, &servers), Schemas::new(document));
         let (mut tools, mut owners) = (Vec::new(), HashMap::new());
+        // Large documents have many of these, so they share their warnings.
+        let mut overlapping = Vec::new();
         let mut routes = Vec::from_iter(entries.iter().map(|it| Route::new(it.method, it.path)));
         for (route, (entry, traits)) in entries.iter().zip(&traits).enumerate() {
             let is_in = |choices: &[Operations]| choices.iter().any(|it| it.has(traits));
@@ -441,6 +447,9 @@ impl OpenApiBuilder {
                         tokens: login.as_mut().map(|it| it.tokens(security)),
                     });
                     routes[route].is_offered = true;
+                    if schemas.notes.remove(MAY_OVERLAP) {
+                        overlapping.push(quote(&name));
+                    }
                     if !schemas.notes.is_empty() {
                         let notes = Vec::from_iter(std::mem::take(&mut schemas.notes)).join("; ");
                         let notes = document::shortened(&notes, LONGEST_WARNING);
@@ -456,7 +465,11 @@ impl OpenApiBuilder {
                 return Err("its tools would be too large together; choose fewer operations".into());
             }
         }
+        for names in overlapping.chunks(NAMES_IN_A_WARNING) {
+            warnings.push(format!("{MAY_OVERLAP} in {}", names.join(", ")));
+        }
         if warnings.len() > MOST_WARNINGS {
+            warnings.truncate(MOST_WARNINGS + 1);
             warnings[MOST_WARNINGS] =
                 format!("the warnings after the first {MOST_WARNINGS} are not shown");
         }

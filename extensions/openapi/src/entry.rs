@@ -1,6 +1,6 @@
 //! Finds a document's operations, and reads what each declares.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use mcplane_core::json::quote;
 use reqwest::header::HeaderValue;
@@ -118,11 +118,12 @@ impl<'a> Entry<'a> {
         Some(self.node.get(key)).filter(|it| !it.is_null()).unwrap_or(&document.root[key])
     }
 
-    /// Its parameters. Its own replace those of its path.
+    /// Its parameters. Its own replace those of its path. One that has no place in a request gets a note.
     pub fn parameters(
         &self,
         document: &Document<'a>,
         path: &'a str,
+        notes: &mut BTreeSet<String>,
     ) -> Result<Vec<Declared<'a>>, String> {
         let mut nodes = Vec::new();
         for layer in self.node.0.iter().chain(&self.shared.0) {
@@ -143,10 +144,19 @@ impl<'a> Entry<'a> {
                 .ok_or("one of its parameters has no `name` or no `in`")?;
             let others: &[_] =
                 if document.is_swagger { &["body", "formData"] } else { &["querystring"] };
-            let place =
-                PLACES.iter().chain(others).find(|it| it.eq_ignore_ascii_case(place)).ok_or_else(
-                    || format!("its parameter {} is in {}", quote(name), quote(place)),
-                )?;
+            let known = PLACES.iter().chain(others).find(|it| it.eq_ignore_ascii_case(place));
+            let Some(place) = known else {
+                // The body of a Swagger document in a later one is seldom optional, whatever it says.
+                if layers.get("required") == true || ["body", "formData"].contains(&place) {
+                    return Err(format!("its parameter {} is in {}", quote(name), quote(place)));
+                }
+                notes.insert(format!(
+                    "its parameter {} is left out: it is in {}",
+                    quote(name),
+                    quote(place)
+                ));
+                continue;
+            };
             let name = if *place == "path" { variable_name(name).0 } else { name };
             let key = if *place == "header" { name.to_lowercase() } else { name.to_owned() };
             if seen.insert((place, key)) {
@@ -159,7 +169,12 @@ impl<'a> Entry<'a> {
 
         // Documents forget to declare a path's variable, and declare ones that it lacks.
         let names = || variables(path).take(MOST_PARAMETERS).map(|it| variable_name(it).0);
-        all.retain(|it| it.place != "path" || names().any(|name| name == it.name));
+        let has_no_variable =
+            |it: &mut Declared<'a>| it.place == "path" && !names().any(|name| name == it.name);
+        for it in all.extract_if(.., has_no_variable) {
+            notes
+                .insert(format!("its parameter {} is left out: its path lacks it", quote(it.name)));
+        }
         for name in names() {
             if !all.iter().any(|it| (it.place, it.name) == ("path", name)) {
                 let node = &Value::Null;

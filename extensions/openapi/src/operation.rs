@@ -155,9 +155,9 @@ impl Operation {
     ) -> Result<(Tool, Self), String> {
         let (method, path, query) = request_line(entry)?;
         let document = schemas.document;
-        let declared = entry.parameters(document, path)?;
-        let mut input = Input::default();
         schemas.begin();
+        let declared = entry.parameters(document, path, &mut schemas.notes)?;
+        let mut input = Input::default();
         let parameters = parameters(&declared, reserved, schemas, &mut input)?;
 
         let mut reader = BodyReader { reserved, schemas, input: &mut input };

@@ -39,6 +39,12 @@ async fn an_operation_that_cannot_be_converted_is_left_out_with_its_cause() {
         ),
         ("/endless", "post", body(to("Endless")), "it needs \"parent\", and no value fits"),
         ("/deep", "post", body(nested), "more than 32 deep"),
+        (
+            "/nowhere",
+            "get",
+            json!({ "parameters": [{ "in": "qeury", "name": "a", "required": true }] }),
+            "\"a\" is in \"qeury\"",
+        ),
         ("/nameless", "get", json!({ "parameters": [{ "in": "query" }] }), "has no `name`"),
         (
             "/style/{a}",
@@ -94,6 +100,10 @@ async fn what_a_tool_lacks_of_its_operation_is_named() {
             member(json!({ "allOf": [{ "type": "string" }, { "type": "array" }] })),
             "its argument \"a\" is left out: no value fits it",
         ),
+        (member(json!({ "type": "strng" })), "the type \"strng\" is unknown"),
+        (member(json!({ "items": { "type": ["int", "null"] } })), "the type \"int\" is unknown"),
+        (parameter(json!({ "in": "path", "name": "id" })), "\"id\" is left out: its path lacks it"),
+        (parameter(json!({ "in": "qeury", "name": "a" })), "\"a\" is left out: it is in \"qeury\""),
         (member(json!({ "dependentSchemas": {} })), "`dependentSchemas`"),
         (member(json!({ "not": { "format": "date" } })), "`not`"),
         (member(json!({ "type": "integer", "enum": ["1"] })), "`enum` contradicts"),
@@ -116,6 +126,45 @@ async fn what_a_tool_lacks_of_its_operation_is_named() {
         assert_eq!(warnings.len(), 1, "{loss}: {warnings:?}");
         assert_says(&warnings[0], &["the operation \"op\"", loss]);
         assert_eq!(names(api.with(&document)).await, ["op"]);
+    }
+}
+
+#[tokio::test]
+async fn webhooks_are_named() {
+    let mut document = one("get", "/", json!({}));
+    document["webhooks"]["paid"]["post"] = json!({});
+    assert_says(warnings(Api::new().await.with(&document)).await.concat(), &["webhooks"]);
+}
+
+#[tokio::test]
+async fn a_one_of_is_named_if_a_value_may_fit_two_choices() {
+    let api = Api::new().await;
+    let of = |kind: &str| json!({ "type": kind });
+    let kind =
+        |it: &str| json!({ "properties": { "kind": { "const": it } }, "required": ["kind"] });
+    let having = |it: &str| json!({ "properties": { it: {} }, "required": [it] });
+    let only = |it: &str| json!({ "properties": { it: {} }, "additionalProperties": false });
+    let nullable = |kind: &str| json!({ "type": kind, "nullable": true });
+    for (choices, may_overlap) in [
+        (json!([of("string"), of("integer"), of("null")]), false),
+        (json!([{ "enum": ["a"] }, { "enum": ["b"] }]), false),
+        (json!([kind("cat"), kind("dog")]), false),
+        (json!([having("a"), only("b")]), false),
+        (json!([{ "oneOf": [kind("cat"), kind("dog")] }, kind("fish")]), false),
+        (json!([of("number"), of("integer")]), true),
+        (json!([nullable("string"), nullable("integer")]), true),
+        (json!([{ "enum": ["a", "b"] }, { "enum": ["b"] }]), true),
+        (json!([kind("cat"), kind("dog"), kind("cat")]), true),
+        (json!([having("a"), having("b")]), true),
+        (json!([only("a"), only("b")]), true),
+    ] {
+        let schema = json!({ "properties": { "pet": { "oneOf": choices } } });
+        let document = taking("application/json", json!({ "schema": schema }));
+        let warnings = warnings(api.with(&document)).await;
+        assert_eq!(warnings.len(), usize::from(may_overlap), "{choices}: {warnings:?}");
+        if may_overlap {
+            assert_says(&warnings[0], &["only one choice of a `oneOf` in \"op\""]);
+        }
     }
 }
 

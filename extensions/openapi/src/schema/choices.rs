@@ -1,7 +1,8 @@
 //! Converts `anyOf`, `oneOf` and `discriminator`.
 //!
 //! The branches of a `oneOf` often overlap, since a discriminator or the API's own code tells them apart. So they
-//! become an `anyOf`, in which each branch has its own values of the discriminator.
+//! become an `anyOf`, in which each branch has its own values of the discriminator. Where a value may still fit
+//! two, the operation gets a note.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +10,7 @@ use mcplane_core::types::JsonObject;
 use mcplane_schema::Keywords;
 use serde_json::{Value, json};
 
-use super::{Merged, Schemas, Variant, merged::Choices, rules::add_rule};
+use super::{MAY_OVERLAP, Merged, Schemas, Variant, merged::Choices, rules::add_rule};
 use crate::{
     document::{members, text},
     files::is_reference,
@@ -78,8 +79,7 @@ impl<'a> Schemas<'a> {
         branch: &'a Value,
     ) -> Result<Vec<Value>, String> {
         let (target, own) = (self.document.follow(branch)?, self.merge(&[branch])?);
-        let described = parent.all("properties").chain(own.all("properties"));
-        let described = Vec::from_iter(described.filter_map(|it| it.get(discriminator.property)));
+        let described = [parent, &own].map(|it| it.schemas_of(discriminator.property)).concat();
         let property = self.merge(&described)?;
         if !matches!(own.types()[..], [] | ["object"]) || property.get("readOnly") == true {
             return Ok(Vec::new());
@@ -150,9 +150,8 @@ impl<'a> Schemas<'a> {
             branches.push(self.define(name.unwrap_or_default(), vec![parent, child], tagged(tags)));
         }
         // The parent itself stands for the values that no child has.
-        let described = merged.all("properties").filter_map(|it| it.get(discriminator.property));
         let is_mapped = discriminator.mapping.iter().any(|(_, it)| std::ptr::eq(*it, parent));
-        let rest = match self.merge(&Vec::from_iter(described))?.values() {
+        let rest = match self.merge(&merged.schemas_of(discriminator.property))?.values() {
             Some(values) => values.into_iter().filter(|it| !taken.contains(it)).cloned().collect(),
             None if is_mapped || discriminator.mapping.is_empty() => {
                 self.tags(&discriminator, merged, parent)?
@@ -190,15 +189,21 @@ impl<'a> Schemas<'a> {
             let discriminator = stated.or_else(|| self.shared_discriminator(branches));
             let discriminator = discriminator.and_then(|it| self.discriminator(it));
             let mut converted = Vec::new();
+            let (mut taken, mut are_all_tagged) = (HashSet::new(), discriminator.is_some());
             for branch in *branches {
                 let mut variant = Variant { tag: None, hidden: hidden.to_vec() };
                 if let Some(discriminator) = &discriminator {
                     let tags = self.tags(discriminator, merged, branch)?;
+                    are_all_tagged &=
+                        !tags.is_empty() && tags.iter().all(|it| taken.insert(it.clone()));
                     variant.tag = Some((discriminator.property, tags));
                 }
                 converted.push(self.convert_variant(&[branch], variant, depth + 1)?);
             }
             let is_exclusive = *is_one_of && !is_nullable && exclude_each_other(&converted);
+            if *is_one_of && !is_exclusive && !are_all_tagged && self.may_overlap(branches)? {
+                self.note(MAY_OVERLAP);
+            }
             if is_nullable {
                 converted.push(json!({ "type": "null" }));
             }

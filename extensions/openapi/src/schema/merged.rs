@@ -59,7 +59,7 @@ fn has_only_texts(schema: &Value) -> bool {
     !values.is_empty() && values.iter().all(Value::is_string)
 }
 
-fn shared_types(first: &[&str], second: &[&str]) -> Vec<&'static str> {
+pub(super) fn shared_types(first: &[&str], second: &[&str]) -> Vec<&'static str> {
     let allows = |types: &[&str], name: &str| {
         types.contains(&name) || (name == "integer" && types.contains(&"number"))
     };
@@ -122,6 +122,22 @@ impl<'a> Merged<'a> {
         }
     }
 
+    /// The names of types that JSON Schema and OpenAPI lack.
+    pub(super) fn unknown_types(&self) -> impl Iterator<Item = &'a str> {
+        let is_known = |name: &str| {
+            TYPES.iter().chain(&["null", "file"]).any(|it| it.eq_ignore_ascii_case(name))
+        };
+        self.parts.iter().flat_map(|it| it.type_names()).filter(move |it| !is_known(it))
+    }
+
+    pub(super) fn is_nullable(&self) -> bool {
+        let stated = self.get("type");
+        self.get("nullable") == true
+            || self.get("x-nullable") == true
+            || stated == "null"
+            || stated.as_array().is_some_and(|types| types.contains(&"null".into()))
+    }
+
     /// The `enum` or `const` of each part that has one.
     fn lists_of_values(&self) -> impl Iterator<Item = &'a [Value]> {
         let lists = self.parts.iter().map(|part| match part.get("const") {
@@ -176,7 +192,12 @@ impl<'a> Merged<'a> {
             .filter(|at| self.parts[*at].get("discriminator").is_some())
     }
 
-    fn required(&self) -> impl Iterator<Item = &'a str> {
+    /// What each part says of the member `name`.
+    pub(super) fn schemas_of(&self, name: &str) -> Vec<&'a Value> {
+        self.all("properties").filter_map(|it| it.get(name)).collect()
+    }
+
+    pub(super) fn required(&self) -> impl Iterator<Item = &'a str> {
         self.parts.iter().flat_map(|part| part.required())
     }
 }

@@ -10,6 +10,7 @@ mod choices;
 mod fits;
 mod layout;
 mod merged;
+mod overlap;
 mod rules;
 
 use std::{
@@ -17,7 +18,7 @@ use std::{
     rc::Rc,
 };
 
-use mcplane_core::types::JsonObject;
+use mcplane_core::{json::quote, types::JsonObject};
 use mcplane_schema::Keywords;
 use serde_json::{Value, json};
 
@@ -25,6 +26,7 @@ use self::choices::Families;
 pub(crate) use self::{
     fits::impossible_arguments,
     merged::{Merged, Property},
+    overlap::MAY_OVERLAP,
 };
 use crate::document::{Document, members, prose, text};
 
@@ -201,13 +203,12 @@ impl<'a> Schemas<'a> {
             }
             self.note("the parts of a schema contradict each other, so only some are checked");
         }
-        let stated = merged.get("type");
-        let is_nullable = merged.get("nullable") == true
-            || merged.get("x-nullable") == true
-            || stated == "null"
-            || stated.as_array().is_some_and(|types| types.contains(&"null".into()));
+        for name in merged.unknown_types() {
+            self.note(format!("the type {} is unknown, and is not checked", quote(name)));
+        }
+        let is_nullable = merged.is_nullable();
         let (mut out, mut types) = (JsonObject::new(), merged.types());
-        if is_nullable && (!types.is_empty() || stated == "null") {
+        if is_nullable && (!types.is_empty() || merged.get("type") == "null") {
             types.push("null");
         }
         match types[..] {
