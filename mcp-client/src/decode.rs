@@ -33,11 +33,17 @@ pub struct Relayed {
     pub text: String,
     /// The JSON of its `resultType`.
     pub result_type: Option<String>,
+    /// Whether it is known to have no member twice.
+    pub is_unambiguous: bool,
 }
 
 pub(crate) fn relayed(_: &str, result: &Payload) -> Result<Relayed> {
     let result_type = result.field(Field::ResultType).map(str::to_owned);
-    Ok(Relayed { text: result.get().to_owned(), result_type })
+    Ok(Relayed {
+        text: result.get().to_owned(),
+        result_type,
+        is_unambiguous: result.is_unambiguous(),
+    })
 }
 
 /// Decodes a result of `method` that only steers the client, whatever numbers it has.

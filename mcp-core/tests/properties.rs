@@ -2,7 +2,7 @@
 
 use mcplane_core::{
     header, json,
-    jsonrpc::{Frame, Message, RequestId, encode},
+    jsonrpc::{Frame, Message, Payload, RequestId, encode},
     sse,
     uri_template::UriTemplate,
 };
@@ -199,6 +199,10 @@ proptest! {
         let repeats = |names: &[String]| (1..names.len()).any(|at| names[..at].contains(&names[at]));
         let text = object(&outer, &format!("[{0},{0}]", object(&inner, "1")));
         prop_assert_eq!(json::ambiguity(&text).is_some(), repeats(&outer) || repeats(&inner), "{}", text);
+        for text in [text.replacen('a', r"\u0061", 1), text] {
+            let is_cleared = Payload::from(text.clone()).is_unambiguous();
+            prop_assert!(!is_cleared || json::ambiguity(&text).is_none(), "{}", text);
+        }
     }
 
     #[test]
@@ -229,5 +233,18 @@ proptest! {
                 .replace(&format!("{{+{name}}}"), value)
         };
         prop_assert_eq!(values.iter().fold(template.clone(), fill), uri);
+    }
+}
+
+#[test]
+fn ordinary_payloads_need_no_second_scan_for_repeats() {
+    for text in [
+        r#"{"name":"add","arguments":{"a":1,"b":2},"_meta":{"io.modelcontextprotocol/protocolVersion":"",
+            "io.modelcontextprotocol/clientInfo":{"name":"","version":""},
+            "io.modelcontextprotocol/clientCapabilities":{},"progressToken":1}}"#,
+        r#"{"content":[{"type":"text","text":""},{"type":"text","text":""}],"structuredContent":{},
+            "isError":false,"resultType":"complete","_meta":{}}"#,
+    ] {
+        assert!(Payload::from(text.to_owned()).is_unambiguous(), "{text}");
     }
 }

@@ -50,6 +50,14 @@ impl HostError {
     pub(crate) fn refused(reason: Reason, message: impl Into<String>) -> Self {
         Self::Refused(Refusal { reason, message: message.into() })
     }
+
+    /// Whether it is one of the errors before which nothing was sent.
+    pub(crate) fn is_unsent(&self) -> bool {
+        matches!(
+            self,
+            Self::Unknown(_) | Self::Unavailable(_) | Self::InvalidArguments(_) | Self::Refused(_)
+        )
+    }
 }
 
 /// A request that the host has not sent. It displays as a sentence that is fit for a model.

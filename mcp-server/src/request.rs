@@ -26,7 +26,7 @@ use serde_json::Value;
 
 #[cfg(feature = "http")]
 pub(crate) use self::head::Head;
-use crate::{Caller, Error, Server, seal::Binding};
+use crate::{Caller, Error, Server, asking::Apart, seal::Binding};
 
 /// A request whose parameters are an object, before its era is known.
 pub(crate) struct Incoming {
@@ -213,9 +213,6 @@ pub(crate) fn decoded_bytes(text: &str) -> usize {
 /// Stands in for a request's own target, while a visibility rule judges another item.
 struct Target(Option<String>);
 
-/// Marks a call that a handler makes, and waits for.
-pub(crate) struct Apart;
-
 /// Marks a call that a rate limiter has counted under a key, since a search has the same call pass it again.
 #[derive(PartialEq)]
 pub(crate) struct Counted {
@@ -358,7 +355,6 @@ impl Request {
         call.extensions.clone_from(&self.extensions);
         call.extensions.retain(|value| !value.is::<Counted>());
         call.forget_earlier_rounds();
-        call.insert(Apart);
         call
     }
 
@@ -366,6 +362,14 @@ impl Request {
     #[doc(hidden)]
     pub fn is_apart(&self) -> bool {
         self.marker::<Apart>().is_some()
+    }
+
+    /// Says that its handler has refused it before doing anything, so that a script's writer can be told.
+    #[doc(hidden)]
+    pub fn note_refusal(&self) {
+        if let Some(apart) = self.marker::<Apart>() {
+            apart.note_refusal();
+        }
     }
 
     /// The same request, with the caller and the attached values of `later`.
@@ -430,6 +434,12 @@ impl Request {
     /// The parameters as the JSON text that the client sent.
     pub fn params(&self) -> &str {
         self.call.incoming.params.get()
+    }
+
+    /// Whether `text` is its own parameters, and those are known to have no member twice.
+    #[doc(hidden)]
+    pub fn has_unambiguous_params(&self, text: &str) -> bool {
+        std::ptr::eq(text, self.params()) && self.call.incoming.params.is_unambiguous()
     }
 
     /// The arguments of a tool or prompt as JSON text, before they are converted or checked.

@@ -193,7 +193,7 @@ async fn a_failure_gives_its_line_with_the_calls_that_have_acted() {
     user.accept();
     let code = "await tools.call('echo', { number: 1 });\nawait tools.call('pay', { bill: 'rent' });\nawait tools.call('echo', {});";
     let acted = "already acted, so do not repeat them:\n- pay {\"bill\":\"rent\"}";
-    assert_says(failure(&client, code).await, &["line 3", "number", acted, "2 of echo"]);
+    assert_says(failure(&client, code).await, &["line 3", "number", acted, "1 of echo"]);
     for (code, phrases) in [
         ("\nconst a = ;", ["line 2", "SyntaxError"]),
         ("\n\nnull.a", ["line 3", "TypeError"]),
@@ -203,6 +203,22 @@ async fn a_failure_gives_its_line_with_the_calls_that_have_acted() {
         ("throw 'up'", ["failed", "it threw \"up\""]),
     ] {
         assert_says(failure(&client, code).await, &phrases);
+    }
+}
+
+#[tokio::test]
+async fn a_failure_tells_refused_calls_from_those_that_may_have_acted() {
+    for era in ERAS {
+        let (client, user) = connect(Code::new(), era).await;
+        user.decline();
+        let code =
+            "for (const [name, bill] of [['pay', 'rent'], ['forbidden'], ['pay'], ['nothing']])
+                await tools.call(name, { bill }).catch(() => {});
+            throw 'up'";
+        let report = failure(&client, code).await;
+        let (begun, refused) = report.split_once("were refused, and did nothing:").unwrap();
+        assert_says(begun, &["may still have acted:\n- pay {\"bill\":\"rent\"}"]);
+        assert_says(refused, &["- forbidden {}", "- pay {}", "- nothing {}"]);
     }
 }
 

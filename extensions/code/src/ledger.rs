@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt::Write};
 
 use mcplane_core::json::one_line;
+use mcplane_server::source::FailedCall;
 
 use crate::Tools;
 
@@ -15,6 +16,7 @@ struct Entry {
     tool: String,
     arguments: String,
     error: Option<String>,
+    was_refused: bool,
 }
 
 /// The calls in the order in which they began.
@@ -40,19 +42,22 @@ impl Ledger {
 
     /// Gives the call's place.
     pub fn begin(&mut self, tool: &str, arguments: &str) -> usize {
-        self.0.push(Entry { tool: shortened(tool), arguments: shortened(arguments), error: None });
+        let (tool, arguments) = (shortened(tool), shortened(arguments));
+        self.0.push(Entry { tool, arguments, error: None, was_refused: false });
         self.0.len() - 1
     }
 
-    pub fn fail(&mut self, place: usize, error: &str) {
-        self.0[place].error = Some(shortened(error));
+    pub fn fail(&mut self, place: usize, error: &FailedCall) {
+        self.0[place].error = Some(shortened(&error.message));
+        self.0[place].was_refused = error.was_refused;
     }
 
     /// Says which calls have acted, or may have. All of them must have ended.
     pub async fn report(&self, tools: &impl Tools) -> String {
         let (mut acts, mut reads) = (Vec::new(), BTreeMap::new());
         let mut may_act = BTreeMap::new();
-        for entry in &self.0 {
+        let (refused, made): (Vec<_>, Vec<_>) = self.0.iter().partition(|it| it.was_refused);
+        for entry in made {
             if !may_act.contains_key(&entry.tool) {
                 may_act.insert(&entry.tool, tools.may_act(&entry.tool).await);
             }
@@ -69,6 +74,7 @@ impl Ledger {
         }
         list(&mut report, "These calls have already acted, so do not repeat them:", &done);
         list(&mut report, "These calls have failed, but may still have acted:", &failed);
+        list(&mut report, "These calls were refused, and did nothing:", &refused);
         if !reads.is_empty() {
             let _ = write!(report, "\nCalls that only read: {}.", counted(&reads));
         }
@@ -82,7 +88,7 @@ fn list(report: &mut String, heading: &str, entries: &[&Entry]) {
     }
     let _ = write!(report, "\n{heading}");
     let (listed, rest) = entries.split_at(entries.len().min(MOST_LISTED));
-    for Entry { tool, arguments, error } in listed {
+    for Entry { tool, arguments, error, .. } in listed {
         let _ = write!(report, "\n- {} {}", one_line(tool), one_line(arguments));
         if let Some(error) = error {
             let _ = write!(report, ": {}", one_line(error));

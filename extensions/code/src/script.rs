@@ -5,6 +5,7 @@
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use mcplane_core::json::{self, RawObject};
+use mcplane_server::source::FailedCall;
 use serde_json::json;
 
 use crate::{
@@ -21,7 +22,7 @@ pub trait Tools: Sync {
         &self,
         name: &str,
         arguments: &str,
-    ) -> impl Future<Output = Result<String, String>> + Send;
+    ) -> impl Future<Output = Result<String, FailedCall>> + Send;
 
     /// Whether a call of the tool may have changed something.
     fn may_act(&self, name: &str) -> impl Future<Output = bool> + Send;
@@ -149,10 +150,12 @@ impl Code {
                 Message::Call { id, name, arguments } => {
                     let place = traces.ledger.begin(&name, arguments.get());
                     running.push(async move {
-                        let value =
-                            tools.call(&name, arguments.get()).await.and_then(|it| value_of(&it));
+                        let (value, was_refused) = match tools.call(&name, arguments.get()).await {
+                            Ok(result) => (value_of(&result), false),
+                            Err(FailedCall { message, was_refused }) => (Err(message), was_refused),
+                        };
                         replies.send(Reply::line(id, &value)).await;
-                        (place, value.err())
+                        (place, value.err().map(|message| FailedCall { message, was_refused }))
                     });
                 }
                 Message::Log(line) => traces.add_to_log(&line),
@@ -184,7 +187,7 @@ impl Code {
     }
 }
 
-fn note_end(ledger: &mut Ledger, place: usize, error: Option<String>) {
+fn note_end(ledger: &mut Ledger, place: usize, error: Option<FailedCall>) {
     if let Some(error) = error {
         ledger.fail(place, &error);
     }

@@ -4,7 +4,7 @@ use mcplane_core::json::quote;
 use mcplane_search::Searched;
 use mcplane_server::{
     Caller, Context, Item, Response, Result,
-    source::{Arguments, Claims, Cursor, Definition, Kind, Mounted, Page, Source},
+    source::{Arguments, Claims, Cursor, Definition, FailedCall, Kind, Mounted, Page, Source},
 };
 
 use crate::{Code, NAME, Tools, definition};
@@ -69,12 +69,13 @@ impl ToolsOfCaller<'_> {
 }
 
 impl Tools for ToolsOfCaller<'_> {
-    async fn call(&self, name: &str, arguments: &str) -> Result<String, String> {
+    async fn call(&self, name: &str, arguments: &str) -> Result<String, FailedCall> {
         // A host keeps such a tool from its model by name, and here it would not see the name.
         if let Some(found) = self.find(name).await
             && matches!(found.item(), Item::Tool(tool) if mcplane_apps::is_view_only(tool))
         {
-            return Err(format!("Only a view may call {}.", quote(name)));
+            let message = format!("Only a view may call {}.", quote(name));
+            return Err(FailedCall { message, was_refused: true });
         }
         self.inner.call_apart(self.ctx, name, arguments).await
     }

@@ -55,12 +55,33 @@ fn rest_of_run(bytes: &[u8]) -> usize {
     at + bytes[at..].iter().take_while(|byte| !is_special(byte)).count()
 }
 
+/// The names that one object has had so far, as a Bloom filter. It may take a new name for an old one, but never an
+/// old one for a new one.
+#[derive(Default)]
+struct SeenNames([u64; 2]);
+
+impl SeenNames {
+    /// Adds a name with its quotes, and tells whether it may have been there.
+    #[inline(always)]
+    fn insert(&mut self, quoted: &[u8]) -> bool {
+        let length = quoted.len();
+        let sample = [1, length / 2, length.saturating_sub(3), length - 2].map(|at| quoted[at]);
+        let key = u64::from(u32::from_le_bytes(sample)) << 32 | length as u64;
+        let hash = (key ^ key >> 29).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        let bits = [1 << (hash >> 58), 1 << (hash >> 52 & 63)];
+        let was_there = (self.0[0] & bits[0] != 0) & (self.0[1] & bits[1] != 0);
+        self.0 = [self.0[0] | bits[0], self.0[1] | bits[1]];
+        was_there
+    }
+}
+
 /// A position in a JSON text.
 pub struct Scanner<'a> {
     text: &'a str,
     at: usize,
     /// How many more levels may be entered.
     room: usize,
+    may_have_repeats: bool,
 }
 
 impl<'a> Scanner<'a> {
@@ -68,7 +89,13 @@ impl<'a> Scanner<'a> {
     pub fn new(text: &'a str, depth: usize) -> Self {
         /// Each level takes a frame of the stack.
         const DEEPEST: usize = 512;
-        Self { text, at: 0, room: depth.min(DEEPEST) }
+        Self { text, at: 0, room: depth.min(DEEPEST), may_have_repeats: false }
+    }
+
+    /// Whether an object that has been consumed may have a name twice. [`ambiguity`](super::ambiguity) tells for
+    /// certain, in a pass of its own.
+    pub fn may_have_repeats(&self) -> bool {
+        self.may_have_repeats
     }
 
     fn rest(&self) -> &'a [u8] {
@@ -116,9 +143,14 @@ impl<'a> Scanner<'a> {
     pub fn skip(&mut self) -> Result {
         match self.peek() {
             Some(b'"') => self.string().map(drop),
-            Some(b'{') => self.list(b'{', b'}', |it| {
-                it.name().and_then(|_| it.expect(b':')).and_then(|()| it.skip())
-            }),
+            Some(b'{') => {
+                let mut seen = SeenNames::default();
+                self.list(b'{', b'}', |it| {
+                    it.name(&mut seen)?;
+                    it.expect(b':')?;
+                    it.skip()
+                })
+            }
             Some(b'[') => self.array(Self::skip),
             Some(b'-' | b'0'..=b'9') => self.number(),
             _ => {
@@ -145,8 +177,9 @@ impl<'a> Scanner<'a> {
         &mut self,
         mut member: impl FnMut(&mut Self, Cow<'a, str>) -> Result,
     ) -> Result {
+        let mut seen = SeenNames::default();
         self.list(b'{', b'}', |it| {
-            let (start, has_escapes) = it.name()?;
+            let (start, has_escapes) = it.name(&mut seen)?;
             let (text, end) = (it.text, it.at);
             it.expect(b':')?;
             if has_escapes {
@@ -197,8 +230,10 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes a member's name, as [`string`](Self::string) does.
-    fn name(&mut self) -> Result<(usize, bool)> {
+    fn name(&mut self, seen: &mut SeenNames) -> Result<(usize, bool)> {
         let (start, has_escapes) = self.string()?;
+        // With escapes, one name has many spellings.
+        self.may_have_repeats |= has_escapes | seen.insert(&self.text.as_bytes()[start..self.at]);
         let is_reserved = matches!(self.text.as_bytes()[start + 1], b'$' | b'\\')
             && string(&self.text[start..self.at]).is_some_and(|name| name.starts_with(RESERVED));
         if is_reserved { Err(Fault::Reserved) } else { Ok((start, has_escapes)) }

@@ -34,6 +34,7 @@ pub(super) struct Index {
     spans: [[u32; 2]; Field::ProgressToken as usize + 1],
     /// A proxy that read the other one would have judged another request.
     repeats: bool,
+    is_unambiguous: bool,
 }
 
 impl Index {
@@ -49,7 +50,9 @@ impl Index {
             "resultType" => Some(Field::ResultType),
             "_meta" => Some(Field::Meta),
             _ => None,
-        })
+        })?;
+        self.is_unambiguous = !scanner.may_have_repeats();
+        Ok(())
     }
 
     fn read_meta(&mut self, scanner: &mut Scanner<'_>) -> Result<(), Fault> {
@@ -129,6 +132,11 @@ impl Payload {
         }
     }
 
+    /// Whether its first reading has shown that [`json::ambiguity`] would find nothing in it.
+    pub fn is_unambiguous(&self) -> bool {
+        self.index.is_unambiguous
+    }
+
     /// Decodes it, as [`json::decode`] does.
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         json::decode(self.get())
@@ -142,8 +150,9 @@ impl Payload {
 
 impl From<String> for Payload {
     fn from(json: String) -> Self {
-        let mut index = Index::default();
-        let _ = index.read(&mut Scanner::new(&json, usize::MAX));
+        let (mut index, mut scanner) = (Index::default(), Scanner::new(&json, usize::MAX));
+        let _ = index.read(&mut scanner);
+        index.is_unambiguous &= scanner.end().is_ok();
         Self { span: 0..json.len(), frame: json, index }
     }
 }

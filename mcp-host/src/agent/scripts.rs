@@ -1,14 +1,18 @@
 //! Lets an agent's scripts call the host's tools.
 
 use mcplane_code::Tools;
+use mcplane_server::source::FailedCall;
 
 use crate::Host;
 
 pub(super) struct ToolsOfHost<'a>(pub &'a Host);
 
 impl Tools for ToolsOfHost<'_> {
-    async fn call(&self, name: &str, arguments: &str) -> Result<String, String> {
-        self.0.call_with_json(name, arguments).await.map_err(|error| error.to_string())
+    async fn call(&self, name: &str, arguments: &str) -> Result<String, FailedCall> {
+        self.0.call_with_json(name, arguments).await.map_err(|error| FailedCall {
+            message: error.to_string(),
+            was_refused: error.is_unsent(),
+        })
     }
 
     async fn may_act(&self, name: &str) -> bool {

@@ -169,8 +169,12 @@ impl Gateway {
         let may_be_task = method == method::CALL_TOOL && can.has_tasks() && !needs_pages();
         let place = if may_be_task { self.tasks.reserve(principal(ctx)) } else { None };
         let request = Request { keeps_task: place.is_some(), ..request(ctx) };
-        let passed =
-            self.pipeline.request(&request).await.map_err(|error| passed_on(method, error))?;
+        let passed = self.pipeline.request(&request).await.map_err(|error| {
+            if error.is_unsent() {
+                ctx.request().note_refusal();
+            }
+            passed_on(method, error)
+        })?;
         match place.zip(passed.task) {
             Some((place, origin)) => {
                 self.has_kept.notify_one();

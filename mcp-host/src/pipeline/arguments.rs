@@ -9,7 +9,7 @@ use mcplane_core::{
 use mcplane_support::credentials::MARK;
 use serde_json::Value;
 
-use super::SMALL;
+use super::{Request, SMALL};
 use crate::{
     HostError, Reason,
     catalog::{Definition, Objection},
@@ -22,7 +22,7 @@ pub(super) const OWN_MEMBERS: [&str; 3] = ["inputResponses", "requestState", "ta
 const READ_MEMBERS: [&str; 6] = ["name", "arguments", "uri", "ref", "taskId", "_meta"];
 
 /// Refuses parameters that the server could read otherwise than the checks do.
-pub(super) fn check_reading(text: &str, params: &RawObject<'_>) -> Result<()> {
+pub(super) fn check_reading(request: &Request<'_>, params: &RawObject<'_>) -> Result<()> {
     // Go's decoder, for one, takes `Name` for `name`.
     let lookalike = |object: &RawObject<'_>, known: &[&str]| {
         let is_like = |name: &str| {
@@ -40,7 +40,10 @@ pub(super) fn check_reading(text: &str, params: &RawObject<'_>) -> Result<()> {
         ))
     };
     let reference = || RawObject::parse(params.get("ref")?).ok();
-    let cause = json::ambiguity(text)
+    let is_known =
+        request.ctx.is_some_and(|it| it.request().has_unambiguous_params(request.params));
+    let ambiguity = if is_known { None } else { json::ambiguity(request.params) };
+    let cause = ambiguity
         .or_else(|| lookalike(params, &READ_MEMBERS).or_else(|| lookalike(params, &OWN_MEMBERS)))
         .or_else(|| lookalike(&reference()?, &["type", "name", "uri"]));
     cause.map_or(Ok(()), |cause| {

@@ -206,7 +206,7 @@ impl Resolved {
         record: &mut Record<'_>,
     ) -> Result<(RawObject<'a>, Option<String>)> {
         let mut params = call.params.clone().unwrap_or_default();
-        check_reading(call.request.params, &params)?;
+        check_reading(call.request, &params)?;
         if call.params.is_none() {
             return Err(HostError::InvalidArguments("The parameters must be a JSON object".into()));
         }

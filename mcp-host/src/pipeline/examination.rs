@@ -112,7 +112,9 @@ impl Examination {
         }
         let kind = reply.kind;
         match self.find(reply, Effort::Short) {
-            Ok(Report { is_unsettled: true, text, .. }) => InPlace::Unsettled(Reply { text, kind }),
+            Ok(Report { is_unsettled: true, text, .. }) => {
+                InPlace::Unsettled(Reply { text, kind, is_unambiguous: true })
+            }
             found => InPlace::Done(found.map(|report| self.without_secrets(report))),
         }
     }
@@ -122,9 +124,12 @@ impl Examination {
         self.find(reply, Effort::Full).map(|report| self.without_secrets(report))
     }
 
-    fn find(&self, Reply { text, kind }: Reply, effort: Effort) -> Result<Report, String> {
+    fn find(&self, reply: Reply, effort: Effort) -> Result<Report, String> {
+        let Reply { text, kind, is_unambiguous } = reply;
         // What the scan does not see must not reach a reader that would.
-        json::ambiguity(&text).map_or(Ok(()), Err)?;
+        if !is_unambiguous && let Some(cause) = json::ambiguity(&text) {
+            return Err(cause);
+        }
         if !text.trim_start().starts_with('{') {
             return Err("it is not an object".into());
         }

@@ -309,6 +309,7 @@ impl Sending<'_> {
         let (method, keeps_task) = (call.request.method, call.request.keeps_task);
         let ctx =
             call.request.ctx.filter(|_| mailbox.is_some_and(|it| it.abilities.can_be_asked()));
+        let mut has_asked = false;
         for _ in 0..=MOST_ROUNDS {
             let outgoing = Outgoing {
                 method,
@@ -318,17 +319,26 @@ impl Sending<'_> {
                 is_approved,
                 sharing: self.sharing,
             };
+            // A server that has asked may have acted before it did.
+            let failed = |error: HostError| {
+                if has_asked && error.is_unsent() {
+                    return ClientError::Protocol(format!("the answer was not sent: {error}"))
+                        .into();
+                }
+                error
+            };
             let reply = match self.connection().send(outgoing).await {
                 Err(error) if lacked_token(&error, self.connection(), keeps_task) => {
-                    Box::pin(self.connect_again(call, error)).await?;
+                    Box::pin(self.connect_again(call, error)).await.map_err(failed)?;
                     continue;
                 }
-                reply => reply?,
+                reply => reply.map_err(failed)?,
             };
             let Some(ctx) = ctx.filter(|_| reply.kind == ReplyKind::Questions) else {
                 return Ok(reply);
             };
             let answers = Box::pin(self.answers_to(call, ctx, &reply.text)).await?;
+            has_asked = true;
             is_approved |= has_yes(&answers);
             params.remove(&["inputResponses", "requestState"]);
             if answers != "{}" {

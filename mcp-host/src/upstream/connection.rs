@@ -88,14 +88,16 @@ pub(crate) enum ReplyKind {
 pub(crate) struct Reply {
     pub text: String,
     pub kind: ReplyKind,
+    /// Whether the scan of its frame has shown that it has no member twice.
+    pub is_unambiguous: bool,
 }
 
 impl Reply {
     pub fn complete(text: impl Into<String>) -> Self {
-        Self { text: text.into(), kind: ReplyKind::Complete }
+        Self { text: text.into(), kind: ReplyKind::Complete, is_unambiguous: false }
     }
 
-    fn read(Relayed { text, result_type }: Relayed, is_legacy: bool) -> Self {
+    fn read(Relayed { text, result_type, is_unambiguous }: Relayed, is_legacy: bool) -> Self {
         let kind = match result_type.as_deref().map(json::string) {
             // A legacy result is always complete, so it must not pass for a task or a question in the other era.
             Some(_) if is_legacy => {
@@ -107,7 +109,7 @@ impl Reply {
             Some(Some(kind)) if kind == "task" => ReplyKind::Task,
             _ => ReplyKind::Complete,
         };
-        Self { text, kind }
+        Self { text, kind, is_unambiguous }
     }
 }
 
@@ -382,7 +384,7 @@ impl Connection {
             turn = Some(Box::pin(self.callers.calls.turn_of(request.mailbox)).await);
         }
         if let Some(sharing) = self.narrower_sharing(&request) {
-            return Ok(Reply { text: String::new(), kind: ReplyKind::Moved(sharing) });
+            return Ok(Reply { kind: ReplyKind::Moved(sharing), ..Reply::complete("") });
         }
         let mut running = self.shared.is_gateway.then(|| self.callers.calls.enter(request.mailbox));
         drop(turn);
@@ -399,7 +401,8 @@ impl Connection {
         let relayed = match &self.callers.account_exit {
             Some(exit) => {
                 let relayed = outcome.map_err(|it| exit.error(it))?;
-                Relayed { text: exit.data(&relayed.text).into_owned(), ..relayed }
+                let text = exit.data(&relayed.text).into_owned();
+                Relayed { text, is_unambiguous: false, ..relayed }
             }
             None => outcome?,
         };

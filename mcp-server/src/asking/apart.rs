@@ -3,10 +3,31 @@
 //! Unlike a [nested](super::nested) handler, such a call shares no memory with the handler around it. It has its own
 //! steps, journal and idempotency key, and only its questions go through that handler.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicIsize, Ordering::Relaxed},
+};
 
 use super::{Round, Turn, nested::ask_through, round::Recipient};
 use crate::{Request, Result, response::Outcome};
+
+/// Marks such a call, and counts the handlers that have begun for it and not refused it.
+#[derive(Clone, Default)]
+pub(crate) struct Apart(Arc<AtomicIsize>);
+
+impl Apart {
+    pub fn note_start(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    pub fn note_refusal(&self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+
+    pub fn may_have_acted(&self) -> bool {
+        self.0.load(Relaxed) > 0
+    }
+}
 
 /// Has `serve` answer `request`, in as many rounds as that takes.
 pub(crate) async fn apart<F>(

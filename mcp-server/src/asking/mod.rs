@@ -48,7 +48,7 @@ pub(crate) use self::remote::serve_other_replica;
 pub(crate) use self::round::Recipient;
 pub(crate) use self::{
     acts::Acts,
-    apart::apart,
+    apart::{Apart, apart},
     claim::ensure_unclaimed,
     journal::{Journal, Replay, digest, digest_of_text},
     nested::{nested, nested_under},

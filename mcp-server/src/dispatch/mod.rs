@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::{
     Context, Error, Item, Message, Response, Result,
-    asking::{self, Begun, Round, nested},
+    asking::{self, Apart, Begun, Round, nested},
     catalog::{self, Catalog, Found},
     middleware::through,
     response::Outcome,
@@ -175,6 +175,9 @@ fn check_mirrors(definition: &Definition, round: &Round) -> Result<()> {
 
 /// Runs one round of a tool's handler, and holds its result to the definition.
 async fn run_tool(definition: &Definition, round: &Arc<Round>, handler: Begun) -> Result<Outcome> {
+    if let Some(apart) = round.request.marker::<Apart>().filter(|_| !round.resumes()) {
+        apart.note_start();
+    }
     match handler.run(round).await? {
         Outcome::Tool { result, .. } => {
             definition.check_output(&result, round.shared().limits.response_bytes)?;

@@ -16,7 +16,7 @@ use mcplane_core::{
 pub use self::{
     claims::Claims,
     definition::{Arguments, Definition, Item, Kind},
-    mounted::Mounted,
+    mounted::{FailedCall, Mounted},
     page::{Cursor, Page},
 };
 pub(crate) use self::{

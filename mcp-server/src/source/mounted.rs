@@ -19,7 +19,7 @@ use serde_json::json;
 use super::{Arguments, Claims, Cursor, Definition, Kind, Page, Source};
 use crate::{
     Caller, Context, Request, Response, Result,
-    asking::{Round, apart, nested},
+    asking::{Apart, Round, apart, nested},
     catalog::Catalog,
     dispatch,
     middleware::{Layers, through},
@@ -66,24 +66,37 @@ impl Mounted {
         through(round.shared().layers.clone(), &round, end).await
     }
 
-    /// Makes one of a handler's many calls, and gives the JSON text of its result, or the error that the caller
-    /// would have been told. Unlike `call_tool`, it passes the server's middleware too.
+    /// Makes one of a handler's many calls, and gives the JSON text of its result. Unlike `call_tool`, it
+    /// passes the server's middleware too.
     #[doc(hidden)]
     pub async fn call_apart(
         &self,
         ctx: &Context,
         name: &str,
         arguments: &str,
-    ) -> Result<String, String> {
-        let shared = ctx.round.shared();
+    ) -> Result<String, FailedCall> {
+        let (mut request, marker) = (ctx.request().call_apart(name, arguments), Apart::default());
+        request.insert(marker.clone());
         let serve = |round| self.call_behind_middleware(round);
-        match apart(&ctx.round, ctx.request().call_apart(name, arguments), serve).await {
-            Ok(Outcome::Json(json)) => Ok(json.text),
-            Ok(Outcome::Tool { result, .. }) => Ok(mcplane_core::json::text(&result)),
-            Ok(_) => Err("The tool gave no result.".to_owned()),
-            Err(error) => Err(error.for_request(shared.mask(ctx.request().is_http())).message),
-        }
+        let mask = ctx.round.shared().mask(ctx.request().is_http());
+        let message = match apart(&ctx.round, request, serve).await {
+            Ok(Outcome::Json(json)) => return Ok(json.text),
+            Ok(Outcome::Tool { result, .. }) => return Ok(mcplane_core::json::text(&result)),
+            Ok(_) => "The tool gave no result.".to_owned(),
+            Err(error) => error.for_request(mask).message,
+        };
+        Err(FailedCall { message, was_refused: !marker.may_have_acted() })
     }
+}
+
+/// Why one of a handler's many calls has no result.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct FailedCall {
+    /// What the caller would have been told.
+    pub message: String,
+    /// Whether it ended before its tool could act.
+    pub was_refused: bool,
 }
 
 impl Source for Mounted {

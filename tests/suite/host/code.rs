@@ -53,13 +53,26 @@ async fn each_call_of_a_script_is_judged_and_logged() {
 }
 
 #[tokio::test]
+async fn a_call_that_was_not_sent_is_not_said_to_have_acted() {
+    let code = "await tools.call('s__post').catch(() => {}); await tools.call('s__psot')";
+    for era in [Era::Modern, Era::Legacy] {
+        for policy in [Policy::new().deny("s/post"), Policy::new().ask("s/post")] {
+            let (_host, client, user) = gateway(office().policy(policy), era).await;
+            user.decline();
+            let phrases = ["No call has changed anything", "did nothing:\n- s__post", "- s__psot"];
+            assert_says(run(&client, code).await, &phrases);
+        }
+    }
+}
+
+#[tokio::test]
 async fn each_call_of_a_script_counts_against_a_rate_limit() {
     let policy =
         Policy::new().allow("*").rate_limit(Rate::new(3, std::time::Duration::from_secs(3600)));
     let (_host, client, _) = gateway(office().policy(policy), Era::Modern).await;
     assert_says(
         run(&client, "for (;;) await tools.call('s__notes')").await,
-        &["rate limit", "4 of s__notes"],
+        &["rate limit", "3 of s__notes"],
     );
 }
 
@@ -97,6 +110,11 @@ async fn an_agent_runs_a_script_under_the_policy() {
     assert_says(&results[0], &["mcp__s__notes", "=> Promise<"]);
     assert_says(
         &results[1],
-        &["true The script failed at line 2", "was not run", "1 of mcp__s__notes"],
+        &[
+            "true The script failed at line 2",
+            "did nothing:\n- mcp__s__post",
+            "was not run",
+            "1 of mcp__s__notes",
+        ],
     );
 }
