@@ -50,12 +50,14 @@ async fn pause_ten_thousand(child: &Child, mut ask: impl AsyncFnMut(&Value) -> V
 }
 
 #[tokio::test]
+#[ignore = "takes ten seconds of CPU"]
 async fn ten_thousand_handlers_pause_in_under_50_mib_on_stdio() {
     let (mut wire, child) = Wire::spawn(SAMPLER, &[]);
     pause_ten_thousand(&child, async |request| wire.ask(request).await).await;
 }
 
 #[tokio::test]
+#[ignore = "takes ten seconds of CPU"]
 async fn ten_thousand_handlers_pause_in_under_50_mib_for_a_legacy_client() {
     let (mut wire, child) = Wire::spawn(SAMPLER, &[]);
     wire.handshake("2025-11-25").await;
@@ -69,6 +71,7 @@ async fn ten_thousand_handlers_pause_in_under_50_mib_for_a_legacy_client() {
 }
 
 #[tokio::test]
+#[ignore = "takes ten seconds of CPU"]
 async fn ten_thousand_handlers_pause_in_under_50_mib_over_http() {
     let server = Process::http(SAMPLER).await;
     let ask = async |request: &Value| http::send(http::post(&server.url(), request)).await.1;

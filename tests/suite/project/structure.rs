@@ -28,6 +28,14 @@ fn crates() -> Vec<String> {
         .collect()
 }
 
+/// The libraries, programs and tests of the workspace, as Cargo describes them.
+fn targets() -> Vec<serde_json::Value> {
+    let metadata = super::cargo("metadata --no-deps --offline --format-version 1");
+    let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();
+    let packages = metadata["packages"].as_array().unwrap();
+    packages.iter().flat_map(|it| it["targets"].as_array().unwrap()).cloned().collect()
+}
+
 const WITH_ERAS: [&str; 3] = ["mcp-client", "mcp-runtime", "mcp-server"];
 
 #[test]
@@ -61,10 +69,7 @@ fn everything_is_exported_by_name() {
 /// A target with no tests says so in its manifest, which saves a build of it.
 #[test]
 fn no_test_lies_in_a_target_that_is_not_tested() {
-    let metadata = super::cargo("metadata --no-deps --offline --format-version 1");
-    let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();
-    let packages = metadata["packages"].as_array().unwrap();
-    let targets = packages.iter().flat_map(|it| it["targets"].as_array().unwrap());
+    let targets = targets().into_iter();
     let mut checked = 0;
     for target in targets.filter(|it| it["test"] == false && it["kind"][0] != "custom-build") {
         let folder = std::path::Path::new(target["src_path"].as_str().unwrap()).parent().unwrap();
@@ -77,4 +82,26 @@ fn no_test_lies_in_a_target_that_is_not_tested() {
         }
     }
     assert!(checked > 0);
+}
+
+#[test]
+fn no_example_lies_in_a_library_whose_docs_are_not_tested() {
+    let targets = targets().into_iter();
+    let libraries = targets.filter(|it| it["kind"][0] == "lib" || it["kind"][0] == "proc-macro");
+    let (mut tested, mut untested) = (0, Vec::new());
+    for library in libraries {
+        let folder = std::path::Path::new(library["src_path"].as_str().unwrap()).parent().unwrap();
+        for path in files(folder, "rs") {
+            let text = fs::read_to_string(&path).unwrap();
+            if !text.contains("/// ```") && !text.contains("//! ```") {
+                continue;
+            }
+            if library["doctest"] == true {
+                tested += 1;
+            } else {
+                untested.push(path);
+            }
+        }
+    }
+    assert!(tested > 0 && untested.is_empty(), "{untested:#?}");
 }

@@ -74,7 +74,17 @@ async fn a_large_message_passes_whole_and_a_closed_output_ends_the_server_quietl
     let text = "고\n".repeat(500_000);
     assert_eq!(wire::text(&wire.ask(&wire::call(1, "echo", json!({ "text": text }))).await), text);
     wire.reader = tokio::io::BufReader::new(Box::new(tokio::io::empty()));
-    wire.send(&wire::call(2, "echo", json!({ "text": "" }))).await;
+    // A child that another test is starting may hold the pipe open for a moment, so one write need not fail.
+    let mut input = wire.writer.take().unwrap();
+    bounded(async {
+        for id in 2.. {
+            let line = format!("{}\n", wire::call(id, "echo", json!({ "text": "" })));
+            if tokio::io::AsyncWriteExt::write_all(&mut input, line.as_bytes()).await.is_err() {
+                break;
+            }
+        }
+    })
+    .await;
     stderr_after_success(child).await;
 }
 
