@@ -14,10 +14,11 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, BufReader};
 use super::{MARK, add_line, flood, numbered};
 use crate::{assert_says, client};
 
-const COUNT: u32 = 100_000;
+/// It is above every limit on running and waiting requests.
+const MANY: u32 = 20_000;
 
 /// Reads to the end, and checks that each sum came once, under its own id.
-async fn assert_each_once(reader: impl AsyncBufRead + Unpin) {
+async fn assert_each_once(reader: impl AsyncBufRead + Unpin, count: u32) {
     let (mut lines, mut ids) = (reader.lines(), Vec::new());
     while let Some(line) = bounded(lines.next_line()).await.unwrap() {
         if let Some(rest) = line.strip_prefix(r#"{"jsonrpc":"2.0","id":"#) {
@@ -26,31 +27,39 @@ async fn assert_each_once(reader: impl AsyncBufRead + Unpin) {
         }
     }
     ids.sort_unstable();
-    assert!(ids.into_iter().eq(MARK..MARK + COUNT));
+    assert!(ids.into_iter().eq(MARK..MARK + count));
 }
 
-#[tokio::test]
-async fn a_hundred_thousand_pipelined_lines_are_each_answered_once() {
+async fn pipeline_lines(count: u32) {
     let (mut wire, _child) = Wire::spawn(crate::SAMPLER, &[]);
     tokio::join!(
-        flood(wire.writer.take().unwrap(), COUNT, Duration::MAX, add_line()),
-        assert_each_once(wire.reader)
+        flood(wire.writer.take().unwrap(), count, Duration::MAX, add_line()),
+        assert_each_once(wire.reader, count)
     );
 }
 
 #[tokio::test]
-async fn a_hundred_thousand_pipelined_posts_are_each_answered_once() {
+async fn pipelined_lines_are_each_answered_once() {
+    pipeline_lines(MANY).await;
+}
+
+async fn pipeline_posts(count: u32) {
     let site = Site::new(sampler::server()).await;
     let (reader, mut writer) =
         tokio::net::TcpStream::connect(site.address).await.unwrap().into_split();
     let writing = async {
-        flood(&mut writer, COUNT, Duration::MAX, numbered(http::raw_add(MARK))).await;
+        flood(&mut writer, count, Duration::MAX, numbered(http::raw_add(MARK))).await;
         flood(&mut writer, 1, Duration::MAX, |_| {
             "PUT /mcp HTTP/1.1\r\nConnection: close\r\n\r\n".into()
         })
         .await
     };
-    tokio::join!(writing, assert_each_once(BufReader::new(reader)));
+    tokio::join!(writing, assert_each_once(BufReader::new(reader), count));
+}
+
+#[tokio::test]
+async fn pipelined_posts_are_each_answered_once() {
+    pipeline_posts(MANY).await;
 }
 
 async fn call_all_at_once(client: Client, count: u32) {
@@ -73,19 +82,24 @@ async fn call_all_at_once(client: Client, count: u32) {
 async fn a_clients_calls_all_at_once_each_get_their_own_result() {
     call_all_at_once(
         testing::connect(&sampler::server().build().unwrap(), Era::Modern).await.0,
-        COUNT,
+        MANY,
     )
     .await;
     let site = Site::new(sampler::server()).await;
     for era in [Era::Modern, Era::Legacy] {
         let client = client().revision(era).limits(Limits::default().running_requests(32));
-        call_all_at_once(client.connect_http(&site.url).await.unwrap(), 5000).await;
+        call_all_at_once(client.connect_http(&site.url).await.unwrap(), 1000).await;
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "takes a minute"]
-async fn so_do_a_hundred_thousand_over_http() {
+async fn a_hundred_thousand_requests_are_each_answered_once_on_every_transport() {
+    const COUNT: u32 = 100_000;
+    pipeline_lines(COUNT).await;
+    pipeline_posts(COUNT).await;
+    let server = sampler::server().build().unwrap();
+    call_all_at_once(testing::connect(&server, Era::Modern).await.0, COUNT).await;
     let (site, client) = (
         Site::new(sampler::server()).await,
         client().limits(Limits::default().running_requests(32)),

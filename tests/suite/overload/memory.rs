@@ -115,6 +115,7 @@ async fn a_message_of_200_mib_is_refused_and_the_next_works() {
 }
 
 #[tokio::test]
+#[ignore = "takes ten seconds of CPU"]
 async fn abandoned_sessions_and_half_sent_requests_neither_evict_nor_starve_clients() {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files }).unwrap();

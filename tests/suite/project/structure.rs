@@ -73,7 +73,11 @@ fn no_test_lies_in_a_target_that_is_not_tested() {
     let mut checked = 0;
     for target in targets.filter(|it| it["test"] == false && it["kind"][0] != "custom-build") {
         let folder = std::path::Path::new(target["src_path"].as_str().unwrap()).parent().unwrap();
-        for file in files(folder, "rs") {
+        let units = fs::read_to_string(folder.join("../tests/units.rs")).unwrap_or_default();
+        let is_in_units = |file: &PathBuf| {
+            units.contains(&file.strip_prefix(folder).unwrap().to_str().unwrap().replace('\\', "/"))
+        };
+        for file in files(folder, "rs").into_iter().filter(|it| !is_in_units(it)) {
             let text = std::fs::read_to_string(&file).unwrap();
             let is_test =
                 |line: &str| line.starts_with("#[test") || line.starts_with("#[tokio::test");

@@ -7,6 +7,7 @@
 mod group;
 mod inspector;
 mod process;
+mod snapshot;
 #[cfg(target_os = "linux")]
 mod subreaper;
 mod watch;
