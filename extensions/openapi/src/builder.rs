@@ -19,12 +19,15 @@ use mcplane_support::{
     secrets::{Secrets, is_secret_name},
 };
 use mcplane_web::{Network, TokenSource};
-use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderName, HeaderValue};
+use reqwest::header::{
+    AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue,
+    TRANSFER_ENCODING,
+};
 use tokio::task::spawn_blocking;
 use url::Url;
 
 use crate::{
-    document::{self, Document, items, text},
+    document::{self, Document, items, members, text},
     endpoint::{Credentials, Endpoint, Settings, shown},
     entry,
     files::{self, Files, Home},
@@ -201,6 +204,10 @@ impl OpenApiBuilder {
                     quote(name)
                 ))
             })?;
+            if [CONTENT_LENGTH, CONTENT_ENCODING, TRANSFER_ENCODING].contains(&header) {
+                let cause = "cannot be configured, since it depends on each request's body";
+                return Err(ConfigError::new(format!("the header {} {cause}", quote(name))));
+            }
             value.set_sensitive(true);
             credentials.headers.insert(header, value);
         }
@@ -382,7 +389,10 @@ impl OpenApiBuilder {
         };
         let mut login = self.client.clone().map(log_in).transpose()?;
         let entries = entry::entries(document, &mut warnings)?;
-        if document.root["webhooks"].as_object().is_some_and(|all| !all.is_empty()) {
+        if ["webhooks", "x-webhooks"]
+            .iter()
+            .any(|key| members(&document.root[key]).next().is_some())
+        {
             warnings.push("its webhooks do not reach the caller".into());
         }
         if entries.len() > MOST_OPERATIONS {

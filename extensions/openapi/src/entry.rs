@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{
     document::{Document, Layers, items, members, prose, text},
-    media,
+    keys, media,
     parameter::{Declared, PLACES, variable_name, variables},
     style::plain,
 };
@@ -118,6 +118,16 @@ impl<'a> Entry<'a> {
         Some(self.node.get(key)).filter(|it| !it.is_null()).unwrap_or(&document.root[key])
     }
 
+    /// Whether each of its ways to log in has mutual TLS.
+    pub fn needs_certificate(&self, document: &Document<'a>) -> bool {
+        let is_certificate = |name: &str| {
+            document.security_schemes().any(|(own, it)| own == name && it["type"] == "mutualTLS")
+        };
+        let ways = items(self.own_or_documents("security", document));
+        !ways.is_empty()
+            && ways.iter().all(|way| members(way).any(|(name, _)| is_certificate(name)))
+    }
+
     /// Its parameters. Its own replace those of its path. One that has no place in a request gets a note.
     pub fn parameters(
         &self,
@@ -139,6 +149,7 @@ impl<'a> Entry<'a> {
         let (mut all, mut seen) = (Vec::new(), HashSet::new());
         for node in nodes {
             let layers = document.layers(node)?;
+            notes.extend(keys::ignored(layers.last(), keys::OF_A_PARAMETER));
             let (place, name) = text(layers.get("in"))
                 .zip(text(layers.get("name")))
                 .ok_or("one of its parameters has no `name` or no `in`")?;

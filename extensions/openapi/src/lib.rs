@@ -10,6 +10,7 @@ mod document;
 mod endpoint;
 mod entry;
 mod files;
+mod keys;
 mod login;
 mod media;
 mod names;

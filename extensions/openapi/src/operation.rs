@@ -15,7 +15,7 @@ use crate::{
     document::members,
     endpoint::{Endpoint, Message, Received, Token},
     entry::{self, Entry},
-    media,
+    keys, media,
     parameter::{self, Declared, Input, PLACES, Parameter, Placed, Reserved},
     reply,
     schema::{Schemas, impossible_arguments},
@@ -154,8 +154,15 @@ impl Operation {
         schemas: &mut Schemas<'a>,
     ) -> Result<(Tool, Self), String> {
         let (method, path, query) = request_line(entry)?;
+        if let Some(cause) = keys::ignored(entry.node.last(), keys::OF_AN_OPERATION).next() {
+            return Err(cause);
+        }
         let document = schemas.document;
         schemas.begin();
+        if entry.needs_certificate(document) {
+            // A proxy at the base URL may add it.
+            schemas.note("it needs a client certificate, which mcplane does not send");
+        }
         let declared = entry.parameters(document, path, &mut schemas.notes)?;
         let mut input = Input::default();
         let parameters = parameters(&declared, reserved, schemas, &mut input)?;

@@ -45,6 +45,9 @@ async fn an_operation_that_cannot_be_converted_is_left_out_with_its_cause() {
             json!({ "parameters": [{ "in": "qeury", "name": "a", "required": true }] }),
             "\"a\" is in \"qeury\"",
         ),
+        ("/slip", "post", json!({ "requestbody": {} }), "may be meant as `requestBody`"),
+        ("/slips", "get", json!({ "paramters": [] }), "may be meant as `parameters`"),
+        ("/empty", "post", json!({ "requestBody": { "required": true } }), "has no media type"),
         ("/nameless", "get", json!({ "parameters": [{ "in": "query" }] }), "has no `name`"),
         (
             "/style/{a}",
@@ -94,7 +97,23 @@ async fn what_a_tool_lacks_of_its_operation_is_named() {
     let parameter = |it| one("get", "/", json!({ "parameters": [it] }));
     let record = json!({ "properties": { "a": {} } });
     let part = json!({ "schema": record, "encoding": { "a": { "headers": { "X-Part": {} } } } });
+    let file = json!({ "properties": { "file": { "type": "string", "format": "binary" } } });
+    let content = json!({ "application/json": { "schema": record }, "multipart/form-data": { "schema": file } });
+    let mut certified = one("get", "/", json!({ "security": [{ "tls": [] }] }));
+    certified["components"]["securitySchemes"]["tls"]["type"] = json!("mutualTLS");
     for (document, loss) in [
+        (certified, "client certificate"),
+        (one("post", "/", json!({ "requestBody": { "content": content } })), "the member \"a\""),
+        (member(json!({ "maxLenght": 3 })), "may be meant as `maxLength`"),
+        (member(json!({ "minimum": "5" })), "`minimum` is ignored, since it is not a number"),
+        (member(json!({ "enum": "a" })), "`enum` is ignored"),
+        (parameter(json!({ "in": "query", "name": "a", "shema": {} })), "meant as `schema`"),
+        (parameter(json!({ "in": "query", "name": "a", "required": "true" })), "true or false"),
+        (taking("application/json", json!({ "schemas": record })), "meant as `schema`"),
+        (body(json!({ "type": "objct", "properties": { "a": {} } })), "\"objct\" is unknown"),
+        (body(json!({ "properties": { "a": {} }, "requierd": ["a"] })), "meant as `required`"),
+        (body(json!({ "properties": { "a": {} }, "const": { "a": 1 } })), "`const` of its body"),
+        (body(json!({ "properties": { "a": {} }, "propertyNames": {} })), "`propertyNames`"),
         (member(json!({ "pattern": "(" })), "the pattern \"(\" cannot be checked"),
         (
             member(json!({ "allOf": [{ "type": "string" }, { "type": "array" }] })),
@@ -130,6 +149,36 @@ async fn what_a_tool_lacks_of_its_operation_is_named() {
 }
 
 #[tokio::test]
+async fn a_part_whose_type_is_misspelt_is_no_file() {
+    let api = Api::new().await;
+    let schema = json!({ "properties": { "a": { "type": "strng" } } });
+    let mut document = taking("multipart/form-data", json!({ "schema": schema }));
+    document["openapi"] = json!("3.1.0");
+    assert_says(warnings(api.with(&document)).await.concat(), &["\"strng\" is unknown"]);
+    let client = super::connect(api.with(&document)).await;
+    let request = api.request(&client, json!({ "a": "test" })).await;
+    assert_says(request.text(), &["\r\n\r\ntest\r\n"]);
+}
+
+#[tokio::test]
+async fn a_body_of_text_keeps_its_rules() {
+    let api = Api::new().await;
+    let document = taking("text/plain", json!({ "schema": { "type": "string", "maxLength": 2 } }));
+    let client = super::connect(api.with(&document)).await;
+    assert_eq!(api.request(&client, json!({ "body": "ab" })).await.text(), "ab");
+    api.refusal(&client, json!({ "body": "abc" })).await;
+}
+
+#[tokio::test]
+async fn a_header_that_frames_a_body_cannot_be_configured() {
+    let (api, document) = (Api::new().await, one("get", "/", json!({})));
+    for name in ["Content-Length", "transfer-encoding", "Content-Encoding"] {
+        let error = api.with(&document).header(name, "5").load().await.unwrap_err();
+        assert_says(error, &[name, "cannot be configured"]);
+    }
+}
+
+#[tokio::test]
 async fn webhooks_are_named() {
     let mut document = one("get", "/", json!({}));
     document["webhooks"]["paid"]["post"] = json!({});
@@ -148,6 +197,7 @@ async fn a_one_of_is_named_if_a_value_may_fit_two_choices() {
     for (choices, may_overlap) in [
         (json!([of("string"), of("integer"), of("null")]), false),
         (json!([{ "enum": ["a"] }, { "enum": ["b"] }]), false),
+        (json!([of("integer"), { "enum": ["all"] }]), false),
         (json!([kind("cat"), kind("dog")]), false),
         (json!([having("a"), only("b")]), false),
         (json!([{ "oneOf": [kind("cat"), kind("dog")] }, kind("fish")]), false),

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Body, Encoding, Field, Shape, xml};
 use crate::{
     document::{Layers, items, members, prose, text},
+    keys,
     media::{self, FORM, Format, JSON, JSON_PATCH, MULTIPART},
     parameter::{Declared, Input, Reserved},
     schema::{Merged, Property, Schemas},
@@ -16,7 +17,10 @@ use crate::{
 };
 
 /// The rules for a whole body, which cannot be said of its members as arguments.
-const RULES_OF_THE_WHOLE: [&str; 7] = [
+const RULES_OF_THE_WHOLE: [&str; 10] = [
+    "enum",
+    "const",
+    "propertyNames",
     "not",
     "if",
     "minProperties",
@@ -142,7 +146,10 @@ impl<'a> BodyReader<'_, 'a> {
         let description = self.schemas.document.text(node.get("description"));
         let purpose = Purpose::body(description, node.get("required") == true);
         let offers = self.offers(node.get("content"))?;
-        if offers.is_empty() && !node.last().is_null() {
+        self.schemas.notes.extend(keys::ignored(node.last(), keys::OF_A_BODY));
+        if offers.is_empty() && purpose.is_required {
+            return Err("its body is required, and has no media type".into());
+        } else if offers.is_empty() && !node.last().is_null() {
             self.schemas.note("its body has no media type, so none is sent");
         }
         self.best(&offers)?.map(|offer| self.read(offer, &offers, purpose)).transpose()
@@ -181,6 +188,10 @@ impl<'a> BodyReader<'_, 'a> {
         let mut bodies = declared.iter().filter(|it| it.place == "body");
         if let Some(body) = bodies.next() {
             for other in bodies.chain(fields) {
+                if other.is_required {
+                    let name = quote(other.name);
+                    return Err(format!("its parameter {name} is required, and it has a body too"));
+                }
                 self.schemas.note(format!(
                     "its parameter {} is left out: it has a body too",
                     quote(other.name)
@@ -278,6 +289,31 @@ impl<'a> BodyReader<'_, 'a> {
         Ok(())
     }
 
+    /// Notes the members that only the formats which are not sent have. Versions of one format replace each other.
+    fn note_other_members(
+        &mut self,
+        chosen: Offer<'a>,
+        merged: &Merged<'a>,
+        all: &[Offer<'a>],
+    ) -> Result<(), String> {
+        let format = Format::of(chosen.media_type);
+        for other in all.iter().filter(|it| Format::of(it.media_type) != format) {
+            let Ok(schema) = self.schemas.merge(&[other.schema]) else { continue };
+            let Ok(theirs) = self.schemas.properties(&schema) else { continue };
+            let own = self.schemas.properties(merged)?;
+            let lost = theirs.iter().find(|it| own.iter().all(|own| own.name != it.name));
+            if let Some(lost) = lost.filter(|_| merged.branches().is_empty()) {
+                self.schemas.note(format!(
+                    "its body is sent as {}, which lacks the member {} of {}",
+                    quote(chosen.media_type),
+                    quote(lost.name),
+                    quote(other.media_type)
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Reads the body as `offer` describes it, which is the best of `all`.
     fn read(
         &mut self,
@@ -289,6 +325,8 @@ impl<'a> BodyReader<'_, 'a> {
             (&[offer.schema], Body::new(offer.media_type, purpose.is_required)?);
         self.read_encodings(&mut body, offer.media)?;
         let merged = self.schemas.merge(source)?;
+        self.schemas.notes.extend(keys::ignored(offer.media, keys::OF_A_MEDIA_TYPE));
+        self.note_other_members(offer, &merged, all)?;
         let is_wildcard = body.media_type.contains('*');
         let takes_json =
             body.media_type.starts_with("*/") || body.media_type.starts_with("application/*");
@@ -342,6 +380,9 @@ impl<'a> BodyReader<'_, 'a> {
                 let contents = self.schemas.convert(source, 2)?;
                 json!({ "type": "string", "contentMediaType": body.media_type, "contentSchema": contents })
             }
+            Format::Text if merged.types() == ["string"] && !merged.is_file() => {
+                self.schemas.argument(source)?.into()
+            }
             Format::Text => json!({ "type": "string" }),
             Format::Lines if merged.types() == ["array"] => self.schemas.argument(source)?.into(),
             Format::Lines => {
@@ -362,6 +403,8 @@ impl<'a> BodyReader<'_, 'a> {
                     && (body.format == Format::Multipart || !merged.is_open())
                     && !properties.is_empty();
                 if is_record {
+                    self.schemas.note_mistakes(&merged);
+                    let noun = purpose.noun;
                     let needs_all = merged.get("minProperties") == properties.len();
                     for property in &mut properties {
                         property.is_required |= needs_all;
@@ -369,8 +412,9 @@ impl<'a> BodyReader<'_, 'a> {
                     for rule in RULES_OF_THE_WHOLE {
                         let is_kept = rule == "minProperties" && needs_all;
                         if !merged.get(rule).is_null() && !is_kept {
-                            self.schemas
-                                .note(format!("the rule `{rule}` of its body is left to the API"));
+                            self.schemas.note(format!(
+                                "the rule `{rule}` of its {noun} is left to the API"
+                            ));
                         }
                     }
                     if merged.is_open() {
@@ -432,7 +476,11 @@ impl<'a> BodyReader<'_, 'a> {
         } else if merged.types() == ["array"]
             && is_file(&self.schemas.merge(&[merged.get("items")])?)
         {
-            json!({ "type": "array", "items": file_schema(description, &[]) })
+            let mut list = json!({ "type": "array", "items": file_schema(description, &[]) });
+            for bound in ["minItems", "maxItems"].into_iter().filter(|it| merged.get(it).is_u64()) {
+                list[bound] = merged.get(bound).clone();
+            }
+            list
         } else {
             return Ok(None);
         };

@@ -158,7 +158,10 @@ impl<'a> Merged<'a> {
 
     /// Whether it says nothing of the kind of its value.
     pub fn is_untyped(&self) -> bool {
-        self.types().is_empty() && self.choices.is_empty() && self.values().is_none()
+        self.types().is_empty()
+            && self.choices.is_empty()
+            && self.values().is_none()
+            && self.unknown_types().next().is_none()
     }
 
     /// Whether it stands for the bytes of a file.

@@ -28,7 +28,10 @@ pub(crate) use self::{
     merged::{Merged, Property},
     overlap::MAY_OVERLAP,
 };
-use crate::document::{Document, members, prose, text};
+use crate::{
+    document::{Document, members, prose, text},
+    keys,
+};
 
 /// How deep schemas may be written inside each other, or be made of each other.
 /// Past the limit, the operation is left out.
@@ -104,6 +107,14 @@ impl<'a> Schemas<'a> {
     /// Says what a tool lacks of its operation.
     pub fn note(&mut self, loss: impl Into<String>) {
         self.notes.insert(loss.into());
+    }
+
+    /// Notes what the author of `merged` has mistyped.
+    pub fn note_mistakes(&mut self, merged: &Merged<'a>) {
+        for name in merged.unknown_types() {
+            self.note(format!("the type {} is unknown, and is not checked", quote(name)));
+        }
+        self.notes.extend(merged.parts.iter().flat_map(|it| keys::ignored(it, keys::OF_A_SCHEMA)));
     }
 
     /// Converts the schemas of an argument. They are written out, even if they are references.
@@ -203,9 +214,7 @@ impl<'a> Schemas<'a> {
             }
             self.note("the parts of a schema contradict each other, so only some are checked");
         }
-        for name in merged.unknown_types() {
-            self.note(format!("the type {} is unknown, and is not checked", quote(name)));
-        }
+        self.note_mistakes(&merged);
         let is_nullable = merged.is_nullable();
         let (mut out, mut types) = (JsonObject::new(), merged.types());
         if is_nullable && (!types.is_empty() || merged.get("type") == "null") {

@@ -101,8 +101,13 @@ impl<'a> Schemas<'a> {
 }
 
 fn differ_in_type(first: &Merged<'_>, second: &Merged<'_>) -> bool {
-    let is_typed = |it: &Merged<'_>| !it.types().is_empty() || it.get("type") == "null";
-    is_typed(first) && is_typed(second) && shared_types(&first.types(), &second.types()).is_empty()
+    let types = |it: &Merged<'_>| match it.types() {
+        stated if !stated.is_empty() || it.get("type") == "null" => Some(stated),
+        _ => it.values()?.iter().all(|it| it.is_string()).then(|| vec!["string"]),
+    };
+    types(first)
+        .zip(types(second))
+        .is_some_and(|(first, second)| shared_types(&first, &second).is_empty())
 }
 
 fn differ_in_values(first: &Merged<'_>, second: &Merged<'_>) -> bool {
