@@ -8,3 +8,5 @@ mod package;
 mod registry_rules;
 #[path = "../src/commands/dev/snapshot.rs"]
 mod snapshot;
+#[path = "../src/commands/gateway/store_key.rs"]
+mod store_key;

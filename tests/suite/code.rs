@@ -11,7 +11,7 @@ use mcplane::{
     protocol::CallToolResult,
     testing::{self, User},
 };
-use mcplane_tests::wire::bounded;
+use mcplane_tests::wire::{self, Wire, bounded};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
 
@@ -219,6 +219,39 @@ async fn a_failure_tells_refused_calls_from_those_that_may_have_acted() {
         let (begun, refused) = report.split_once("were refused, and did nothing:").unwrap();
         assert_says(begun, &["may still have acted:\n- pay {\"bill\":\"rent\"}"]);
         assert_says(refused, &["- forbidden {}", "- pay {}", "- nothing {}"]);
+    }
+}
+
+#[tokio::test]
+async fn a_script_that_is_given_up_at_a_question_lists_its_calls() {
+    let server = serving(Code::new().over(routes![pay, export])).state(Paid::default());
+    let mut wire = Wire::to(&server.build().unwrap());
+    wire.handshake("2025-11-25").await;
+    let code = "await tools.call('export'); await tools.call('pay', { bill: 'rent' })";
+    let params = json!({ "name": "run_code", "arguments": { "code": code } });
+    let question = wire.ask(&wire::request(1, "tools/call", params)).await;
+    let error = json!({ "code": -32603, "message": "broken" });
+    let result = wire.ask(&json!({ "jsonrpc": "2.0", "id": question["id"], "error": error })).await;
+    let phrases = ["broken", "do not repeat them:\n- export {}", "may have acted:\n- pay"];
+    assert_says(wire::text(&result), &phrases);
+}
+
+#[tokio::test]
+async fn a_long_error_leaves_room_for_the_list_of_calls() {
+    let (client, _) = connect(Code::new(), Era::Modern).await;
+    let report =
+        failure(&client, "await tools.call('export'); throw Error('e'.repeat(9000))").await;
+    assert!(report.len() < 1200 && report.ends_with("- export {}"), "{report}");
+}
+
+#[tokio::test]
+async fn a_repeated_argument_of_a_script_or_a_search_is_refused() {
+    let server = serving(Code::new().over(routes![export])).build().unwrap();
+    let mut wire = Wire::to(&server);
+    for (tool, member) in [("run_code", "code"), ("call_tool", "name"), ("search_tools", "query")] {
+        let call = wire::call(1, tool, json!({ member: "export", "TWIN": "1" })).to_string();
+        wire.send_bytes(call.replace("TWIN", member) + "\n").await;
+        assert_says(wire::text(&wire.receive().await), &[member, "is repeated"]);
     }
 }
 

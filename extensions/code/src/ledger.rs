@@ -5,32 +5,43 @@ use std::{collections::BTreeMap, fmt::Write};
 use mcplane_core::json::one_line;
 use mcplane_server::source::FailedCall;
 
-use crate::Tools;
-
 /// How many calls are listed one by one. The rest are counted.
 const MOST_LISTED: usize = 200;
 /// How much is kept of a name, of arguments and of an error.
 const MOST_CHARACTERS: usize = 200;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Running,
+    Done,
+    Failed,
+    Refused,
+}
+
 struct Entry {
     tool: String,
     arguments: String,
+    says_it_reads: bool,
+    stage: Stage,
     error: Option<String>,
-    was_refused: bool,
 }
 
 /// The calls in the order in which they began.
 #[derive(Default)]
 pub(crate) struct Ledger(Vec<Entry>);
 
-fn shortened(text: &str) -> String {
-    match text.char_indices().nth(MOST_CHARACTERS) {
+pub(crate) fn shortened(text: &str, longest: usize) -> String {
+    match text.char_indices().nth(longest) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
 }
 
-fn counted(counts: &BTreeMap<&str, usize>) -> String {
+fn counted(entries: &[&Entry]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for entry in entries {
+        *counts.entry(&entry.tool).or_default() += 1;
+    }
     let each = counts.iter().map(|(tool, count)| format!("{count} of {}", one_line(tool)));
     Vec::from_iter(each).join(", ")
 }
@@ -42,41 +53,51 @@ impl Ledger {
 
     /// Gives the call's place.
     pub fn begin(&mut self, tool: &str, arguments: &str) -> usize {
-        let (tool, arguments) = (shortened(tool), shortened(arguments));
-        self.0.push(Entry { tool, arguments, error: None, was_refused: false });
+        let [tool, arguments] = [tool, arguments].map(|it| shortened(it, MOST_CHARACTERS));
+        self.0.push(Entry {
+            tool,
+            arguments,
+            says_it_reads: false,
+            stage: Stage::Running,
+            error: None,
+        });
         self.0.len() - 1
     }
 
-    pub fn fail(&mut self, place: usize, error: &FailedCall) {
-        self.0[place].error = Some(shortened(&error.message));
-        self.0[place].was_refused = error.was_refused;
+    pub fn note_read(&mut self, place: usize) {
+        self.0[place].says_it_reads = true;
     }
 
-    /// Says which calls have acted, or may have. All of them must have ended.
-    pub async fn report(&self, tools: &impl Tools) -> String {
-        let (mut acts, mut reads) = (Vec::new(), BTreeMap::new());
-        let mut may_act = BTreeMap::new();
-        let (refused, made): (Vec<_>, Vec<_>) = self.0.iter().partition(|it| it.was_refused);
-        for entry in made {
-            if !may_act.contains_key(&entry.tool) {
-                may_act.insert(&entry.tool, tools.may_act(&entry.tool).await);
-            }
-            if may_act[&entry.tool] {
-                acts.push(entry);
-            } else {
-                *reads.entry(&*entry.tool).or_default() += 1;
-            }
-        }
+    pub fn end(&mut self, place: usize, failure: Option<&FailedCall>) {
+        let entry = &mut self.0[place];
+        entry.error = failure.map(|it| shortened(&it.message, MOST_CHARACTERS));
+        entry.stage = match failure {
+            None => Stage::Done,
+            Some(failure) if failure.was_refused => Stage::Refused,
+            Some(_) => Stage::Failed,
+        };
+    }
+
+    /// Says which calls have acted, or may have. Each line begins with a line end.
+    pub fn report(&self) -> String {
+        let (reads, others): (Vec<_>, Vec<_>) =
+            self.0.iter().partition(|it| it.says_it_reads && it.stage != Stage::Refused);
         let mut report = String::new();
-        let (done, failed): (Vec<_>, Vec<_>) = acts.into_iter().partition(|it| it.error.is_none());
-        if done.is_empty() && failed.is_empty() {
-            report += "\nNo call has changed anything.";
+        for (stage, heading) in [
+            (Stage::Done, "These calls have already acted, so do not repeat them:"),
+            (Stage::Failed, "These calls have failed, but may still have acted:"),
+            (Stage::Running, "These calls have not ended, and may have acted:"),
+            (Stage::Refused, "These calls were refused, and did nothing:"),
+        ] {
+            let entries = Vec::from_iter(others.iter().copied().filter(|it| it.stage == stage));
+            list(&mut report, heading, &entries);
         }
-        list(&mut report, "These calls have already acted, so do not repeat them:", &done);
-        list(&mut report, "These calls have failed, but may still have acted:", &failed);
-        list(&mut report, "These calls were refused, and did nothing:", &refused);
         if !reads.is_empty() {
-            let _ = write!(report, "\nCalls that only read: {}.", counted(&reads));
+            let _ =
+                write!(report, "\nCalls of tools that say they only read: {}.", counted(&reads));
+        }
+        if !self.0.is_empty() && others.iter().all(|it| it.stage == Stage::Refused) {
+            report += "\nThe script has made no other call.";
         }
         report
     }
@@ -94,11 +115,7 @@ fn list(report: &mut String, heading: &str, entries: &[&Entry]) {
             let _ = write!(report, ": {}", one_line(error));
         }
     }
-    let mut counts = BTreeMap::new();
-    for entry in rest {
-        *counts.entry(&*entry.tool).or_default() += 1;
-    }
-    if !counts.is_empty() {
-        let _ = write!(report, "\n- and the next {}", counted(&counts));
+    if !rest.is_empty() {
+        let _ = write!(report, "\n- and the next {}", counted(rest));
     }
 }

@@ -3,15 +3,18 @@
 //! The engine waits while a call asks its user, so nothing is ever run again. However the script ends, the calls that
 //! have begun are waited for, and no other begins.
 
+use std::sync::{Arc, Mutex};
+
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use mcplane_core::json::{self, RawObject};
+use mcplane_runtime::task::lock;
 use mcplane_server::source::FailedCall;
 use serde_json::json;
 
 use crate::{
     Code,
     engine::{CALLS_AT_ONCE, Engine, Message, Reply},
-    ledger::Ledger,
+    ledger::{Ledger, shortened},
     tool::read_code,
 };
 
@@ -24,15 +27,20 @@ pub trait Tools: Sync {
         arguments: &str,
     ) -> impl Future<Output = Result<String, FailedCall>> + Send;
 
-    /// Whether a call of the tool may have changed something.
-    fn may_act(&self, name: &str) -> impl Future<Output = bool> + Send;
+    /// Whether the tool says that it changes nothing.
+    fn only_reads(&self, name: &str) -> impl Future<Output = bool> + Send;
 
     /// Whether nobody waits for the script any more.
     fn is_cancelled(&self) -> bool;
+
+    /// Has the caller told what `report` says, if the script is given up at a question that gets no answer.
+    fn tell_if_stopped(&self, _report: impl Fn() -> String + Send + Sync + 'static) {}
 }
 
 /// How much is kept of what a script logs.
 const MOST_LOG_BYTES: usize = 16 << 10;
+/// How much of a failure's cause stands before the list of calls, which a host that shortens results must still show.
+const LONGEST_CAUSE: usize = 1000;
 
 /// What a script has returned. It is JSON, unless it was a string.
 struct Returned {
@@ -43,7 +51,7 @@ struct Returned {
 /// What is known of a script beside its end.
 #[derive(Default)]
 struct Traces {
-    ledger: Ledger,
+    ledger: Arc<Mutex<Ledger>>,
     log: String,
 }
 
@@ -87,6 +95,8 @@ impl Code {
     #[doc(hidden)]
     pub async fn run(&self, principal: &str, arguments: &str, tools: &impl Tools) -> String {
         let mut traces = Traces::default();
+        let ledger = traces.ledger.clone();
+        tools.tell_if_stopped(move || lock(&ledger).report());
         let mut outcome = match (read_code(arguments), self.places.take(principal)) {
             (Err(fault), _) => Err(fault),
             (_, None) => {
@@ -95,9 +105,10 @@ impl Code {
             (Ok(code), Some(_place)) => self.run_to_end(&code, tools, &mut traces).await,
         };
         if let Err(cause) = &mut outcome
-            && traces.ledger.count() > 0
+            && let report = lock(&traces.ledger).report()
+            && !report.is_empty()
         {
-            *cause += &traces.ledger.report(tools).await;
+            *cause = shortened(cause, LONGEST_CAUSE) + &report;
         }
 
         let block = |text: &str| json!({ "type": "text", "text": text });
@@ -127,35 +138,36 @@ impl Code {
         let (mut engine, replies) = Engine::start(code, self.limits).await.map_err(|error| {
             format!("The script was not run, because its engine did not start: {error}")
         })?;
+        let ledger = &traces.ledger.clone();
         let (replies, mut running) = (&replies, FuturesUnordered::new());
         let end = loop {
             let message = tokio::select! {
                 biased;
-                Some((place, error)) = running.next() => {
-                    note_end(&mut traces.ledger, place, error);
-                    continue;
-                }
+                Some(()) = running.next() => continue,
                 message = engine.next_message(), if running.len() <= CALLS_AT_ONCE => message,
             };
             match message {
                 Message::Call { .. } if tools.is_cancelled() => {
                     break Err("The script was cancelled.".to_owned());
                 }
-                Message::Call { .. } if traces.ledger.count() >= self.limits.calls => {
+                Message::Call { .. } if lock(ledger).count() >= self.limits.calls => {
                     break Err(format!(
                         "The script was stopped: it may make {} calls.",
                         self.limits.calls
                     ));
                 }
                 Message::Call { id, name, arguments } => {
-                    let place = traces.ledger.begin(&name, arguments.get());
+                    let place = lock(ledger).begin(&name, arguments.get());
                     running.push(async move {
-                        let (value, was_refused) = match tools.call(&name, arguments.get()).await {
-                            Ok(result) => (value_of(&result), false),
-                            Err(FailedCall { message, was_refused }) => (Err(message), was_refused),
-                        };
-                        replies.send(Reply::line(id, &value)).await;
-                        (place, value.err().map(|message| FailedCall { message, was_refused }))
+                        if tools.only_reads(&name).await {
+                            lock(ledger).note_read(place);
+                        }
+                        let outcome = tools.call(&name, arguments.get()).await.and_then(|result| {
+                            value_of(&result)
+                                .map_err(|message| FailedCall { message, was_refused: false })
+                        });
+                        lock(ledger).end(place, outcome.as_ref().err());
+                        replies.send(Reply::line(id, &outcome.map_err(|it| it.message))).await;
                     });
                 }
                 Message::Log(line) => traces.add_to_log(&line),
@@ -180,15 +192,7 @@ impl Code {
         };
         // A reply could otherwise wait for an engine that no longer reads.
         drop(engine);
-        while let Some((place, error)) = running.next().await {
-            note_end(&mut traces.ledger, place, error);
-        }
+        while running.next().await.is_some() {}
         end
-    }
-}
-
-fn note_end(ledger: &mut Ledger, place: usize, error: Option<FailedCall>) {
-    if let Some(error) = error {
-        ledger.fail(place, &error);
     }
 }

@@ -80,10 +80,14 @@ impl Tools for ToolsOfCaller<'_> {
         self.inner.call_apart(self.ctx, name, arguments).await
     }
 
-    async fn may_act(&self, name: &str) -> bool {
-        let Some(found) = self.find(name).await else { return true };
-        let Item::Tool(tool) = found.item() else { return true };
-        tool.annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true))
+    async fn only_reads(&self, name: &str) -> bool {
+        let Some(found) = self.find(name).await else { return false };
+        let Item::Tool(tool) = found.item() else { return false };
+        tool.annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true))
+    }
+
+    fn tell_if_stopped(&self, report: impl Fn() -> String + Send + Sync + 'static) {
+        self.ctx.tell_if_stopped(report);
     }
 
     fn is_cancelled(&self) -> bool {

@@ -1,7 +1,7 @@
 //! `run_code` as a model sees it.
 
 use mcplane_core::{
-    json::{RawObject, quote},
+    json::{self, RawObject, quote},
     types::{JsonObject, Tool},
 };
 use serde_json::json;
@@ -31,6 +31,9 @@ pub fn definition() -> Tool {
 /// The code in the `arguments` of a call.
 pub(crate) fn read_code(arguments: &str) -> Result<String, String> {
     let members = RawObject::parse(arguments).map_err(|_| "The arguments must be a JSON object")?;
+    if let Some(cause) = json::ambiguity(arguments) {
+        return Err(format!("Invalid arguments: {cause}"));
+    }
     if let Some((unknown, _)) = members.iter().find(|(name, _)| *name != "code") {
         return Err(format!("Invalid arguments: there is no {}, but only `code`", quote(unknown)));
     }

@@ -136,6 +136,11 @@ pub fn call_read_only_tool() -> Tool {
 
 fn members<'a>(arguments: &'a str, known: [&str; 2]) -> Result<RawObject<'a>, String> {
     let members = RawObject::parse(arguments).map_err(|_| "The arguments must be a JSON object")?;
+    // A host that shows the call to its user may take the other one.
+    let is_repeated = |name: &&str| members.iter().filter(|(own, _)| own == name).count() > 1;
+    if let Some(name) = known.into_iter().find(is_repeated) {
+        return Err(format!("Invalid arguments: the member {} is repeated", quote(name)));
+    }
     let Some(unknown) = members
         .iter()
         .map(|(name, _)| quote(name))

@@ -15,9 +15,9 @@ impl Tools for ToolsOfHost<'_> {
         })
     }
 
-    async fn may_act(&self, name: &str) -> bool {
-        self.0.catalog().tool(name).is_none_or(|tool| {
-            tool.tool().annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true))
+    async fn only_reads(&self, name: &str) -> bool {
+        self.0.catalog().tool(name).is_some_and(|tool| {
+            tool.tool().annotations.as_ref().is_some_and(|hints| hints.read_only_hint == Some(true))
         })
     }
 

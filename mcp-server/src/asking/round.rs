@@ -92,6 +92,8 @@ pub(super) struct Memory {
     has_released: bool,
     /// The size of the handlers that have paused, and of the answers that they have had.
     pub held_bytes: usize,
+    /// What the caller is told beside the cause, if the call is given up at a question.
+    pub if_stopped: Option<Box<dyn Fn() -> String + Send + Sync>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -271,6 +273,10 @@ impl Round {
 
     pub(super) fn memory(&self) -> MutexGuard<'_, Memory> {
         lock(&self.first().memory)
+    }
+
+    pub fn tell_if_stopped(&self, report: Box<dyn Fn() -> String + Send + Sync>) {
+        self.memory().if_stopped = Some(report);
     }
 
     pub fn answering_caller(&self) -> Option<crate::Caller> {

@@ -162,7 +162,8 @@ impl Suspension {
                 }
             };
             return Err(Error::tool(format!(
-                "The call was stopped after {limit} rounds of questions. {cause}"
+                "The call was stopped after {limit} rounds of questions. {cause}{}",
+                self.done_so_far()
             )));
         }
         let question_bytes = json::text(&self.questions).len();
@@ -226,7 +227,14 @@ impl Suspension {
         });
         let question =
             for_user.map_or("its question".into(), |text| format!("the question {text}"));
-        format!("{cause}. The call stopped at {question}, and the rest was not carried out.")
+        let done = self.done_so_far();
+        format!("{cause}. The call stopped at {question}, and the rest was not carried out.{done}")
+    }
+
+    /// What its handler has to say of the part that was carried out.
+    fn done_so_far(&self) -> String {
+        let Sequel::Resume(Paused::Here(run)) = &self.sequel else { return String::new() };
+        lock(run).round.memory().if_stopped.as_ref().map(|report| report()).unwrap_or_default()
     }
 
     /// The caller of the paused handler, whom middleware may have named.

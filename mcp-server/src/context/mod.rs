@@ -98,6 +98,12 @@ macro_rules! amounts {
 amounts!(f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 
 impl Context {
+    /// Has the caller told what `report` says, if the call is given up at a question that gets no answer.
+    #[doc(hidden)]
+    pub fn tell_if_stopped(&self, report: impl Fn() -> String + Send + Sync + 'static) {
+        self.round.tell_if_stopped(Box::new(report));
+    }
+
     pub(crate) fn new(round: Arc<Round>) -> Self {
         Self { round, stage: PhantomData }
     }

@@ -59,7 +59,7 @@ async fn a_call_that_was_not_sent_is_not_said_to_have_acted() {
         for policy in [Policy::new().deny("s/post"), Policy::new().ask("s/post")] {
             let (_host, client, user) = gateway(office().policy(policy), era).await;
             user.decline();
-            let phrases = ["No call has changed anything", "did nothing:\n- s__post", "- s__psot"];
+            let phrases = ["has made no other call", "did nothing:\n- s__post", "- s__psot"];
             assert_says(run(&client, code).await, &phrases);
         }
     }

@@ -6,6 +6,7 @@
 #[cfg(unix)]
 mod daemon;
 mod store;
+mod store_key;
 
 use std::{path::Path, time::Duration};
 

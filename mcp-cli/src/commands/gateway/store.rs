@@ -5,11 +5,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use mcplane::{Redis, ServerBuilder, Sqlite};
-use mcplane_support::file::{self, Access};
+use mcplane_support::file;
 use sha2::{Digest, Sha256};
 
+use super::store_key::key_in;
 use crate::{
     failure::{Failure, Result},
     trust,
@@ -80,28 +80,4 @@ fn sqlite(server: ServerBuilder, path: &Path) -> Result<ServerBuilder> {
         Failure::usage(format!("the key {} cannot be used: {error}", key_file.display()))
     })?;
     Ok(server.state_keys([key]))
-}
-
-/// The key with which people's tokens are encrypted, which is made if there is none. The file has it in the form
-/// that MCPLANE_STATE_KEYS takes.
-fn key_in(path: &Path) -> io::Result<[u8; 32]> {
-    let mut key = [0; 32];
-    file::update(path, Access::Secret, |written| {
-        let Some(written) = written else {
-            getrandom::fill(&mut key).map_err(io::Error::other)?;
-            return Ok(format!("{}\n", STANDARD.encode(key)).into_bytes());
-        };
-        let read = STANDARD.decode(written.trim_ascii()).ok().and_then(|it| it.try_into().ok());
-        key = read.ok_or_else(|| io::Error::other("it is not the Base64 of 32 bytes"))?;
-        Ok::<_, io::Error>(written.to_vec())
-    })??;
-    Ok(key)
-}
-
-#[test]
-fn a_key_of_format_1_is_read() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("logins.db.key");
-    std::fs::write(&path, "BwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwcHBwc=\n").unwrap();
-    assert_eq!(key_in(&path).unwrap(), [7; 32]);
 }
