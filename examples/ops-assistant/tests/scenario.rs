@@ -218,5 +218,5 @@ async fn a_fault_gets_review_and_at_most_one_other_try() {
         }
     }
     // Some wait for the timeout, and the others go on meanwhile.
-    stream::iter(checks).for_each_concurrent(6, |check| check).await;
+    stream::iter(checks).for_each_concurrent(10, |check| check).await;
 }
