@@ -61,14 +61,18 @@ fn rest_of_run(bytes: &[u8]) -> usize {
 struct SeenNames([u64; 2]);
 
 impl SeenNames {
-    /// Adds a name with its quotes, and tells whether it may have been there.
+    /// Adds a name, and tells whether it may have been there.
     #[inline(always)]
-    fn insert(&mut self, quoted: &[u8]) -> bool {
-        let length = quoted.len();
-        let sample = [1, length / 2, length.saturating_sub(3), length - 2].map(|at| quoted[at]);
-        let key = u64::from(u32::from_le_bytes(sample)) << 32 | length as u64;
-        let hash = (key ^ key >> 29).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        let bits = [1 << (hash >> 58), 1 << (hash >> 52 & 63)];
+    fn insert(&mut self, name: &[u8]) -> bool {
+        let (first, last) = match *name {
+            [first, .., next_to_last, last] => (first, u16::from_le_bytes([next_to_last, last])),
+            [first, last] => (first, last.into()),
+            [only] => (only, 0),
+            [] => (0, 0),
+        };
+        let key = u32::from(first) | u32::from(last) << 8 | (name.len() as u32) << 24;
+        let hash = key.wrapping_mul(0x9E37_79B1);
+        let bits = [1 << (hash >> 26), 1 << (hash >> 20 & 63)];
         let was_there = (self.0[0] & bits[0] != 0) & (self.0[1] & bits[1] != 0);
         self.0 = [self.0[0] | bits[0], self.0[1] | bits[1]];
         was_there
@@ -232,9 +236,12 @@ impl<'a> Scanner<'a> {
     /// Consumes a member's name, as [`string`](Self::string) does.
     fn name(&mut self, seen: &mut SeenNames) -> Result<(usize, bool)> {
         let (start, has_escapes) = self.string()?;
+        let name = &self.text.as_bytes()[start + 1..self.at - 1];
         // With escapes, one name has many spellings.
-        self.may_have_repeats |= has_escapes | seen.insert(&self.text.as_bytes()[start..self.at]);
-        let is_reserved = matches!(self.text.as_bytes()[start + 1], b'$' | b'\\')
+        if has_escapes || seen.insert(name) {
+            self.may_have_repeats = true;
+        }
+        let is_reserved = matches!(name, [b'$' | b'\\', ..])
             && string(&self.text[start..self.at]).is_some_and(|name| name.starts_with(RESERVED));
         if is_reserved { Err(Fault::Reserved) } else { Ok((start, has_escapes)) }
     }
