@@ -168,7 +168,7 @@ async fn all_of_readmes_example_documents_load() {
         for path in &files {
             let loaded = OpenApi::file(path).load().await.unwrap();
             // A few show schemas that contradict themselves.
-            let is_due = |it: &str| !it.contains(") is left out") || it.contains("no value fits");
+            let is_due = |it: &str| !it.contains("left out") || it.contains("no value fits");
             assert!(loaded.warnings().iter().all(|it| is_due(it)), "{:#?}", loaded.warnings());
             let left_out =
                 loaded.warnings().iter().filter(|it| it.contains(") is left out")).count();

@@ -104,7 +104,9 @@ async fn a_hundred_thousand_requests_are_each_answered_once_on_every_transport()
         Site::new(sampler::server()).await,
         client().limits(Limits::default().running_requests(32)),
     );
-    call_all_at_once(client.connect_http(&site.url).await.unwrap(), COUNT).await;
+    call_all_at_once(client.clone().connect_http(&site.url).await.unwrap(), COUNT).await;
+    call_all_at_once(client.revision(Era::Legacy).connect_http(&site.url).await.unwrap(), 5000)
+        .await;
 }
 
 #[tokio::test(start_paused = true)]
