@@ -21,14 +21,17 @@ enum Stage {
 struct Entry {
     tool: String,
     arguments: String,
-    says_it_reads: bool,
     stage: Stage,
     error: Option<String>,
 }
 
-/// The calls in the order in which they began.
 #[derive(Default)]
-pub(crate) struct Ledger(Vec<Entry>);
+pub(crate) struct Ledger {
+    /// In the order in which they began.
+    calls: Vec<Entry>,
+    /// Whether each tool that has been looked up says that it only reads.
+    only_reads: BTreeMap<String, bool>,
+}
 
 pub(crate) fn shortened(text: &str, longest: usize) -> String {
     match text.char_indices().nth(longest) {
@@ -48,28 +51,26 @@ fn counted(entries: &[&Entry]) -> String {
 
 impl Ledger {
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.calls.len()
     }
 
     /// Gives the call's place.
     pub fn begin(&mut self, tool: &str, arguments: &str) -> usize {
         let [tool, arguments] = [tool, arguments].map(|it| shortened(it, MOST_CHARACTERS));
-        self.0.push(Entry {
-            tool,
-            arguments,
-            says_it_reads: false,
-            stage: Stage::Running,
-            error: None,
-        });
-        self.0.len() - 1
+        self.calls.push(Entry { tool, arguments, stage: Stage::Running, error: None });
+        self.calls.len() - 1
     }
 
-    pub fn note_read(&mut self, place: usize) {
-        self.0[place].says_it_reads = true;
+    pub fn knows_tool(&self, place: usize) -> bool {
+        self.only_reads.contains_key(&self.calls[place].tool)
+    }
+
+    pub fn note_tool(&mut self, place: usize, only_reads: bool) {
+        self.only_reads.insert(self.calls[place].tool.clone(), only_reads);
     }
 
     pub fn end(&mut self, place: usize, failure: Option<&FailedCall>) {
-        let entry = &mut self.0[place];
+        let entry = &mut self.calls[place];
         entry.error = failure.map(|it| shortened(&it.message, MOST_CHARACTERS));
         entry.stage = match failure {
             None => Stage::Done,
@@ -80,8 +81,9 @@ impl Ledger {
 
     /// Says which calls have acted, or may have. Each line begins with a line end.
     pub fn report(&self) -> String {
+        let only_reads = |it: &Entry| self.only_reads.get(&it.tool) == Some(&true);
         let (reads, others): (Vec<_>, Vec<_>) =
-            self.0.iter().partition(|it| it.says_it_reads && it.stage != Stage::Refused);
+            self.calls.iter().partition(|it| only_reads(it) && it.stage != Stage::Refused);
         let mut report = String::new();
         for (stage, heading) in [
             (Stage::Done, "These calls have already acted, so do not repeat them:"),
@@ -96,7 +98,7 @@ impl Ledger {
             let _ =
                 write!(report, "\nCalls of tools that say they only read: {}.", counted(&reads));
         }
-        if !self.0.is_empty() && others.iter().all(|it| it.stage == Stage::Refused) {
+        if !self.calls.is_empty() && others.iter().all(|it| it.stage == Stage::Refused) {
             report += "\nThe script has made no other call.";
         }
         report

@@ -159,8 +159,9 @@ impl Code {
                 Message::Call { id, name, arguments } => {
                     let place = lock(ledger).begin(&name, arguments.get());
                     running.push(async move {
-                        if tools.only_reads(&name).await {
-                            lock(ledger).note_read(place);
+                        if !lock(ledger).knows_tool(place) {
+                            let only_reads = tools.only_reads(&name).await;
+                            lock(ledger).note_tool(place, only_reads);
                         }
                         let outcome = tools.call(&name, arguments.get()).await.and_then(|result| {
                             value_of(&result)

@@ -297,12 +297,16 @@ impl<'a> BodyReader<'_, 'a> {
         all: &[Offer<'a>],
     ) -> Result<(), String> {
         let format = Format::of(chosen.media_type);
-        for other in all.iter().filter(|it| Format::of(it.media_type) != format) {
+        let others = Vec::from_iter(all.iter().filter(|it| Format::of(it.media_type) != format));
+        if others.is_empty() || !merged.branches().is_empty() {
+            return Ok(());
+        }
+        let own = self.schemas.properties(merged)?;
+        for other in others {
             let Ok(schema) = self.schemas.merge(&[other.schema]) else { continue };
             let Ok(theirs) = self.schemas.properties(&schema) else { continue };
-            let own = self.schemas.properties(merged)?;
             let lost = theirs.iter().find(|it| own.iter().all(|own| own.name != it.name));
-            if let Some(lost) = lost.filter(|_| merged.branches().is_empty()) {
+            if let Some(lost) = lost {
                 self.schemas.note(format!(
                     "its body is sent as {}, which lacks the member {} of {}",
                     quote(chosen.media_type),
